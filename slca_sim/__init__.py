@@ -1,0 +1,1 @@
+"""Simulate the Subspace Locally Competitive Algorithm."""

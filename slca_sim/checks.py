@@ -1,0 +1,128 @@
+"""Validation of users' arguments, with messages that name the argument."""
+
+import difflib
+import math
+import numbers
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from slca_sim.errors import ArgumentError, SlcaWarning
+
+# A NumPy array or, in code that every back end shares, a CuPy array.
+Array: TypeAlias = Any
+
+
+def number(name: str, value: Any, *, above: float | None = None, at_least: float | None = None) -> float:
+    """`value` as a finite float within the given bounds."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ArgumentError(f"{name} must be a finite number, not {value!r}")
+    result = float(value)
+    if above is not None and result <= above:
+        raise ArgumentError(f"{name} must be greater than {above:g}, not {result:g}")
+    if at_least is not None and result < at_least:
+        raise ArgumentError(f"{name} must be at least {at_least:g}, not {result:g}")
+    return result
+
+
+def integer(name: str, value: Any, *, at_least: int = 1, at_most: int | None = None) -> int:
+    """`value` as an int within the given bounds."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise ArgumentError(f"{name} must be a whole number, not {value!r}")
+    result = int(value)
+    if result < at_least:
+        raise ArgumentError(f"{name} must be at least {at_least}, not {result}")
+    if at_most is not None and result > at_most:
+        raise ArgumentError(f"{name} must be at most {at_most}, not {result}")
+    return result
+
+
+def choice(name: str, value: Any, options: Iterable[str]) -> str:
+    """`value` if it is one of `options`; the error offers the nearest."""
+    options = list(options)
+    if isinstance(value, str) and value in options:
+        return value
+    lowered = {option.lower(): option for option in options}
+    near = difflib.get_close_matches(str(value).lower(), lowered, n=1)
+    hint = f" Did you mean {lowered[near[0]]!r}?" if near else ""
+    raise ArgumentError(f"{name} must be one of {', '.join(options)}, not {value!r}.{hint}")
+
+
+def float_dtype(value: Any) -> np.dtype:
+    """float32 or float64, in this machine's byte order."""
+    try:
+        dtype = np.dtype(value).newbyteorder("=")
+    except TypeError:
+        dtype = None
+    if dtype is None or dtype not in (np.float32, np.float64):
+        raise ArgumentError(f"dtype must be float32 or float64, not {value!r}")
+    return dtype
+
+
+def real_array(name: str, value: Any) -> np.ndarray:
+    """`value` as a NumPy array of real numbers, copied from the GPU if it is there."""
+    if type(value).__module__.partition(".")[0] == "cupy":
+        value = value.get()
+    if np.ma.is_masked(value):
+        raise ArgumentError(f"{name} has masked entries; fill them first")
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(f"{name} is not a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        kind = f"an array of {array.dtype}" if array.ndim else type(value).__name__
+        raise ArgumentError(f"{name} must hold real numbers, not {kind}")
+    return array
+
+
+def finite_copy(name: str, array: np.ndarray, dtype: Any, *, item: str | None = None) -> np.ndarray:
+    """A C-ordered copy in `dtype`. The error names the first `item` (index on axis 0) that is not finite."""
+    with np.errstate(over="ignore"):
+        result = np.array(array, dtype=dtype, order="C")
+    finite = np.isfinite(result)
+    if finite.all():
+        return result
+    index = tuple(np.argwhere(~finite)[0])
+    where = f" in {item} {index[0]}" if item else ""
+    if np.isfinite(array[index]):
+        raise ArgumentError(f"{name} has a value too large for {result.dtype}{where}: {array[index]:g}")
+    raise ArgumentError(f"{name} has a non-finite value ({array[index]}){where}")
+
+
+def frozen_array(name: str, value: Any, dtype: Any = np.float64, *, item: str | None = None) -> np.ndarray:
+    """A finite, read-only copy, which the caller's later changes can't reach."""
+    result = finite_copy(name, real_array(name, value), dtype, item=item)
+    result.flags.writeable = False
+    return result
+
+
+def indices(name: str, value: Any, count: int) -> np.ndarray:
+    """Distinct positions among `count`, from an int, a sequence, a slice or a mask."""
+    chosen = np.arange(count)[value] if isinstance(value, slice) else np.atleast_1d(real_array(name, value))
+    if chosen.dtype == bool and chosen.size == count:
+        chosen = np.flatnonzero(chosen)
+    if chosen.size == 0:
+        raise ArgumentError(f"{name} chooses nothing")
+    if chosen.ndim != 1 or chosen.dtype.kind not in "iu":
+        raise ArgumentError(f"{name} must be a list of whole numbers, a slice, or a mask of length {count}")
+    outside = chosen[(chosen >= count) | (chosen < -count)]
+    if outside.size:
+        raise ArgumentError(f"{name} has index {outside[0]}, but the indices run from 0 to {count - 1}")
+    chosen = chosen.astype(np.int64) % count
+    if len(np.unique(chosen)) < len(chosen):
+        raise ArgumentError(f"{name} names an index twice")
+    return chosen
+
+
+def warn(message: str) -> None:
+    """Issue an `SlcaWarning` that points at the user's line, however deep the call."""
+    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, SlcaWarning, stacklevel=level)

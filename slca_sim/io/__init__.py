@@ -1,0 +1,1 @@
+"""Run files, model files, users' data and exports."""

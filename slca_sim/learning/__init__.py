@@ -1,0 +1,1 @@
+"""Gradients, optimisers and the training loop."""

@@ -1,0 +1,1 @@
+"""The equations, in plain array code."""

@@ -1,0 +1,1 @@
+"""The one driver, its results, and the steady state."""
