@@ -118,12 +118,22 @@ def load_images(source: Source, *, grey: bool = False, **options: Any) -> list[n
     return [x] if x.ndim == 2 else list(x)
 
 
+def load_stored(source: Source) -> np.ndarray:
+    """As `load_data`, but the bytes of an IDX file keep their values."""
+    contents = replace(_read(source, False, None), white=1)
+    return _float_rows(os.fspath(source), contents, False, 1, 0)[:]
+
+
 def _open(
     source: Source, grey: bool, divide_by: float | None, sample_axis: int, folder: Source | None
 ) -> tuple[Rows, Contents]:
     divisor = _divisor(divide_by)
     contents = _read(source, grey, folder)
-    name, values = os.fspath(source), contents.values
+    return _float_rows(os.fspath(source), contents, grey, divisor, sample_axis), contents
+
+
+def _float_rows(name: str, contents: Contents, grey: bool, divisor: float, sample_axis: int) -> Rows:
+    values = contents.values
     if values.ndim == 0:
         raise FileContentError(f"{name}: holds a single number, not an array of samples")
     if 0 in values.shape:
@@ -134,8 +144,7 @@ def _open(
     narrow = values.dtype.itemsize <= (4 if values.dtype.kind == "f" else 2)
     dtype = np.dtype(np.float32 if narrow else np.float64)
     shape = values.shape[:3] if grey and values.shape[3:] == (3,) else values.shape
-    rows = Rows(name, shape, dtype, partial(_convert, name, values, shape[1:], dtype, contents.white * divisor))
-    return rows, replace(contents, values=values)
+    return Rows(name, shape, dtype, partial(_convert, name, values, shape[1:], dtype, contents.white * divisor))
 
 
 def _divisor(divide_by: float | None) -> float:
