@@ -1,1 +1,45 @@
-"""Simulate the Subspace Locally Competitive Algorithm."""
+"""Simulate the Subspace Locally Competitive Algorithm and Local Capsule Hierarchies.
+
+The names in `__all__` are the public interface; nothing else is.
+"""
+
+from slca_sim.errors import SlcaError, SlcaWarning
+from slca_sim.integrators.tableau import ButcherTable
+from slca_sim.io.data import load_data
+from slca_sim.io.modelfile import load_model, save_model
+from slca_sim.learning.gradient import basis_gradient
+from slca_sim.model.conditions import Current, Lesion, Mismatch
+from slca_sim.model.hierarchy import Hierarchy
+from slca_sim.model.layers import ConvLayer, Layer
+from slca_sim.model.link import Link
+from slca_sim.model.preprocessing import Preprocessing
+from slca_sim.model.stimulus import Frames
+from slca_sim.simulation.encode import Code, encode
+from slca_sim.simulation.run import Run, load_run
+from slca_sim.simulation.simulate import simulate
+from slca_sim.version import __version__
+
+__all__ = [
+    "ButcherTable",
+    "Code",
+    "ConvLayer",
+    "Current",
+    "Frames",
+    "Hierarchy",
+    "Layer",
+    "Lesion",
+    "Link",
+    "Mismatch",
+    "Preprocessing",
+    "Run",
+    "SlcaError",
+    "SlcaWarning",
+    "__version__",
+    "basis_gradient",
+    "encode",
+    "load_data",
+    "load_model",
+    "load_run",
+    "save_model",
+    "simulate",
+]

@@ -1,0 +1,60 @@
+"""The rules of stepping that every back end follows: the grid, the error norm, the step size, and when to stop.
+
+**Error.** A step's error is the largest, over the layers, of `max_i ‖e_i‖ / (atol + rtol · max_i ‖u_i‖)`, with `i`
+over the layer's groups and `u` before or after the step. A maximum, unlike a mean, does not let thousands of quiet
+neurons hide the few that matter, and it can be bounded for neurons that are not stepped.
+
+**Instability.** Between two successive evaluations, `μ = −Δ(du/dt)·Δa / max(Δa·Δu, Δa·Δa)` is a Rayleigh quotient
+of the Jacobian: the decay rate of the motion that is actually under way. It never exceeds `max(1, L) / τ`. A fixed
+step earns a strike when `dt·μ` reaches the method's stability limit, which catches oscillations that stay finite.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slca_sim.integrators.tableau import ButcherTable
+
+GRID_SLACK = 1e-6  # in steps: times this close to a grid point are on it
+FIRST_STEP = 0.02  # in units of the shortest time constant
+SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 5.0
+SHORTEST_STEP = 1e-14  # relative to the time; a method that needs less has failed
+STRIKE_LEVEL = 0.98  # of the stability limit; a bounded oscillation hovers around 1
+STRIKE_FLOOR = 1000.0  # in rounding errors of `u`; a smaller change in `a` is not evidence
+
+
+@dataclass(frozen=True, eq=False)
+class Control:
+    """How to step. `dt` is 0 for an adaptive table."""
+
+    table: ButcherTable
+    dt: float = 0.0
+    rtol: float = 1e-4
+    atol: float = 1e-6
+    max_steps: int = 2**62
+    noise: float = 0.0
+
+
+def grid_step(t: np.ndarray, origin: float, dt: float, end: float) -> tuple[np.ndarray, np.ndarray]:
+    """The length and the end of the next fixed step. Times are multiples of `dt`, so rounding never accumulates."""
+    following = origin + (np.floor((t - origin) / dt + GRID_SLACK) + 1) * dt
+    following = np.where(following > end - GRID_SLACK * dt, end, following)
+    return np.where(np.abs(following - t - dt) <= GRID_SLACK * dt, dt, following - t), following
+
+
+def grid_size(start: float, origin: float, dt: float, end: float) -> tuple[int, int]:
+    """The index of the first grid point after `start`, and how many steps `grid_step` takes from there to `end`."""
+    first = int(np.floor((start - origin) / dt + GRID_SLACK)) + 1
+    return first, 0 if end <= start else max(1, int(np.ceil((end - origin) / dt - GRID_SLACK)) - first + 1)
+
+
+def free_step(t: np.ndarray, proposed: np.ndarray, end: float) -> tuple[np.ndarray, np.ndarray]:
+    """The length and the end of the next adaptive step."""
+    following = np.minimum(t + proposed, end)
+    return following - t, following
+
+
+def step_factor(error: np.ndarray, order: int) -> np.ndarray:
+    """What multiplies a step whose error was `error`. An error that is NaN shrinks it most."""
+    factor = SAFETY * np.maximum(error, 1e-30) ** (-1 / order)
+    return np.where(factor > LEAST_FACTOR, np.minimum(factor, MOST_FACTOR), LEAST_FACTOR)

@@ -1,0 +1,145 @@
+"""Streaming a run to HDF5 so that a killed process loses no committed row."""
+
+import shutil
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from slca_sim.errors import ExistingFileError, FileError, ResourceError
+from slca_sim.io import files
+from slca_sim.io.runfile import Ending, Header, Key, Layout, StoredRun, partial_path, whole_path
+
+BLOCK_BYTES = 2**25
+
+
+def describe_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if count < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} PB"
+
+
+SMALLER = (
+    "fewer save times (save_at), fewer variables (record=('energy', 'gap')), only some samples or groups "
+    "(record_samples, record_groups), or dtype='float32'"
+)
+
+
+class RunWriter:
+    """Writes `NAME.partial` in SWMR mode, and names it `NAME` at the end.
+
+    The writing happens on a thread of its own. That overlaps it with the computing, and keeps Ctrl-C, which only
+    the main thread receives, from landing between two writes.
+    """
+
+    def __init__(self, path: Path, header: Header, rows: int, overwrite: bool) -> None:
+        self.path, self.partial, self.overwrite = path, partial_path(path), overwrite
+        files.check_target(path, overwrite)
+        self._claim = files.Claim(path)
+        try:
+            with files.writing(path):
+                _check_space(path, header, rows)
+                self._clear_leftover()
+                self._file = h5py.File(self.partial, "x", libver=files.LIBVER, rdcc_nbytes=0)
+        except BaseException:
+            self._claim.release()
+            raise
+        self._layout: Layout | None = None
+        self._thread = ThreadPoolExecutor(1)
+        self._pending: Future[None] = self._thread.submit(self._create, header, rows)
+
+    def _clear_leftover(self) -> None:
+        if not self.partial.exists():
+            return
+        status = ""
+        with suppress(FileError), files.reading(self.partial) as file:
+            status = files.text(file.attrs["status"])
+        if status != "unstable" and not self.overwrite:
+            raise ExistingFileError(
+                f"{self.partial} holds an earlier run that did not finish. Rescue it with "
+                f"`slca recover {self.partial}`, choose another name, "
+                "or discard it with overwrite=True (--overwrite)."
+            )
+        self.partial.unlink()
+
+    def _create(self, header: Header, rows: int) -> None:
+        layout = Layout(self._file, header, rows)
+        self._file.swmr_mode = True
+        self._layout = layout
+
+    def append(self, times: np.ndarray, block: dict[Key, np.ndarray]) -> None:
+        """Queue rows, once the last are written. The caller must not change the arrays afterwards."""
+        with files.writing(self.path):
+            self._pending.result()
+        assert self._layout is not None
+        self._pending = self._thread.submit(self._layout.append, times, block)
+
+    def close(self, status: str, ending: Ending | None) -> Path:
+        """Mark the file and return where it is. Only a finished run replaces an existing file."""
+        try:
+            with files.writing(self.path):
+                self._pending.result()
+                assert self._layout is not None
+                self._layout.finish(status, ending)
+                self._file.close()
+                if status == "finished" or (status == "interrupted" and not self.path.exists()):
+                    files.publish(self.partial, self.path, self.overwrite)
+                    return self.path
+                return self.partial
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Let go of the file as it is. One that has no row is removed."""
+        self._thread.shutdown()
+        with suppress(OSError, RuntimeError, ValueError):
+            self._file.close()
+        if self._layout is None or not self._layout.saved:
+            self.partial.unlink(missing_ok=True)
+        self._claim.release()
+
+
+def _check_space(path: Path, header: Header, rows: int) -> None:
+    experiment = header.recording.experiment
+    fixed = 2 * experiment.frames.nbytes + sum(layer.basis.nbytes for layer in experiment.model.layers)
+    states = 2 * experiment.samples * experiment.ideal.size * experiment.dtype.itemsize
+    needed, free = (
+        1.02 * rows * header.recording.row_bytes + fixed + states + 2**16,
+        shutil.disk_usage(path.parent).free,
+    )
+    if needed > free:
+        raise ResourceError(
+            f"out: the run needs {describe_bytes(needed)}, but the disk of {path} has {describe_bytes(free)} free. "
+            f"Use another disk, {SMALLER}."
+        )
+
+
+def recover(partial: Any, *, out: Any = None, overwrite: bool = False) -> Path:
+    """Copy the committed rows of a killed run's `NAME.partial` to `NAME`, or to `out`, and remove the leftover."""
+    source = files.as_path("file", partial)
+    if source.suffix != ".partial" and partial_path(source).exists():
+        source = partial_path(source)
+    stored = StoredRun(source)
+    if stored.path.suffix != ".partial":
+        raise FileError(f"{stored.path} is a whole run file, marked {stored.status}; there is nothing to recover")
+    target = whole_path(source) if out is None else files.as_path("out", out)
+    if target.resolve() == source.resolve():
+        raise FileError(f"{target} is the file to recover; give another name to write to")
+    recording = stored.header.recording
+    with files.Claim(whole_path(source)):
+        with files.atomic_path(target, overwrite=overwrite) as temporary:
+            _check_space(target, stored.header, stored.rows)
+            with h5py.File(temporary, "x", libver=files.LIBVER, rdcc_nbytes=0) as file:
+                layout, size = Layout(file, stored.header, stored.rows), max(1, BLOCK_BYTES // recording.row_bytes)
+                for start in range(0, stored.rows, size):
+                    rows = slice(start, min(start + size, stored.rows))
+                    layout.append(stored.times(rows), {key: stored.read(*key, (rows,)) for key in recording.keys})
+                killed = stored.status in ("running", "killed")
+                layout.finish("recovered" if killed else stored.status, stored.ending())
+        source.unlink()
+    return target

@@ -1,0 +1,77 @@
+"""`basis_gradient`: the loss after a few steps of the dynamics, and its gradient with respect to the basis."""
+
+from typing import Any
+
+import numpy as np
+
+from slca_sim import checks
+from slca_sim.backends import get_backend, limited_blas
+from slca_sim.backends.protocol import Unrolling
+from slca_sim.errors import ArgumentError
+from slca_sim.model.experiment import Experiment
+from slca_sim.model.layers import BaseLayer
+from slca_sim.model.stimulus import Frames
+from slca_sim.simulation import stability
+from slca_sim.simulation.method import as_table
+
+LOSSES = ("reconstruction", "energy")
+RULES = ("unrolled", "fixed-code")
+
+
+def unrolling_for(threshold: str, *, steps: Any, dt: Any, method: Any, loss: Any, rule: Any) -> Unrolling:
+    """The checked options of `basis_gradient`."""
+    table = as_table(method)
+    if table is None or table.adaptive:
+        raise ArgumentError(
+            f"method must take fixed steps (euler, heun, rk4 or a ButcherTable) to be unrolled, not {method!r}"
+        )
+    unrolled = checks.choice("rule", rule, RULES) == "unrolled"
+    if unrolled and threshold == "hard":
+        raise ArgumentError(
+            "rule='unrolled' needs a continuous threshold, but the hard one jumps; use rule='fixed-code'"
+        )
+    steps, dt = checks.integer("steps", steps), checks.number("dt", dt, above=0)
+    return Unrolling(table, steps, dt, checks.choice("loss", loss, LOSSES) == "energy", unrolled)
+
+
+def basis_gradient(
+    layer: BaseLayer,
+    x: Any,
+    *,
+    steps: int,
+    dt: float,
+    method: Any = "euler",
+    loss: str = "reconstruction",
+    rule: str = "unrolled",
+    backend: str = "auto",
+    dtype: Any = None,
+    threads: int | None = None,
+) -> tuple[float, np.ndarray]:
+    """The mean loss after `steps` steps of `dt` from `u = 0`, and its gradient, shaped like the basis.
+
+    The gradient is plain: it is not projected onto unit atoms.
+
+    Args:
+        layer: A `Layer` or `ConvLayer`.
+        x: The samples, as in `simulate`.
+        method: "euler", "heun", "rk4" or a fixed-step `ButcherTable`.
+        loss: "reconstruction" is `½‖x − Φᵀa‖²`; "energy" adds the sparsity penalty.
+        rule: "unrolled" is the exact discrete adjoint of the steps; "fixed-code" holds the final code constant.
+        backend, dtype, threads: As in `simulate`.
+    """
+    if not isinstance(layer, BaseLayer):
+        raise ArgumentError(
+            f"layer must be a Layer or ConvLayer, not {type(layer).__name__}; a hierarchy learns layer by layer"
+        )
+    if isinstance(x, Frames):
+        raise ArgumentError("x must be constant for a gradient; pass one frame")
+    unrolling = unrolling_for(layer.threshold, steps=steps, dt=dt, method=method, loss=loss, rule=rule)
+    experiment = Experiment(layer, x, dtype)
+    network, engine = experiment.ideal, get_backend(backend, threads)
+    stability.check_leak(network, unrolling.table, unrolling.dt)
+    with limited_blas(threads):
+        result = engine.gradient(network.populations[0], experiment.seen[0], unrolling)
+    if not (np.isfinite(result.loss).all() and np.isfinite(result.total).all()):
+        raise stability.overflow(network, unrolling.table, unrolling.dt, int(np.argmax(result.loss)))
+    stability.check_strikes(network, unrolling.table, unrolling.dt, result.strikes, np.full(experiment.samples, steps))
+    return float(result.loss.mean()), (result.total / experiment.samples).reshape(layer.basis.shape)

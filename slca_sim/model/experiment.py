@@ -1,0 +1,90 @@
+"""A model, its input and its conditions, cut into segments over which nothing changes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from slca_sim import checks
+from slca_sim.model.conditions import Conditions
+from slca_sim.model.hierarchy import Model, build_network, check_model
+from slca_sim.model.network import Network
+from slca_sim.model.stimulus import Frames
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """An autonomous ODE from `origin`, the last change, to `end`."""
+
+    origin: float
+    end: float
+    network: Network
+    x: np.ndarray  # (samples, inputs), preprocessed
+    final: bool  # no change follows, so samples may settle
+
+
+class Experiment:
+    """Everything that defines `du/dt` at every time."""
+
+    def __init__(
+        self, model: Model, x: Any, dtype: Any = None, conditions: Conditions | None = None, *, warn: bool = True
+    ) -> None:
+        self.model = check_model(model)
+        self.dtype = checks.float_dtype(model.dtype if dtype is None else dtype)
+        self.conditions = conditions or Conditions()
+        lowest = model.layers[0]
+        self.frame_times = x.times if isinstance(x, Frames) else None
+        if isinstance(x, Frames):
+            shape = lowest._samples(x.frames[0], "a frame").shape
+            frames = checks.finite_copy("frames", x.frames, self.dtype, item="frame").reshape(-1, *shape)
+        else:
+            frames = checks.finite_copy("x", lowest._samples(x), self.dtype, item="sample")[None]
+        if warn:
+            lowest._warn_of_range(frames)
+        frames.flags.writeable = False
+        self.frames = frames  # (frames, samples, *input_shape), as given
+        self.samples, self.input_shape = frames.shape[1], frames.shape[2:]
+        self.ideal = build_network(model, self.input_shape, self.dtype)
+        self.seen = lowest._seen(frames.reshape(-1, *self.input_shape)).reshape(len(frames), self.samples, -1)
+        self.conditions.check(self.ideal)
+        self._network_changes = sorted({0.0} | self.conditions.changes)
+        self.changes = np.union1d(self._network_changes, [] if self.frame_times is None else self.frame_times)
+        self._latest: tuple[int, Network] | None = None
+
+    @property
+    def input(self) -> np.ndarray | Frames:
+        """The input in the form that `simulate` takes."""
+        return self.frames[0] if self.frame_times is None else Frames(self.frames, self.frame_times)
+
+    @cached_property
+    def _wired(self) -> Network:
+        return self.conditions.synapses(self.ideal)
+
+    def network_at(self, time: float) -> Network:
+        """The same object until the network itself changes, so that back ends can keep what they derive from it."""
+        index = int(np.searchsorted(self._network_changes, time, side="right"))
+        latest = self._latest
+        if latest is None or latest[0] != index:
+            latest = self._latest = index, self.conditions.acting(self._wired, time)
+        return latest[1]
+
+    def x_at(self, time: float) -> np.ndarray:
+        index = 0 if self.frame_times is None else int(np.searchsorted(self.frame_times, time, side="right")) - 1
+        return self.seen[index] if index >= 0 else np.zeros_like(self.seen[0])
+
+    def segments(self, start: float, end: float) -> Iterator[Segment]:
+        """The segments that cover `start` to `end`: always at least one."""
+        inner = self.changes[(self.changes > start) & (self.changes < end)].tolist()
+        for first, last in pairwise([start, *inner, end]):
+            origin = float(self.changes[self.changes <= first][-1])
+            yield Segment(origin, last, self.network_at(first), self.x_at(first), final=origin == self.changes[-1])
+
+    def stretches(self, times: np.ndarray) -> Iterator[tuple[slice, Network, np.ndarray]]:
+        """Runs of consecutive `times` that share a network and an input. At a change, the new ones hold."""
+        index = np.searchsorted(self.changes, times, side="right")
+        for first, last in pairwise([0, *(np.flatnonzero(np.diff(index)) + 1).tolist(), len(times)]):
+            if first < last:
+                yield slice(first, last), self.network_at(times[first]), self.x_at(times[first])

@@ -1,0 +1,95 @@
+"""Local Capsule Hierarchies: layers that each decompose the amplitudes of the one below."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from slca_sim.errors import ArgumentError
+from slca_sim.model.layers import BaseLayer, ConvLayer, Layer, Shape
+from slca_sim.model.link import Link
+from slca_sim.model.network import Network
+
+
+class Hierarchy:
+    """A stack of layers, lowest first, which goes wherever a layer goes.
+
+    `links[k]` turns the amplitudes of `layers[k]` into the input of `layers[k + 1]`; by default it passes them on
+    as they are. The model's preprocessing is that of its lowest layer.
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[BaseLayer],
+        *,
+        links: Sequence[Link | None] | None = None,
+        info: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(layers, Sequence) or not layers or not all(isinstance(one, BaseLayer) for one in layers):
+            raise ArgumentError("layers must be a non-empty list of Layer and ConvLayer objects")
+        links = [None] * (len(layers) - 1) if links is None else links
+        if not isinstance(links, Sequence) or not all(isinstance(link, Link | None) for link in links):
+            raise ArgumentError("links must be a list of Link objects")
+        if len(links) != len(layers) - 1:
+            raise ArgumentError(f"links needs {len(layers) - 1} entries for {len(layers)} layers, not {len(links)}")
+        self.layers = tuple(layers)
+        self.links = tuple(link or Link() for link in links)
+        self.info = dict(info or {})
+        for index, link in enumerate(self.links, 1):
+            _check_joint(index, self.layers[index - 1], link, self.layers[index])
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.result_type(*(layer.dtype for layer in self.layers))
+
+    def __repr__(self) -> str:
+        return "Hierarchy(\n" + "".join(f"  {layer!r},\n" for layer in self.layers) + ")"
+
+
+Model: TypeAlias = BaseLayer | Hierarchy
+
+
+def check_model(model: Any) -> Model:
+    if not isinstance(model, BaseLayer | Hierarchy):
+        fix = " Read it with load_model first." if isinstance(model, str) or hasattr(model, "suffix") else ""
+        raise ArgumentError(f"model must be a Layer, ConvLayer or Hierarchy, not {type(model).__name__}.{fix}")
+    return model
+
+
+def build_network(model: Model, shape: Shape, dtype: Any) -> Network:
+    """The model's ideal network for samples of this shape."""
+    populations = [model.layers[0]._population(shape, dtype)]
+    for index, link in enumerate(model.links if isinstance(model, Hierarchy) else (), 1):
+        below = populations[-1].operator.state_shape[:-1]
+        try:
+            populations.append(replace(model.layers[index]._population(below, dtype), link=link))
+        except ArgumentError:
+            raise ArgumentError(
+                f"x has samples of shape {shape}, which give layers[{index}] amplitudes of shape {below}; "
+                f"these don't fit its basis of shape {model.layers[index].basis.shape}. "
+                f"Use images of the size that the hierarchy was made for{_trained_size(model)}."
+            ) from None
+    return Network(tuple(populations))
+
+
+def _trained_size(model: Model) -> str:
+    shape = model.layers[0].info.get("input_shape")
+    return f", {tuple(shape)}" if shape else ""
+
+
+def _check_joint(index: int, below: BaseLayer, link: Link, above: BaseLayer) -> None:
+    if above.preprocessing is not None:
+        raise ArgumentError(f"layers[{index}] has preprocessing, but only the lowest layer may; use a Link")
+    if isinstance(above, ConvLayer) and above.basis.shape[4] != below.groups:
+        raise ArgumentError(
+            f"layers[{index}] has {above.basis.shape[4]} channels, but the layer below has {below.groups} groups"
+        )
+    if not isinstance(below, Layer):
+        return
+    if isinstance(above, ConvLayer) or link.pool > 1:
+        raise ArgumentError(f"layers[{index - 1}] is dense, so its amplitudes have no grid to convolve or pool over")
+    if above.basis[0, 0].size != below.groups:
+        raise ArgumentError(
+            f"layers[{index}] takes {above.basis[0, 0].size} inputs, but the layer below has {below.groups} groups"
+        )

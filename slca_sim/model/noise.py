@@ -1,0 +1,29 @@
+"""Gaussian draws keyed by seed, sample, step and neuron, so that no thread, batch or restart can change them.
+
+Each back end has its own copy of this short recipe, and the tests hold them to the same numbers: SplitMix64's
+finaliser hashes the four keys in turn, and Box-Muller turns the two halves of the result into one draw.
+"""
+
+import numpy as np
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
+
+def _hash(key: np.ndarray, counter: np.ndarray) -> np.ndarray:
+    z = key + GOLDEN * (counter.astype(np.uint64) + np.uint64(1))
+    z = (z ^ (z >> np.uint64(30))) * MULTIPLIERS[0]
+    z = (z ^ (z >> np.uint64(27))) * MULTIPLIERS[1]
+    return z ^ (z >> np.uint64(31))
+
+
+def sample_keys(seed: int, samples: int) -> np.ndarray:
+    """One uint64 key for each sample."""
+    return _hash(_hash(np.zeros(1, np.uint64), np.array([seed])), np.arange(samples))
+
+
+def gaussian(keys: np.ndarray, steps: np.ndarray, neurons: int) -> np.ndarray:
+    """Standard normal draws (samples, neurons) for the samples' keys at their step counts."""
+    bits = _hash(_hash(keys, steps)[:, None], np.arange(neurons))
+    radius = np.sqrt(-2 * np.log(((bits >> np.uint64(32)) + 0.5) / 2**32))
+    return radius * np.cos(2 * np.pi * (bits & np.uint64(0xFFFFFFFF)) / 2**32)

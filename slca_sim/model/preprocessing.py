@@ -1,0 +1,66 @@
+"""What a model does to its input before the neurons see it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slca_sim import checks
+from slca_sim.errors import ArgumentError
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Preprocessing:
+    """Applied in this order: subtract each sample's own mean (`remove_dc`), subtract `mean`, whiten, and scale.
+
+    `mean` is a number or one value an input feature. `whitening` is a (features, features) matrix that multiplies
+    flattened samples from the right.
+    """
+
+    remove_dc: bool = False
+    mean: np.ndarray | None = None
+    whitening: np.ndarray | None = None
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "remove_dc", bool(self.remove_dc))
+        object.__setattr__(self, "scale", checks.number("scale", self.scale, above=0))
+        if self.mean is not None:
+            object.__setattr__(self, "mean", checks.frozen_array("mean", self.mean).reshape(-1))
+        if self.whitening is not None:
+            whitening = checks.frozen_array("whitening", self.whitening)
+            if whitening.ndim != 2 or len(whitening) != whitening.shape[1]:
+                raise ArgumentError(f"whitening must be a square matrix, not of shape {whitening.shape}")
+            object.__setattr__(self, "whitening", whitening)
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        """Flat samples (samples, features) as the neurons see them, in the dtype of `x`."""
+        self.check(x.shape[-1])
+        result = x.astype(np.float64)
+        if self.remove_dc:
+            result -= result.mean(axis=-1, keepdims=True)
+        if self.mean is not None:
+            result -= self.mean
+        if self.whitening is not None:
+            result = result @ self.whitening
+        return (result * self.scale).astype(x.dtype, copy=False)
+
+    def invert(self, x: np.ndarray) -> np.ndarray:
+        """Back to the user's units. A sample's own mean, and whatever whitening discarded, stay lost."""
+        self.check(x.shape[-1])
+        result = x.astype(np.float64) / self.scale
+        if self.whitening is not None:
+            result = result @ np.linalg.pinv(self.whitening, 1e-6)
+        if self.mean is not None:
+            result += self.mean
+        return result.astype(x.dtype, copy=False)
+
+    def check(self, features: int) -> None:
+        """Refuse samples of a size that the mean or the whitening was not made for."""
+        if self.mean is not None and self.mean.size not in (1, features):
+            raise ArgumentError(f"preprocessing has a mean of {self.mean.size} values, but a sample has {features}")
+        if self.whitening is not None and len(self.whitening) != features:
+            raise ArgumentError(f"preprocessing whitens {len(self.whitening)} values, but a sample has {features}")
+
+    def __repr__(self) -> str:
+        used = {"remove_dc": self.remove_dc, "mean": self.mean is not None, "whitening": self.whitening is not None}
+        return f"Preprocessing({', '.join([name for name in used if used[name]] + [f'scale={self.scale:g}'])})"

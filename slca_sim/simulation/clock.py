@@ -1,0 +1,64 @@
+"""Save times, computed a block at a time so that memory does not grow with the length of a run."""
+
+import numbers
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from slca_sim import checks
+from slca_sim.errors import ArgumentError
+from slca_sim.integrators.control import grid_size
+from slca_sim.model.experiment import Experiment
+from slca_sim.model.stimulus import increasing_times
+
+
+@dataclass(frozen=True)
+class Clock:
+    count: int
+    at: Callable[[np.ndarray], np.ndarray]  # the times of these rows
+
+    def times(self, rows: slice) -> np.ndarray:
+        return self.at(np.arange(*rows.indices(self.count)))
+
+    def rows_until(self, time: float) -> int:
+        return bisect_right(range(self.count), time, key=lambda row: self.at(np.array([row]))[0])
+
+
+def listed_clock(times: np.ndarray) -> Clock:
+    return Clock(len(times), lambda rows: times[rows])
+
+
+def save_clock(save_at: Any, start: float, end: float) -> Clock:
+    """From a count or a sequence. A count of 1 saves the end alone."""
+    if isinstance(save_at, numbers.Real):
+        count = checks.integer("save_at, as a count of times,", save_at, at_most=2**53)
+        if count == 1 or start == end:
+            return listed_clock(np.array([end]))
+        spacing = (end - start) / (count - 1)
+        return Clock(count, lambda rows: np.where(rows == count - 1, end, start + rows * spacing))
+    if isinstance(save_at, str):
+        raise ArgumentError(f"save_at must be a count, a list of times or 'steps', not {save_at!r}")
+    times, slack = increasing_times("save_at", save_at), 1e-12 * end
+    if times[0] < start - slack or times[-1] > end + slack:
+        raise ArgumentError(f"save_at runs from {times[0]:g} to {times[-1]:g}, outside the run's {start:g} to {end:g}")
+    return listed_clock(np.clip(times, start, end))
+
+
+def step_clock(experiment: Experiment, start: float, end: float, dt: float) -> Clock:
+    """The start, and the end of every fixed step."""
+    pieces, begin = [(start, 0, 1, start)], start
+    for segment in experiment.segments(start, end):
+        pieces.append((segment.origin, *grid_size(begin, segment.origin, dt, segment.end), segment.end))
+        begin = segment.end
+    origins, firsts, counts, ends = (np.array(column) for column in zip(*pieces, strict=True))
+    stops = np.cumsum(counts)
+
+    def at(rows: np.ndarray) -> np.ndarray:
+        piece = np.searchsorted(stops, rows, side="right")
+        index = firsts[piece] + rows - (stops - counts)[piece]
+        return np.where(rows == stops[piece] - 1, ends[piece], origins[piece] + index * dt)
+
+    return Clock(int(stops[-1]), at)

@@ -1,0 +1,136 @@
+"""`encode`: the steady state, without the trajectory that leads to it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from slca_sim import checks
+from slca_sim.backends import get_backend, limited_blas
+from slca_sim.backends.protocol import SETTLED, Backend, Solution, batches
+from slca_sim.errors import ArgumentError
+from slca_sim.model.arrays import length
+from slca_sim.model.experiment import Experiment
+from slca_sim.model.hierarchy import Hierarchy, Model
+from slca_sim.model.layers import BaseLayer
+from slca_sim.model.network import Population
+from slca_sim.model.stimulus import Frames
+from slca_sim.progress import progress_bar
+from slca_sim.simulation import stability
+from slca_sim.simulation.driver import Driver
+from slca_sim.simulation.method import resolve_method
+from slca_sim.simulation.start import initial_state
+
+HARD_HORIZON = 10_000.0  # in time constants
+HARD_STEPS = 10_000
+BATCH_NUMBERS = 2**25
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Code:
+    """A steady state, with the samples first. A `ConvLayer` has (rows, cols) before the groups."""
+
+    a: np.ndarray  # (samples, groups, members)
+    sigma: np.ndarray  # (samples, groups)
+    theta: np.ndarray  # (samples, groups, members); a silent group has the direction of its `u`
+    energy: np.ndarray  # (samples,)
+    gap: np.ndarray  # (samples,): bounds `(energy − least energy) / energy`; NaN for the hard threshold
+    converged: np.ndarray  # (samples,) bool
+
+    def __repr__(self) -> str:
+        active = np.count_nonzero(self.sigma) / len(self.a)
+        return (
+            f"Code(shape {self.a.shape}, {active:.3g} active groups a sample, largest gap {self.gap.max():.1e}, "
+            f"{self.converged.sum()} of {len(self.a)} converged)"
+        )
+
+
+def encode(
+    model: Model,
+    x: Any,
+    *,
+    tol: float = 1e-5,
+    backend: str = "auto",
+    dtype: Any = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Any:
+    """The steady state as a `Code`, or for a hierarchy a tuple of them, lowest layer first.
+
+    Under the soft and non-negative thresholds it minimises the energy directly, until the relative duality gap of
+    the returned code, computed in float64, is at most `tol`. The hard threshold has no gap, so the ODE is run until
+    `tau·‖du/dt‖ ≤ tol·‖Φx‖` or for 10,000 steps. Samples that fall short are marked, and a warning says why.
+    The other options are those of `simulate`.
+    """
+    if isinstance(x, Frames):
+        raise ArgumentError("x changes over time, so it has no steady state; pass one frame, or use simulate")
+    tol, experiment = checks.number("tol", tol, above=0), Experiment(model, x, dtype)
+    if any(layer.lam == 0 and layer.threshold != "hard" for layer in model.layers):
+        raise ArgumentError(
+            "lam is 0, where the duality gap certifies nothing; use lam > 0, or simulate with settle_tol"
+        )
+    engine, network = get_backend(backend, threads), experiment.ideal
+    codes = [_empty(population, experiment.samples) for population in network.populations]
+    with limited_blas(threads), progress_bar(progress, "encoding") as report:
+        for part in batches(experiment.samples, 4 * network.size, BATCH_NUMBERS):
+            seen = experiment.seen[0, part]
+            for index, (population, code) in enumerate(zip(network.populations, codes, strict=True)):
+                if population.link is not None:
+                    seen = population.link.apply(codes[index - 1].sigma[part]).reshape(len(seen), -1)
+                if population.threshold.convex:
+                    solution = engine.solve(population, seen, tol)
+                    code.converged[part] = solution.gap <= tol
+                else:
+                    solution, code.converged[part] = _settle(model.layers[index], population, seen, tol, engine)
+                _fill(code, part, population, solution)
+            report(part.stop / experiment.samples)
+    for index, (layer, code) in enumerate(zip(model.layers, codes, strict=True)):
+        _warn_if_short(code, layer, tol, f" in layer {index}" if len(codes) > 1 else "")
+    return tuple(codes) if isinstance(model, Hierarchy) else codes[0]
+
+
+def _empty(population: Population, samples: int) -> Code:
+    shape, dtype = (samples, *population.operator.state_shape), population.rates.dtype
+    a, sigma, theta = np.empty(shape, dtype), np.empty(shape[:-1], dtype), np.empty(shape, dtype)
+    return Code(a, sigma, theta, np.empty(samples), np.empty(samples), np.empty(samples, bool))
+
+
+def _fill(code: Code, part: slice, population: Population, solution: Solution) -> None:
+    shape = (-1, *population.operator.state_shape)
+    a, correlation = solution.a.reshape(shape), solution.correlation.reshape(shape).astype(solution.a.dtype)
+    code.a[part], code.energy[part], code.gap[part] = a, solution.energy, solution.gap
+    sigma = code.sigma[part] = length(a)
+    # An active group's direction comes from its code, so that `a = σθ` holds however loose the tolerance.
+    np.copyto(correlation, a, where=sigma[..., None] > 0)
+    code.theta[part] = population.threshold.theta(correlation)
+
+
+def _settle(
+    layer: BaseLayer, population: Population, x: np.ndarray, tol: float, backend: Backend
+) -> tuple[Solution, np.ndarray]:
+    """Run the ODE, in float64: which of the hard threshold's fixed points is reached depends on the path."""
+    operator, span = population.operator, HARD_HORIZON * layer.tau
+    images = x if operator.dense else x.reshape(-1, *operator.image)
+    experiment = Experiment(replace(layer, preprocessing=None, info={}), images, np.float64)
+    method = resolve_method(
+        experiment, span, method="rk23", dt=None, rtol=None, atol=None, settle_tol=tol, max_steps=HARD_STEPS
+    )
+    driver = Driver(experiment, method, backend, initial_state(experiment, None), span)
+    driver.finish()
+    a = experiment.ideal.populations[0].activate(driver.state.u).astype(x.dtype)
+    return Solution(a, *population.certificate(a, x)), driver.state.status == SETTLED
+
+
+def _warn_if_short(code: Code, layer: BaseLayer, tol: float, where: str) -> None:
+    short = np.flatnonzero(~code.converged)
+    if not short.size:
+        return
+    if layer.threshold == "hard":
+        cause = f"They had not settled after {HARD_STEPS:,} steps. {stability.CHATTER}"
+    else:
+        fix = "use dtype='float64' or a larger tol" if code.a.dtype == np.float32 else "use a larger tol or lam"
+        cause = f"The largest gap is {code.gap.max():.1e}, where progress stopped in {code.a.dtype}; {fix}."
+    checks.warn(
+        f"tol: {short.size} of {len(code.a)} samples{where} are not converged to {tol:g} "
+        f"(the first is sample {short[0]}). {cause}"
+    )

@@ -1,0 +1,72 @@
+"""Turning what the steppers noticed into errors and warnings that say what to do."""
+
+import numpy as np
+
+from slca_sim import checks
+from slca_sim.errors import DivergenceError
+from slca_sim.integrators.tableau import ButcherTable
+from slca_sim.model.network import Network
+from slca_sim.simulation.method import stable_dt
+
+# A step may be too long for a moment, while many groups are active, and the run recover. This many is no moment.
+MOST_STRIKES = 12
+NOTABLE_STRIKES = 3
+
+CHATTER = (
+    "With the hard threshold a group can chatter, switching on and off for ever, when its atoms are longer than 1; "
+    "such a state never settles. Use orthonormal groups, the soft threshold or a fixed step."
+)
+
+
+def provably_stable(network: Network, table: ButcherTable, dt: float) -> bool:
+    return dt * network.fastest_rate < table.stability_limit
+
+
+def advice(network: Network, table: ButcherTable) -> str:
+    return f"Use dt={stable_dt(network, table):g}, which is stable at every state of this model."
+
+
+def check_leak(network: Network, table: ButcherTable, dt: float) -> None:
+    """Refuse a step that is unstable for a lone silent neuron."""
+    if dt * float(network.rates.max()) >= table.stability_limit:
+        raise DivergenceError(
+            f"dt: a step of {dt:g} is unstable for {table.name} even while no group is active. "
+            + advice(network, table)
+        )
+
+
+def check_strikes(
+    network: Network, table: ButcherTable, dt: float, strikes: np.ndarray, steps: np.ndarray | None = None
+) -> None:
+    """Raise for a lasting oscillation. With the `steps` of a finished stretch, also warn of a brief one."""
+    sample, most = int(strikes.argmax()), int(strikes.max())
+    notable = steps is not None and most >= min(NOTABLE_STRIKES, max(1, int(steps[sample]) // 3))
+    if not (notable or most >= MOST_STRIKES) or provably_stable(network, table, dt):
+        return
+    if most >= MOST_STRIKES:
+        raise DivergenceError(
+            f"dt: a step of {dt:g} is unstable for {table.name}: sample {sample} oscillates instead of settling. "
+            + advice(network, table)
+        )
+    checks.warn(
+        f"dt: a step of {dt:g} was unstable for {table.name} during {most} steps of sample {sample}, so its trajectory "
+        f"has oscillations that the ODE does not. {advice(network, table)}"
+    )
+
+
+def overflow(network: Network, table: ButcherTable | None, dt: float | None, sample: int) -> DivergenceError:
+    """The error for a sample whose state or step size left the range of numbers."""
+    if table and dt and not provably_stable(network, table, dt):
+        return DivergenceError(
+            f"dt: a step of {dt:g} is unstable for {table.name}: sample {sample} grew without bound. "
+            + advice(network, table)
+        )
+    if any(population.weights is not None for population in network.populations):
+        return DivergenceError(
+            f"sample {sample} grew without bound, and the step is not the cause: quantised or mismatched weights made "
+            "the network itself unstable. Use more bits or less mismatch."
+        )
+    return DivergenceError(
+        f"x: sample {sample} overflowed {network.dtype}, or needs steps too short to take. Scale the input and the basis "
+        "nearer to 1, loosen the tolerances, or use dtype='float64'."
+    )
