@@ -16,6 +16,7 @@ from slca_sim.io.readers.rows import Contents, require_memory
 from slca_sim.io.readers.table_text import SPACE, Decimals, Line, is_value
 
 _INDEX_NAME = re.compile(r"|#|unnamed: [0-9.]+")
+_SUMMARY = re.compile(r"(?:grand )?totals?:?|(?:sum|mean|average):?", re.IGNORECASE)
 _SAMPLED_LINES = 20
 
 
@@ -43,6 +44,7 @@ def read(path: Path) -> Contents:
         header, body = _split_header(layout, lines)
         names = [name.lower() for name in header or _commented_header(layout, comments, body[0])]
         label, columns = _columns(layout, names, body)
+        _check_no_totals(layout, body, label)
         values, labels = _values(layout, body, columns, label)
     return Contents(values, lambda: None if label is None else np.array(labels))
 
@@ -76,6 +78,8 @@ def _split_header(layout: Layout, lines: list[Line]) -> tuple[list[str], list[Li
             header = header if _has_label(header) and not named else cells
         elif not header and len(cells) == layout.width and _is_numbered_header(layout, line, cells, rest):
             header = cells
+        elif _has_label(header):
+            return header, lines[start:]
         elif not values or (not header and words >= values and _is_title(layout, line, cells, words, values)):
             if rest and not header and any(map(is_value, layout.cells(rest[0]))):
                 _check_not_header(layout, line, cells, rest)
@@ -104,8 +108,7 @@ def _counts(layout: Layout, lines: list[Line]) -> bool:
 
 def _lacks_index_name(layout: Layout, line: Line, rest: list[Line]) -> bool:
     """R, and pandas with spaces, write no cell at all above the row numbers."""
-    marked = line.text[0] in ' "' and not rest[0].text.startswith(" " * 2) or line.text.startswith(" " * 3)
-    return marked and _counts(layout, rest)
+    return line.text[0] in ' "' and len(layout.cells(line)) > 1 and _counts(layout, rest)
 
 
 def _is_numbered_header(layout: Layout, line: Line, cells: list[str], rest: list[Line]) -> bool:
@@ -136,9 +139,11 @@ def _is_numbered_header(layout: Layout, line: Line, cells: list[str], rest: list
 
 def _check_not_header(layout: Layout, line: Line, cells: list[str], rest: list[Line]) -> None:
     """A list of names of the wrong length, just above the data, means that the columns are not what they seem."""
-    prose = layout.delimiter == SPACE or (layout.delimiter + " " in line.text and ", " not in rest[0].text)
+    prose = layout.delimiter + " " in line.text and (", " not in rest[0].text or "." in rest[0].text)
+    prose = (prose or layout.delimiter == SPACE) and not (_has_label(cells) and abs(len(cells) - layout.width) == 1)
     one_short = len(cells) == layout.width - 1 > 1 and len(rest) > 1 and _counts(layout, rest)
-    if one_short or (not prose and len(cells) > 1 and all(cells) and not any(map(is_value, cells))):
+    names = _has_label(cells) or not any(map(is_value, cells))
+    if one_short or (names and not prose and sum(map(bool, cells)) > 1):
         raise layout.error(
             line,
             f"has {len(cells)} names, but the rows have {layout.width} values. Name every column, or start the line "
@@ -186,6 +191,14 @@ def _columns(layout: Layout, names: list[str], body: list[Line]) -> tuple[int | 
     return (labels[0] if labels else None), columns
 
 
+def _check_no_totals(layout: Layout, body: list[Line], label: int | None) -> None:
+    """A spreadsheet's last row may sum up the others, with its caption in the index or label column."""
+    captions = [cell for column, cell in enumerate(layout.cells(body[-1])) if column in (0, label)]
+    for caption in filter(_SUMMARY.fullmatch, captions):
+        if not any(caption in line.text for line in body[:-1]):
+            raise layout.error(body[-1], f"({caption}) seems to sum up the other rows; delete it, or start it with #")
+
+
 def _values(layout: Layout, body: list[Line], columns: list[int], label: int | None) -> tuple[np.ndarray, list[str]]:
     require_memory(layout.path, (len(body), len(columns)), np.float64)
     values, labels, decimals = np.empty((len(body), len(columns))), [], Decimals(layout.path)
@@ -205,7 +218,7 @@ def _values(layout: Layout, body: list[Line], columns: list[int], label: int | N
             cells = [cells[column] for column in columns]
         _fill(layout, line, row, cells, columns)
         decimals.note(line, cells)
-    decimals.check(layout.delimiter if layout.width > 1 else SPACE)
+    decimals.check(layout.delimiter)
     return values, labels
 
 

@@ -3,7 +3,9 @@
 import codecs
 import csv
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +22,8 @@ _MARKS = {
 _SPREADSHEET_ERROR = r"#(?:N/A|NV|NAME\?|[A-Z]+(?:/0)?!)"
 _COMMENT = re.compile(rf'"?(?!{_SPREADSHEET_ERROR}|#"?[,;\t])(?:#+|%+|//)')
 _TRAILING_COMMENT = re.compile(r"(?<=[0-9])[ \t]+[#%] .*")
+_OPEN_QUOTE = re.compile(r'(?:^|[,;|\s])"(?:[^"]|"")*$')
+_LONGEST_CELL_LINES = 20
 _BLANK = re.compile(r'[\s,;|"]*')
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*|,[0-9]+)?|[.,][0-9]+)(?:[eEdD][-+]?[0-9]+)?")
 _GROUPED = re.compile(r"[-+]?[0-9]{1,3}(?:[.,'’ \xa0\u202f][0-9]{3})+(?:[.,][0-9]+)?")
@@ -39,13 +43,26 @@ def read_lines(path: Path) -> tuple[list[Line], list[Line]]:
     """The lines with content, and the comments without their marks."""
     text = _decode(path, path.read_bytes()).replace("\ufeff", "").rstrip("\x1a").replace("\u2212", "-")
     lines, comments = [], []
-    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), start=1):
+    numbered = enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), start=1)
+    for number, line in numbered:
+        if line.count('"') % 2 and _OPEN_QUOTE.search(line) and not line.lstrip().startswith(("#", "%", "//")):
+            line = _close_quote(path, Line(number, line), numbered)
         if mark := _COMMENT.match(line.lstrip()):
             comments.append(Line(number, line.lstrip()[mark.end() :]))
         elif not _BLANK.fullmatch(line) and not re.fullmatch(r'"?sep=."?[\s,;]*', line):
             remark = ("#" in line or "%" in line) and '"' not in line
             lines.append(Line(number, _TRAILING_COMMENT.sub("", line) if remark else line))
     return lines, comments
+
+
+def _close_quote(path: Path, start: Line, following: Iterator[tuple[int, str]]) -> str:
+    """A line together with the next ones, as far as a quoted cell runs on."""
+    parts = [start.text]
+    for _, text in islice(following, _LONGEST_CELL_LINES):
+        parts.append(text)
+        if text.count('"') % 2:
+            return "\n".join(parts)
+    raise FileContentError(f"{path}: line {start.number} opens a quotation mark that is not closed")
 
 
 def _decode(path: Path, data: bytes) -> str:
@@ -91,18 +108,19 @@ def is_thousands(cell: str) -> bool:
 
 
 def find_delimiter(lines: list[Line]) -> str:
-    """The delimiter that leaves the largest share of numbers."""
+    """Each line votes for the delimiter that leaves it the largest share of numbers, with that share as its weight."""
+    votes = dict.fromkeys(_DELIMITERS, 0.0)
+    for line in lines:
+        present = [delimiter for delimiter in _DELIMITERS if delimiter in line.text.strip()] or [","]
+        shares = {delimiter: _share_of_values(line, delimiter) for delimiter in present}
+        best = max(shares, key=shares.__getitem__)
+        votes[best] += shares[best]
+    return max(votes, key=votes.__getitem__)
 
-    def share(delimiter: str) -> float:
-        rows = [[cell for cell in stripped(line, delimiter) if cell] for line in lines]
-        return sum(sum(map(is_value, row)) / len(row) for row in rows if len(row) > 1)
 
-    best = max(_DELIMITERS, key=share)
-    whole = sum(is_value(line.text.strip(' \t",;')) for line in lines)
-    if share(best) and share(best) >= whole:
-        return best
-    # One column. Only a comma can stand inside its cells.
-    return "," if any(line.text.rstrip().endswith(",") for line in lines) else ";"
+def _share_of_values(line: Line, delimiter: str) -> float:
+    cells = [cell for cell in stripped(line, delimiter) if cell]
+    return sum(map(is_value, cells)) / max(1, len(cells))
 
 
 @dataclass

@@ -72,10 +72,13 @@ def _check_whole(path: Path, file: Any, pages: Iterable[Any]) -> None:
         if max(ends) > handle.size or (sum(page.databytecounts) < claimed and not page.is_subsampled):
             raise FileContentError(f"{path}: is truncated or damaged: its header claims more data than there is")
     imagej = file.imagej_metadata or {}
-    if imagej.get("images", 1) > len(file.pages):
+    count = imagej.get("images", 1)
+    if file.is_shaped and '"truncated": true' in file.pages.first.description:  # one header serves all the images
+        count = file.series[0].size // file.pages.first.size
+    if count > len(file.pages):
         raise FileContentError(
-            f"{path}: claims {imagej['images']} images but has {len(file.pages)} pages. It is truncated, or is an "
-            "ImageJ stack of over 4 GB; save that as an image sequence"
+            f"{path}: claims {count} images but has {len(file.pages)} pages. It is truncated, or has one "
+            "header for all, as ImageJ's stacks of over 4 GB have; save that as an image sequence"
         )
     axes = {axis: imagej[axis] for axis in ("frames", "slices", "channels") if imagej.get(axis, 1) > 1}
     if len(axes) > 1:
