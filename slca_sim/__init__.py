@@ -7,7 +7,10 @@ from slca_sim.errors import SlcaError, SlcaWarning
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.io.data import load_data
 from slca_sim.io.modelfile import load_model, save_model
+from slca_sim.io.trainingfile import load_history
 from slca_sim.learning.gradient import basis_gradient
+from slca_sim.learning.recipe import Recipe, load_recipe
+from slca_sim.learning.train import train
 from slca_sim.model.conditions import Current, Lesion, Mismatch
 from slca_sim.model.hierarchy import Hierarchy
 from slca_sim.model.layers import ConvLayer, Layer
@@ -31,6 +34,7 @@ __all__ = [
     "Link",
     "Mismatch",
     "Preprocessing",
+    "Recipe",
     "Run",
     "SlcaError",
     "SlcaWarning",
@@ -38,8 +42,11 @@ __all__ = [
     "basis_gradient",
     "encode",
     "load_data",
+    "load_history",
     "load_model",
+    "load_recipe",
     "load_run",
     "save_model",
     "simulate",
+    "train",
 ]

@@ -1,0 +1,76 @@
+"""What an upper layer trains on: the linked amplitudes of the finished layer below, encoded once."""
+
+import math
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from slca_sim.io import files
+from slca_sim.learning.samples import Samples
+
+MEMORY_BYTES = 2**29  # a larger cache goes to a temporary file
+
+
+class Cache:
+    """`encode` applied to `below`, a block at a time and on demand.
+
+    The blocks are fixed, so a sample's bits never depend on the order of the requests, or on a resume.
+    """
+
+    def __init__(
+        self,
+        below: Samples,
+        shape: tuple[int, ...],
+        encode: Callable[[np.ndarray], np.ndarray],
+        dtype: str,
+        folder: Path | None,
+        cleanup: ExitStack,
+    ) -> None:
+        self.samples = Samples(below.count, shape, self._read)
+        self._below, self._encode, self._dtype = below, encode, np.dtype(dtype)
+        self._block = max(1, min(512, 2**22 // max(below.size, self.samples.size)))
+        self._done = np.zeros(math.ceil(below.count / self._block), bool)
+        self._row_bytes = self.samples.size * self._dtype.itemsize
+        self._folder, self._file = folder or Path(tempfile.gettempdir()), None
+        if below.count * self._row_bytes <= MEMORY_BYTES:
+            self._rows = np.empty((below.count, self.samples.size), dtype)
+        else:
+            with files.writing(self._folder):
+                self._file = cleanup.enter_context(tempfile.TemporaryFile(dir=self._folder, buffering=0))  # noqa: SIM115
+
+    def fill(self, count: int, report: Callable[[float], None]) -> None:
+        """Encode the first `count` samples now."""
+        blocks = math.ceil(count / self._block)
+        for block in range(blocks):
+            self._ensure(block)
+            report((block + 1) / blocks)
+
+    def _ensure(self, block: int) -> None:
+        if self._done[block]:
+            return
+        positions = np.arange(block * self._block, min((block + 1) * self._block, self._below.count))
+        rows = np.ascontiguousarray(self._encode(self._below.read(positions)), self._dtype).reshape(len(positions), -1)
+        if self._file is None:
+            self._rows[positions] = rows
+        else:
+            with files.writing(self._folder):
+                self._file.seek(int(positions[0]) * self._row_bytes)
+                left = rows.data.cast("B")
+                while left:
+                    left = left[self._file.write(left) :]
+        self._done[block] = True
+
+    def _read(self, positions: np.ndarray) -> np.ndarray:
+        blocks = positions // self._block
+        for block in np.unique(blocks[~self._done[blocks]]):
+            self._ensure(int(block))
+        if self._file is None:
+            return self._rows[positions]
+        result = np.empty((len(positions), self.samples.size), self._dtype)
+        for row, position in zip(result, positions.tolist(), strict=True):
+            self._file.seek(position * self._row_bytes)
+            self._file.readinto(row.data)
+        return result
