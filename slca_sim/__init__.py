@@ -3,9 +3,12 @@
 The names in `__all__` are the public interface; nothing else is.
 """
 
+from slca_sim.analysis.evaluation import evaluate
+from slca_sim.analysis.parsing import parse
 from slca_sim.errors import SlcaError, SlcaWarning
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.io.data import load_data
+from slca_sim.io.export import export_run
 from slca_sim.io.modelfile import load_model, save_model
 from slca_sim.io.trainingfile import load_history
 from slca_sim.learning.gradient import basis_gradient
@@ -41,11 +44,14 @@ __all__ = [
     "__version__",
     "basis_gradient",
     "encode",
+    "export_run",
+    "evaluate",
     "load_data",
     "load_history",
     "load_model",
     "load_recipe",
     "load_run",
+    "parse",
     "save_model",
     "simulate",
     "train",
