@@ -9,6 +9,7 @@ import difflib
 import importlib
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -40,7 +41,10 @@ class _Parser(argparse.ArgumentParser):
     """Reports a mistake in one line. Flags can't be abbreviated, since a new flag would break old scripts."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**{"allow_abbrev": False, "formatter_class": argparse.RawDescriptionHelpFormatter} | options)
+        options.setdefault("formatter_class", argparse.RawDescriptionHelpFormatter)
+        super().__init__(allow_abbrev=False, **options)
+        # Values such as -1e-3 and -4: are not flags. Python 3.14 knows that by itself.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def error(self, message: str) -> NoReturn:
         words = message.split(": ", 1)[1].split() if message.startswith("unrecognized arguments: ") else []

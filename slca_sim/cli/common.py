@@ -17,6 +17,7 @@ from slca_sim.errors import ArgumentError
 from slca_sim.io import files
 from slca_sim.io.data import load_data, open_data
 from slca_sim.io.modelfile import load_model, shipped_models
+from slca_sim.io.runfile import partial_path, whole_path
 from slca_sim.io.user_basis import load_basis
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import Layer
@@ -59,21 +60,23 @@ def name_list(text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
+def add_model(parser: argparse.ArgumentParser) -> argparse.Action:
     """The positional MODEL, with the flags that make a layer of a bare basis or alter a stored one."""
-    parser.add_argument("model", metavar="MODEL", help="a shipped name, a model or run file, or your own basis")
+    model = parser.add_argument("model", metavar="MODEL", help="a shipped name, a model or run file, or your own basis")
     group = parser.add_argument_group("the model")
     group.add_argument("--lam", type=number_list, help="the threshold; for a hierarchy, one a layer: 0.5,0.1,0.3")
     group.add_argument("--tau", type=number_list, help="the time constant, for all layers or one a layer")
     group.add_argument("--threshold", choices=list(THRESHOLDS), help="the kind of threshold")
     group.add_argument("--group-size", type=int, metavar="N", help="your own basis: the atoms in each group")
     group.add_argument("--atoms", choices=("rows", "columns"), help="your own basis: where its atoms lie, if unclear")
+    return model
 
 
 def read_model(args: argparse.Namespace, x: Any = None) -> Model:
     """The MODEL of `add_model`. The data `x` tells whether a bare basis has its atoms in rows or columns."""
-    path = args.model.rpartition(":")[0] if ":" in args.model and not os.path.exists(args.model) else None
-    if not stored_kind(args.model) and os.path.exists(os.path.expanduser(path or args.model)) and not _shipped(args):
+    # "FILE:KEY" picks a basis from a file of several arrays.
+    exists = any(os.path.exists(os.path.expanduser(path)) for path in (args.model, args.model.rpartition(":")[0]))
+    if exists and not kind_named(args.model):
         return _altered(_own_layer(args, x), args)
     model = load_model(args.model)
     if args.group_size is not None or args.atoms is not None:
@@ -81,8 +84,14 @@ def read_model(args: argparse.Namespace, x: Any = None) -> Model:
     return _altered(model, args)
 
 
-def _shipped(args: argparse.Namespace) -> bool:
-    return args.model in shipped_models() and not os.path.isfile(args.model)
+def kind_named(name: str) -> str:
+    """As `stored_kind`, but a shipped name is a model, and a run may still be NAME.partial, or no longer."""
+    path = files.as_path("FILE", name)
+    if name in shipped_models() and not os.path.isfile(path):
+        return "model"
+    if not os.path.exists(path) and any(os.path.isfile(other(path)) for other in (partial_path, whole_path)):
+        return "run"
+    return stored_kind(name)
 
 
 def stored_kind(name: str) -> str:
@@ -115,15 +124,15 @@ def _altered(model: Model, args: argparse.Namespace) -> Model:
 
 def add_data(
     parser: argparse.ArgumentParser, name: str = "data", *, first: int | None = None, frames: bool = False, **more: Any
-) -> None:
+) -> argparse.Action:
     """DATA, with the readers' flags and the flags that choose samples.
 
     `name` is "data" or "--data", and `more` goes to its `add_argument`. `first` is how many samples are taken when
     the user chooses none. `frames` offers `--frame-time`.
     """
-    parser.add_argument(
-        name, **{"metavar": "DATA", "help": "a data set's name, a file, FILE:KEY, or a folder of images"} | more
-    )
+    more.setdefault("help", "a data set's name, a file, FILE:KEY, or a folder of images")
+    more.setdefault("metavar", "DATA")
+    data = parser.add_argument(name, **more)
     group = parser.add_argument_group("the data")
     either = group.add_mutually_exclusive_group()
     either.add_argument("--first", type=int, metavar="N", help=f"take the first N samples (default: {first or 'all'})")
@@ -133,11 +142,12 @@ def add_data(
     if frames:
         group.add_argument("--frame-time", type=float, metavar="T", help="show the samples in turn, each for this long")
     parser.set_defaults(default_first=first)
+    return data
 
 
 def add_reader_flags(parser: Any) -> None:
     """The flags of `add_data` that say how to read a file, for commands that choose no samples."""
-    parser.add_argument("--grey", action="store_true", help="turn colour into grey")
+    parser.add_argument("--grey", action="store_true", default=None, help="turn colour into grey")
     parser.add_argument("--divide-by", type=float, metavar="N", help="divide the values, such as pixels by 255")
     parser.add_argument("--sample-axis", type=int, metavar="AXIS", help="the axis that counts the samples (default: 0)")
 
@@ -259,5 +269,5 @@ def table(rows: Iterable[Sequence[Any]], header: Sequence[str] | None = None, *,
 def cell(value: Any) -> str:
     """One value as `table` shows it."""
     if isinstance(value, float | np.floating):
-        return "-" if math.isnan(value) else f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+        return "-" if math.isnan(value) else f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e9 else f"{value:.4g}"
     return "-" if value is None else str(value)
