@@ -14,8 +14,7 @@ from slca_sim.analysis.parts import Parts, Steering
 from slca_sim.errors import ArgumentError
 from slca_sim.plots import style
 
-WIDTH = 9.0  # inches
-LABEL_ROOM = 3.3
+WIDTH, LABEL_ROOM, MARGIN = 9.0, 3.3, 0.08  # inches
 
 
 def layer_reconstructions(reconstructions: Sequence[Reconstruction], *, count: int = 10) -> Figure:
@@ -25,7 +24,7 @@ def layer_reconstructions(reconstructions: Sequence[Reconstruction], *, count: i
     rows = [(f"{one.name}: {one.psnr.mean():.1f} dB", f"uses {one.uses}", one.images) for one in reconstructions]
     rows = [*reversed(rows), ("target", f"PSNR is the mean of {len(targets):,}", targets)]
     sheets = [style.tile(style.as_pictures(images[:count]), count) for *_, images in rows]
-    figure, axes = _strips(sheets, WIDTH - LABEL_ROOM, least=0.62)
+    figure, axes = _strips(sheets, WIDTH - LABEL_ROOM, LABEL_ROOM, [MARGIN] * len(sheets))
     for ax, sheet, (title, note, _) in zip(axes, sheets, rows, strict=True):
         style.show_picture(ax, sheet, limits=(targets[:count].min(), targets[:count].max()))
         _label(ax, title, note)
@@ -40,7 +39,7 @@ def atlas(pages: Sequence[Parts], *, most: int = 120) -> Figure:
         pictures = style.as_pictures(page.pictures[:most])
         peaks = np.abs(pictures).max(axis=tuple(range(1, pictures.ndim)), keepdims=True)
         sheets.append(style.tile(pictures / np.where(peaks > 0, peaks, 1), 20 if len(pictures) % 16 else 16))
-    figure, axes = _strips(sheets[::-1], WIDTH, extra=0.3)
+    figure, axes = _strips(sheets[::-1], WIDTH, 0, [0.35] * len(sheets))
     for ax, layer in zip(axes, reversed(range(len(pages))), strict=True):
         sheet, usage = sheets[layer], pages[layer].usage
         signed = np.nanmin(sheet) < -0.9
@@ -59,7 +58,7 @@ def steering(turns: Steering | Sequence[Steering]) -> Figure:
         change = style.as_pictures(turn.images - turn.unturned)
         pictures = style.as_pictures(turn.images), change.mean(axis=3) if change.ndim == 4 else change
         sheets += [style.tile(one, len(one)) for one in pictures]
-    figure, axes = _strips(sheets, WIDTH - LABEL_ROOM - 1, extra=0.08, least=0.5, room=2.2)
+    figure, axes = _strips(sheets, WIDTH - LABEL_ROOM, 1.4, [0.3, 0.03] * len(turns))
     for index, turn in enumerate(turns):
         (above, below), (images, change) = axes[2 * index : 2 * index + 2], sheets[2 * index : 2 * index + 2]
         low, high, reach = turn.unturned.min(), turn.unturned.max(), np.nanmax(np.abs(change)) or 1
@@ -82,16 +81,19 @@ def _several(name: str, value: Any, kind: type, maker: str) -> list[Any]:
 
 
 def _strips(
-    sheets: Sequence[np.ndarray], width: float, *, extra: float = 0.05, least: float = 0.3, room: float = LABEL_ROOM
+    sheets: Sequence[np.ndarray], width: float, room: float, gaps: Sequence[float]
 ) -> tuple[Figure, list[Axes]]:
-    """Axes one above the other, each as tall as its sheet."""
-    heights = [np.clip(width * sheet.shape[0] / sheet.shape[1], least, width * 0.7) for sheet in sheets]
-    size = min(WIDTH, width + room), sum(heights) + extra * len(sheets) + 0.1
-    figure, grid = style.new_panels(len(sheets), 1, size=size, height_ratios=heights)
-    return figure, list(grid[:, 0])
+    """Axes one above the other, each as tall as its sheet, with a gap above each and room on the right. In inches."""
+    heights = [float(np.clip(width * sheet.shape[0] / sheet.shape[1], 0.45, 0.7 * width)) for sheet in sheets]
+    wide, tall = width + room + 2 * MARGIN, sum(heights) + sum(gaps) + MARGIN
+    figure = style.new_figure((wide, tall))
+    figure.set_layout_engine("none")
+    bottoms = tall - np.cumsum(np.add(heights, gaps))
+    boxes = [(MARGIN / wide, low / tall, width / wide, high / tall) for low, high in zip(bottoms, heights, strict=True)]
+    return figure, [figure.add_axes(box, anchor="NE" if room else "NW") for box in boxes]
 
 
 def _label(ax: Axes, title: str, note: str) -> None:
     options: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "top"}
     ax.annotate(title, (1, 1), (8, -1), fontsize=9, color=style.INK, weight="bold", **options)
-    ax.annotate(textwrap.fill(note, 58), (1, 1), (8, -14), fontsize=7.5, color=style.MUTED, **options)
+    ax.annotate(textwrap.fill(note, 56), (1, 1), (8, -14), fontsize=7.5, color=style.MUTED, **options)
