@@ -21,7 +21,7 @@ def learning(history: History) -> Figure:
     if not isinstance(history, History):
         raise ArgumentError(f"history must be one layer's entry of load_history(...), not {type(history).__name__}")
     figure = style.new_figure((12, 8))
-    top, middle, bottom = figure.subfigures(3, 1, height_ratios=(1, 1.35, 0.95))
+    top, middle, bottom = np.asarray(figure.subfigures(3, 1, height_ratios=(1, 1.35, 0.95)))
     loss, error, active, usage = (style.dress(ax) for ax in top.subplots(1, 4))
     for phase in np.unique(history.phase):
         updates = np.flatnonzero(history.phase == phase)

@@ -1,0 +1,98 @@
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+import slca_sim as slca
+from slca_sim.io.modelfile import shipped_models
+from slca_sim.io.tomlfile import read_toml
+from slca_sim.learning import recipe as recipes
+
+HERE = Path(__file__).parent
+TEXT = """
+description = "Gr\u00fc\u00dfe"
+[[layers]]
+groups = 4
+members = 2
+lam = 0.5
+[[layers.phases]]
+updates = 3
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_any_editor_may_save_a_recipe(tmp_path, encoding):
+    (tmp_path / "r.toml").write_bytes(TEXT.replace("\n", "\r\n").encode(encoding))
+    recipe = slca.load_recipe(tmp_path / "r.toml")
+    assert (recipe.description, recipe.layers[0].phases[0].updates) == ("Grüße", 3)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (rb'source = "C:\Users\me\x.npy"', "line 1.*\n.*forward slashes"),
+        (rb'source = "data\train.npy"', "source is .*forward slashes"),
+        (rb'source = ["data\new.npy"]', "source is .*forward slashes"),
+        ('a = "é"'.encode("latin-1"), "save it as UTF-8"),
+        (b"a = 1\nb = ", "not valid TOML.*b ="),
+    ],
+)
+def test_faults_of_toml_are_explained(tmp_path, content, message):
+    (tmp_path / "r.toml").write_bytes(content)
+    with pytest.raises(slca.SlcaError, match=message):
+        read_toml(tmp_path / "r.toml")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "updates = 3",
+            "updates = 3\nlearning_rte = 1",
+            r"layers\[0\].phases\[0\] .*'learning_rte'.* is 'learning_rate'",
+        ),
+        ("updates = 3", "updates = 3\noptimizer = 'sgd'", "'optimizer'.* is 'optimiser'"),
+        ("updates = 3", "updates = 3\noptimiser = 'adamw'", r"phases\[0\].optimiser .* Did you mean 'adam'"),
+        ("updates = 3", "updates = 3\nmomentum = 1", r"phases\[0\].momentum must be .* less than 1"),
+        ("updates = 3", "updates = 3\nepochs = 1", "updates or epochs"),
+        ("updates = 3", "updates = 3\nrule = 'fixed-code'\ndt = 0.1", "dt needs steps"),
+        ("updates = 3", "updates = 3.5", "updates must be a whole number"),
+        ("lam = 0.5", "lambda = 0.5", r"layers\[0\] .*'lambda'.* is 'lam'"),
+        ("lam = 0.5", "", r"layers\[0\] needs the key 'lam'"),
+        ("lam = 0.5", "lam = -1", r"layers\[0\].lam must be greater than 0"),
+        ("lam = 0.5", "lam = 1\nstride = 2", "stride needs a kernel"),
+        ("lam = 0.5", "lam = 1\nstart = 'nose'", "Did you mean 'noise'"),
+        ("lam = 0.5", "lam = 1\nthreshold = 'hard'", r"phases\[0\] needs rule = 'fixed-code' and steps"),
+        ("lam = 0.5", "lam = 1\nlink = {pool = 3}", "no layer below"),
+        ("lam = 0.5", "lam = 1\nlink = {normalise = true}", "is 'normalize'"),
+        ("[[layers]]", "[layers]", "double brackets"),
+        ("[[layers]]", "[preprocessing]\ncentre = 'no'\n[[layers]]", "preprocessing.centre must be true or false"),
+        ("[[layers]]", "format_version = 2\nnovelty = 1\n[[layers]]", "Upgrade slca_sim"),
+    ],
+)
+def test_a_mistake_names_the_file_and_the_key(tmp_path, old, new, message):
+    (tmp_path / "r.toml").write_text(TEXT.replace(old, new), "utf-8")
+    with pytest.raises(ValueError, match=f"r.toml: .*{message}"):
+        slca.load_recipe(tmp_path / "r.toml")
+
+
+def test_paths_are_relative_to_the_recipe(tmp_path):
+    (tmp_path / "r.toml").write_text(TEXT + "[data]\nsource = 'x.h5:images'", "utf-8")
+    assert slca.load_recipe(tmp_path / "r.toml").data.source == str(tmp_path / "x.h5:images")
+
+
+@pytest.mark.parametrize("name", sorted(shipped_models()))
+def test_a_shipped_model_carries_its_shipped_recipe(name):
+    info = slca.load_model(name).info
+    assert slca.Recipe(**info["recipe"]) == slca.load_recipe(name)
+    assert info["credit"]
+    assert shipped_models()[name].stat().st_size < 5e6
+
+
+def test_the_manual_has_every_key_and_a_valid_example(tmp_path):
+    page = (HERE.parents[1] / "docs" / "learning.md").read_text("utf-8")
+    kinds = (recipes.Recipe, recipes.DataRecipe, recipes.PreprocessingRecipe, recipes.LayerRecipe, recipes.Phase)
+    assert [one.name for kind in kinds for one in fields(kind) if not re.search(rf"`\[*{one.name}\]*`", page)] == []
+    (tmp_path / "r.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.S)[1], "utf-8")
+    assert len(slca.load_recipe(tmp_path / "r.toml").layers) == 2
