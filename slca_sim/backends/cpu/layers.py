@@ -1,0 +1,287 @@
+"""A layer as kernels see it, and how Python prepares one."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slca_sim.backends.cpu.jit import kernel, run_on_threads
+from slca_sim.backends.cpu.product import product
+from slca_sim.backends.cpu.simd import at, fetch_add, is_set, lane_count, whole_vectors
+from slca_sim.backends.cpu.structs import Ints, Packed, Reals, aligned, integers, unpacker
+from slca_sim.backends.cpu.vectors import clear, dot, round_up
+from slca_sim.model.link import Link
+from slca_sim.model.network import Population
+from slca_sim.model.operators import Operator
+
+BAND = 64  # rows of a product that one thread takes at a time
+MOST_GRAM_BYTES = 2**30
+
+
+class LayerData(NamedTuple):
+    """Sizes, and tables of offsets for `product`. Matrices that are always subtracted are stored negated."""
+
+    neurons: int
+    padded: int  # neurons, rounded up to whole vectors
+    start: int  # where the layer begins in a padded state
+    members: int
+    threshold: int
+    lam: float
+    limits: Reals  # (padded,) one a neuron, infinite in the padding
+    rates: Reals  # (padded,)
+    current: Reals  # (padded,)
+    reach: Reals  # (padded,) a bound on ‖Φ_i‖₂ of each neuron's group
+    count: Ints  # 0, 1, 2, ...
+
+    atoms: int  # in the basis: the neurons at one position
+    taps: int  # numbers in an atom
+    taps_padded: int
+    minus_atoms: Reals  # −Φ, with row k at atom_rows[k]
+    atom_rows: Ints
+    transposed: Reals  # Φᵀ, with row k at transposed_rows[k]
+    transposed_rows: Ints
+    has_weights: bool
+    minus_weights: Reals  # −Wᵀ, with row k at weight_rows[k]
+    weight_rows: Ints
+
+    dense: bool
+    rows: int
+    cols: int
+    canvas: int  # numbers in the zero-padded image, rounded up to whole vectors
+    pitch: int  # numbers in one of its rows
+    corner: int  # where the real image starts in it
+    height: int
+    line: int  # numbers in a row of the real image
+    window: int  # rows of an atom
+    window_line: int  # numbers in one of them
+    tap_offsets: Ints  # (taps,) in the canvas, from a patch's corner
+    corners: Ints  # (positions,) of each patch in the canvas
+    firsts: Ints  # (positions,) each position's first neuron
+
+    pool: int  # the link from the layer below
+    power: float
+    normalize: bool
+    soften: float
+
+
+unpack_layer = unpacker(LayerData)
+
+
+class Matrix(NamedTuple):
+    """Rows padded with zeros to an odd number of cache lines, so that a column spreads over the whole cache."""
+
+    values: Reals
+    rows: Ints  # offsets
+
+    @classmethod
+    def empty(cls, rows: int, width: int, dtype: Any) -> "Matrix":
+        line = 64 // np.dtype(dtype).itemsize
+        values = aligned((rows, line * (-(-width // line) | 1)), dtype, zeroed=False)
+        values[:, width:] = 0
+        return cls(values, np.arange(rows) * values.shape[1])
+
+    @classmethod
+    def of(cls, array: np.ndarray, dtype: Any, *, negated: bool = False) -> "Matrix":
+        matrix = cls.empty(len(array), array.shape[1], dtype)
+        (np.negative if negated else np.positive)(array, out=matrix.values[:, : array.shape[1]])
+        return matrix
+
+
+ABSENT = Matrix(None, None)
+
+
+class Product(NamedTuple):
+    c: Reals
+    c_rows: Ints
+    a: Reals
+    a_rows: Ints
+    rows: int
+    a_cols: Ints
+    b: Reals
+    b_rows: Ints
+    terms: int
+    width: int
+    symmetric: bool
+    flags: Ints  # stop, and the next band
+
+
+_unpack_product = unpacker(Product)
+
+
+@kernel
+def _multiply(words: np.ndarray, like: np.ndarray) -> None:
+    job = _unpack_product(words, 0, like)
+    while not is_set(job.flags):
+        first = fetch_add(at(job.flags, 1), BAND)
+        if first >= job.rows:
+            return
+        last, left = min(first + BAND, job.rows), first if job.symmetric else 0
+        for row in range(first, last):
+            clear(at(job.c, job.c_rows[row] + left), job.width - left)
+        c_rows, a_rows = at(job.c_rows, first), at(job.a_rows, first)
+        product(
+            at(job.c, left),
+            c_rows,
+            job.a,
+            a_rows,
+            last - first,
+            job.a_cols,
+            at(job.b, left),
+            job.b_rows,
+            job.terms,
+            job.width - left,
+        )
+        if job.symmetric:
+            for column in range(last, job.width):
+                mirrored = at(job.c, job.c_rows[column])
+                for row in range(first, last):
+                    mirrored[row] = job.c[job.c_rows[row] + column]
+
+
+def multiply(a: Matrix, b: Matrix, width: int, threads: int, *, symmetric: bool = False) -> Matrix:
+    """`a @ b` by our own product. A BLAS would leave its threads spinning on the cores that the kernels need next."""
+    dtype, rows, terms, flags = a.values.dtype, len(a.rows), len(b.rows), integers(2)
+    c = Matrix.empty(rows, width, dtype)
+    job = Packed(dtype, Product(*c, *a, rows, np.arange(terms), *b, terms, width, symmetric, flags))
+    call = (job.words, np.empty(0, dtype))
+    if rows * terms * width < 2**23:
+        _multiply(*call)
+    else:
+        run_on_threads(_multiply, [call] * min(threads, -(-rows // BAND)), flags)
+    return c
+
+
+class Preparation(NamedTuple):
+    minus_atoms: Reals
+    atom_rows: Ints
+    transposed: Reals
+    transposed_rows: Ints
+    reach: Reals
+    atoms: int
+    taps: int
+    members: int
+
+
+_unpack_preparation = unpacker(Preparation)
+
+
+@kernel
+def _transpose_and_bound(words: np.ndarray, like: np.ndarray) -> None:
+    """Fill `transposed` from `minus_atoms`, and `reach` at the first position from Gershgorin's bound."""
+    layer = _unpack_preparation(words, 0, like)
+    for first in range(0, layer.atoms, 16):
+        for tap in range(layer.taps):
+            row = at(layer.transposed, layer.transposed_rows[tap])
+            for atom in range(first, min(first + 16, layer.atoms)):
+                row[atom] = -layer.minus_atoms[layer.atom_rows[atom] + tap]
+    for first in range(0, layer.atoms, layer.members):
+        bound = 0.0
+        for atom in range(first, first + layer.members):
+            overlap, own = 0.0, at(layer.minus_atoms, layer.atom_rows[atom])
+            for other in range(first, first + layer.members):
+                overlap += abs(dot(own, at(layer.minus_atoms, layer.atom_rows[other]), round_up(layer.taps, own)))
+            bound = max(bound, overlap)
+        for atom in range(first, first + layer.members):
+            layer.reach[atom] = bound**0.5
+
+
+class PreparedLayer:
+    """The matrices of one layer in the layout that kernels read. They outlast changes of threshold or input."""
+
+    def __init__(self, operator: Operator, dtype: Any, threads: int, weights: np.ndarray | None = None) -> None:
+        self.operator, self.dtype, self.threads = operator, np.dtype(dtype), threads
+        atoms, taps = operator.atoms.shape
+        self.padded = whole_vectors(operator.neurons, dtype)
+        self.minus_atoms, self.transposed = (
+            Matrix.of(operator.atoms, dtype, negated=True),
+            Matrix.empty(taps, atoms, dtype),
+        )
+        self.minus_weights = None if weights is None else Matrix.of(weights.T, dtype, negated=True)
+        self.reach = aligned(self.padded, dtype)
+        job = Packed(dtype, Preparation(*self.minus_atoms, *self.transposed, self.reach, atoms, taps, operator.members))
+        _transpose_and_bound(job.words, np.empty(0, dtype))
+        self.reach[: operator.neurons].reshape(-1, atoms)[1:] = self.reach[:atoms]
+
+    def gram_pays(self, samples: int) -> bool:
+        """Whether to spell out `W`. It costs as much as about `neurons / 150` samples that work from `Φ`."""
+        neurons = self.operator.neurons
+        fits = neurons**2 * self.dtype.itemsize <= MOST_GRAM_BYTES
+        return self.operator.dense and fits and neurons <= max(512, 150 * samples)
+
+    def add_gram(self) -> None:
+        """Spell out `−W = I − ΦΦᵀ`, unless the layer has weights of its own."""
+        if self.minus_weights is None:
+            neurons = self.operator.neurons
+            self.minus_weights = multiply(self.minus_atoms, self.transposed, neurons, self.threads, symmetric=True)
+            self.minus_weights.values[np.diag_indices(neurons)] += 1
+
+    def drive(self, x: np.ndarray) -> Matrix:
+        """`Φx` for each sample."""
+        if not self.operator.dense:
+            return Matrix.of(self.operator.analyse(x), self.dtype)
+        inputs = Matrix(x.astype(self.dtype, copy=False), np.arange(len(x)) * x.shape[1])
+        return multiply(inputs, self.transposed, self.operator.neurons, self.threads)
+
+    def data(self, population: Population, start: int = 0) -> LayerData:
+        """The layer under the thresholds, rates and current of `population`."""
+        operator, link = self.operator, population.link or Link()
+        limits, rates, current = aligned((3, self.padded), self.dtype)
+        limits[:], rates[:] = np.inf, 1
+        limits[: operator.neurons] = np.repeat(population.limits, operator.members)
+        rates[: operator.neurons] = population.rates
+        if population.current is not None:
+            current[: operator.neurons] = population.current
+        weights = self.minus_weights or ABSENT
+        return LayerData(
+            neurons=operator.neurons,
+            padded=self.padded,
+            start=start,
+            members=operator.members,
+            threshold=population.threshold.code,
+            lam=population.lam,
+            limits=limits,
+            rates=rates,
+            current=current,
+            reach=self.reach,
+            minus_atoms=self.minus_atoms.values,
+            atom_rows=self.minus_atoms.rows,
+            transposed=self.transposed.values,
+            transposed_rows=self.transposed.rows,
+            has_weights=self.minus_weights is not None,
+            minus_weights=weights[0],
+            weight_rows=weights[1],
+            pool=link.pool,
+            power=link.power,
+            normalize=link.normalize,
+            soften=link.soften,
+            **self._geometry,
+        )
+
+    @cached_property
+    def _geometry(self) -> dict[str, Any]:
+        return _geometry(self.operator, self.dtype)
+
+
+def _geometry(operator: Operator, dtype: np.dtype) -> dict[str, Any]:
+    (atoms, taps), channels = operator.atoms.shape, operator.image[2]
+    pitch, window_line = operator.padded[1] * channels, operator.window[1] * channels
+    down, across = np.arange(operator.rows) * operator.stride[0], np.arange(operator.cols) * operator.stride[1]
+    return {
+        "count": np.arange(max(operator.neurons, taps) + lane_count(dtype)),
+        "atoms": atoms,
+        "taps": taps,
+        "taps_padded": whole_vectors(taps, dtype),
+        "dense": operator.dense,
+        "rows": operator.rows,
+        "cols": operator.cols,
+        "canvas": whole_vectors(operator.padded[0] * pitch, dtype),
+        "pitch": pitch,
+        "corner": operator.padding[0] * pitch + operator.padding[1] * channels,
+        "height": operator.image[0],
+        "line": operator.image[1] * channels,
+        "window": operator.window[0],
+        "window_line": window_line,
+        "tap_offsets": np.add.outer(np.arange(operator.window[0]) * pitch, np.arange(window_line)).ravel(),
+        "corners": np.add.outer(down * pitch, across * channels).ravel(),
+        "firsts": np.arange(operator.rows * operator.cols) * atoms,
+    }

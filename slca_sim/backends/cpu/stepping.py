@@ -1,0 +1,216 @@
+"""The Runge-Kutta machinery that every kernel shares. It follows the rules in `integrators.control`."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slca_sim.backends.cpu.jit import routine
+from slca_sim.backends.cpu.simd import at, choose, fma, lanes, load, splat, store, total
+from slca_sim.backends.cpu.structs import Doubles, Ints, Reals, unpacker
+from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED
+from slca_sim.integrators.control import (
+    GRID_SLACK,
+    LEAST_FACTOR,
+    MOST_FACTOR,
+    SAFETY,
+    SHORTEST_STEP,
+    STRIKE_FLOOR,
+    STRIKE_LEVEL,
+    Control,
+)
+from slca_sim.model.noise import GOLDEN, MULTIPLIERS
+
+# Columns of `State.hints`.
+SPAN, CROWDED, STAY_UNTIL = range(3)
+HINTS = 4
+
+
+class Rule(NamedTuple):
+    stages: int
+    weights: Doubles  # the extended table
+    adaptive: bool
+    error: Doubles
+    order: int
+    dense: Doubles
+    degree: int
+    dt: float
+    rtol: float
+    atol: float
+    max_steps: int
+    noise: float
+    strike_level: float
+    epsilon: float
+
+    @classmethod
+    def of(cls, control: Control, dtype: Any) -> "Rule":
+        table, dense = control.table, np.ascontiguousarray(control.table.dense)
+        return cls(
+            table.stages,
+            table.extended,
+            table.adaptive,
+            table.error,
+            table.order,
+            dense,
+            dense.shape[1],
+            control.dt,
+            control.rtol,
+            control.atol,
+            control.max_steps,
+            control.noise,
+            STRIKE_LEVEL * table.stability_limit,
+            float(np.finfo(dtype).eps),
+        )
+
+
+class Job(NamedTuple):
+    """One call of `Stepper.advance`."""
+
+    origin: float
+    end: float
+    until: float
+    times: Doubles
+    saves: int
+    out: Reals
+    samples: int
+    neurons: int
+    x: Reals
+    drive: Reals  # Φx, if the lowest layer needs it, with sample k at drive_rows[k]
+    drive_rows: Ints
+    dense_cost: float  # multiply-adds of a dense evaluation; 0 where the working set can't be used
+    queue: Ints  # the samples to work on
+    queued: int
+    flags: Ints  # stop, and the next place in the queue
+    logged: int
+    # The fields of `State`:
+    u: Reals
+    t: Doubles
+    h: Doubles
+    steps: Ints
+    rejected: Ints
+    strikes: Ints
+    status: Ints
+    calm: Doubles
+    keys: Ints
+    hints: Doubles
+    log: Doubles
+
+
+unpack_rule, unpack_job = unpacker(Rule), unpacker(Job)
+
+
+@routine
+def next_step(rule: Rule, origin: float, end: float, t: float, proposed: float) -> tuple[float, float]:
+    """The length and the end of the step from `t`."""
+    if rule.adaptive:
+        following = min(t + proposed, end)
+        return following - t, following
+    following = origin + (math.floor((t - origin) / rule.dt + GRID_SLACK) + 1) * rule.dt
+    if following > end - GRID_SLACK * rule.dt:
+        following = end
+    return (rule.dt if abs(following - t - rule.dt) <= GRID_SLACK * rule.dt else following - t), following
+
+
+@routine
+def step_factor(rule: Rule, error: float) -> float:
+    if not error < math.inf:
+        return LEAST_FACTOR
+    return max(LEAST_FACTOR, min(MOST_FACTOR, SAFETY * max(error, 1e-30) ** (-1.0 / rule.order)))
+
+
+@routine
+def vanished(rule: Rule, t: float, proposed: float) -> bool:
+    return rule.adaptive and (proposed < SHORTEST_STEP * t or proposed == 0)
+
+
+@routine
+def check_status(rule: Rule, job: Job, sample: int, speed: float) -> bool:
+    """Stop the sample if it is due, and say whether it may take a step. `speed` is `‖τ du/dt‖`."""
+    t = job.t[sample]
+    if not speed < math.inf or (t < job.end and vanished(rule, t, job.h[sample])):
+        job.status[sample] = FAILED
+    elif speed <= job.calm[sample]:
+        job.status[sample] = SETTLED
+    elif t < job.end and job.steps[sample] >= rule.max_steps:
+        job.status[sample] = CAPPED
+    return job.status[sample] == RUNNING and t < job.until
+
+
+@routine
+def first_save(job: Job, t: float) -> int:
+    """The first row at or after `t`."""
+    low, high = job.saves * 0, job.saves
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if job.times[middle] < t else (low, middle)
+    return low
+
+
+@routine
+def combine(
+    out: Reals, base: Reals, h: float, weights: Doubles, slopes: Reals, stride: int, terms: int, padded: int
+) -> None:
+    """`out = base + h Σ weights[j]·slopes[j]`. The sum is formed first, so that `base` is rounded only once."""
+    leading = splat(out, h * weights[0])
+    for i in range(0, padded, lanes(out)):
+        change = leading * load(slopes, i)
+        for j in range(1, terms):
+            change = fma(splat(out, h * weights[j]), load(slopes, j * stride + i), change)
+        store(out, i, load(base, i) + change)
+
+
+@routine
+def stage_weights(rule: Rule, stage: int) -> Doubles:
+    return at(rule.weights, stage * (rule.stages + 1))
+
+
+@routine
+def dense_weights(rule: Rule, out: Doubles, fraction: float) -> None:
+    for stage in range(rule.stages + 1):
+        value = 0.0
+        for power in range(rule.degree - 1, -1, -1):
+            value = (value + rule.dense[stage * rule.degree + power]) * fraction
+        out[stage] = value
+
+
+@routine
+def strike(
+    rule: Rule,
+    h: float,
+    u: Reals,
+    a: Reals,
+    slope: Reals,
+    u_before: Reals,
+    a_before: Reals,
+    slope_before: Reals,
+    padded: int,
+) -> bool:
+    """Whether two successive evaluations look unstable."""
+    zero = splat(u, 0.0)
+    size, along, decay, level = zero, zero, zero, zero
+    for i in range(0, padded, lanes(u)):
+        change, state = load(a, i) - load(a_before, i), load(u, i)
+        size, along = fma(change, change, size), fma(change, state - load(u_before, i), along)
+        decay = fma(change, load(slope_before, i) - load(slope, i), decay)
+        level = level + choose(change * change, zero, state * state, zero)
+    if not h * total(decay) >= rule.strike_level * total(along):
+        return False
+    return h * total(decay) >= rule.strike_level * total(size) and total(size) > (
+        STRIKE_FLOOR * rule.epsilon
+    ) ** 2 * total(level)
+
+
+@routine
+def mix(key: Any, counter: int) -> Any:
+    z = np.uint64(key) + GOLDEN * np.uint64(counter + 1)
+    z = (z ^ (z >> np.uint64(30))) * MULTIPLIERS[0]
+    z = (z ^ (z >> np.uint64(27))) * MULTIPLIERS[1]
+    return z ^ (z >> np.uint64(31))
+
+
+@routine
+def gaussian(key: Any, neuron: int) -> float:
+    """The draw of `model.noise`, for the key of one sample at one step."""
+    bits = mix(key, neuron)
+    radius = math.sqrt(-2 * math.log((float(bits >> np.uint64(32)) + 0.5) / 2.0**32))
+    return radius * math.cos(2 * math.pi * float(bits & np.uint64(0xFFFFFFFF)) / 2.0**32)
