@@ -26,6 +26,7 @@ from slca_sim.model.arrays import length
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import BaseLayer
 from slca_sim.model.link import Link
+from slca_sim.model.preprocessing import Preprocessing
 from slca_sim.progress import progress_bar
 from slca_sim.simulation.encode import encode
 from slca_sim.version import __version__
@@ -98,7 +99,8 @@ def _adjusted(recipe: Recipe, seed: int | None, updates: int | None) -> Recipe:
 
 def _check_targets(path: Path, overwrite: bool, resume: bool) -> None:
     saved = checkpoint_path(path)
-    if saved.exists() and not (overwrite or resume):
+    # A run that stopped before its first update, say for a wrong lam, has left no work to protect.
+    if saved.exists() and not (overwrite or resume) and any(len(one.loss) for one in read_training(saved)[1]):
         raise ExistingFileError(
             f"{saved} holds an unfinished run. Go on with resume=True (--resume), or start afresh with "
             "overwrite=True (--overwrite)."
@@ -152,7 +154,8 @@ class Training:
         except SlcaError as error:
             if self.out is None or not self.kept:
                 raise
-            raise type(error)(f"{error} The last good state is in {checkpoint_path(self.out)}.") from None
+            kept = f"The last good state is in {checkpoint_path(self.out)}."
+            raise type(error)(f"{str(error).rstrip('.')}. {kept}") from None
         model = self._model(self.layers)
         if self.out is not None:
             write_training(self.out, model, self.histories, None, overwrite=self.may_replace)
@@ -184,14 +187,7 @@ class Training:
             if index == resumed:
                 layer, journal = self.layers.pop(), Journal(self.held_out.count, self.histories.pop())
             else:
-                layer, journal = self.blanks[index], Journal(self.held_out.count)
-                info = {**layer.info, "input_range": value_range(samples if index else self.training)}
-                layer = (
-                    replace(layer, info=info)
-                    if index
-                    else replace(layer, info=info | self.info, preprocessing=preprocessing)
-                )
-                layer = started(recipe, index, layer, samples)
+                layer, journal = self._start(index, samples, preprocessing), Journal(self.held_out.count)
             learner = Learner(recipe, index, layer, samples, self.engine, journal)
             if index == resumed and self.unfinished:
                 counters = {key: value for key, value in self.unfinished.counters.items() if key != "overwrite"}
@@ -200,6 +196,15 @@ class Training:
                 learner.report(pair[1])
                 self._save(learner)
             self._learn(learner, pair[1], label, progress)
+
+    def _start(self, index: int, samples: Samples, preprocessing: Preprocessing | None) -> BaseLayer:
+        layer = self.blanks[index]
+        info = {**layer.info, "input_range": value_range(samples if index else self.training)}
+        if index:
+            return started(self.recipe, index, replace(layer, info=info), samples)
+        layer = replace(layer, info=info | self.info, preprocessing=preprocessing)
+        _warn_of_scale(layer, samples)
+        return started(self.recipe, index, layer, samples)
 
     def _learn(self, learner: Learner, monitored: Samples, label: str, progress: bool | None) -> None:
         every, saved_at = math.ceil(learner.total / self.recipe.reports), time.monotonic()
@@ -268,6 +273,17 @@ def _difference(before: Any, now: Any, where: str = "") -> str:
     else:
         return "" if before == now else f"{where} was {before!r} and is now {now!r}"
     return next(filter(None, (_difference(old, new, place) for place, old, new in pairs)), "")
+
+
+def _warn_of_scale(layer: BaseLayer, samples: Samples) -> None:
+    """A recipe made for values in [0, 1] would slowly learn a dense code from pixels in 0-255."""
+    high, block = layer.info["input_range"][1], next(samples.first(256).blocks())
+    typical = math.sqrt(np.square(block, dtype=np.float64).mean() * layer.basis[0, 0].size)
+    if 10 < high <= 65535 and layer.lam < 0.003 * typical:
+        checks.warn(
+            f"data reaches {high:g}, and lam = {layer.lam:g} is tiny beside inputs of length {typical:.3g}, so the "
+            "code will not be sparse. If these are pixels in 0-255, divide them by 255 (--divide-by 255)."
+        )
 
 
 def _warn_if_worse(index: int, history: History) -> None:

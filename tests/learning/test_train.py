@@ -128,6 +128,8 @@ def test_a_run_in_which_nothing_fires_says_why_and_keeps_its_checkpoint(tmp_path
         slca.train(recipe(lam=100), X, out=tmp_path / "m.h5")
     np.testing.assert_allclose(np.linalg.norm(slca.load_model(tmp_path / "m.checkpoint.h5").basis, axis=2), 1, 1e-5)
     assert not (tmp_path / "m.h5").exists()
+    slca.train(recipe(), X, out=tmp_path / "m.h5")
+    assert [path.name for path in tmp_path.iterdir()] == ["m.h5"]
     with pytest.raises(slca.SlcaError, match="all zero"):
         slca.train(recipe(), 0 * X)
     with pytest.raises(slca.SlcaError, match="more steps"):
@@ -147,6 +149,11 @@ def test_a_rate_that_wrecks_the_basis_is_not_quiet():
     phase = {"optimiser": "adam", "learning_rate": 100, "schedule": "constant", "updates": 1}
     with pytest.warns(slca.SlcaWarning, match="got worse"):
         slca.train(recipe(phase), planted(200, groups=6, size=64)[1])
+
+
+def test_pixels_in_0_to_255_are_noticed():
+    with pytest.warns(slca.SlcaWarning, match="divide them by 255"):
+        slca.train(recipe(phases=[]), 255 * slca.load_data("digits")[:20])
 
 
 def test_dead_groups_are_redrawn_and_reported(tmp_path):
