@@ -3,12 +3,15 @@
 import itertools
 
 import numpy as np
+import scipy
 
 import slca_sim as slca
 
 FIXED = ("euler", "heun", "rk4")
 ADAPTIVE = ("rk23", "rk45")
 SCIPY = tuple(f"scipy:{name}" for name in ("RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA"))
+# Before SciPy 1.17, LSODA can't interleave samples.
+INTERLEAVING_SCIPY = SCIPY if np.lib.NumpyVersion(scipy.__version__) >= "1.17.0" else SCIPY[:-1]
 THRESHOLDS = ("soft", "nonnegative", "hard")
 
 # Problem P: two orthogonal groups, of which the first switches on at ln 1.25 and the second never does.
@@ -111,12 +114,12 @@ def plain_energy(layer, a, x):
     return residual @ residual / 2 + penalty
 
 
-def outside_solution(layer, x, times, u0=None):
+def outside_solution(layer, x, times, u0=None, rtol=1e-11):
     """A dense layer's states by SciPy's DOP853 on `plain_slope`, as (times, samples, groups, members)."""
     from scipy.integrate import solve_ivp
 
     starts = np.zeros((len(x), layer.groups * layer.members)) if u0 is None else np.reshape(u0, (len(x), -1))
-    options = {"method": "DOP853", "t_eval": times, "rtol": 1e-11, "atol": 1e-12}
+    options = {"method": "DOP853", "t_eval": times, "rtol": rtol, "atol": rtol / 10}
     paths = [
         solve_ivp(lambda t, u, one=one: plain_slope(layer, u, one), (0, times[-1]), start, **options).y.T
         for one, start in zip(x, starts, strict=True)

@@ -56,7 +56,9 @@ def check_target(path: Path, overwrite: bool) -> None:
 
 
 def _check_idle(path: Path) -> None:
-    """HDF5 locks a file that a program has open for writing."""
+    """HDF5 locks a file that a program has open for writing, but not one that streams, whose claim tells."""
+    if path.suffix == ".partial" and Claim.held(path.with_suffix("")):
+        raise FileError(f"{path} is being written by another process, so it is left alone")
     try:
         h5py.File(path, "r").close()
     except BlockingIOError:
@@ -140,9 +142,9 @@ def reading(path: Path) -> Iterator[h5py.File]:
         raise FileContentError(f"{path} is a folder, not a file")
     if not os.access(path, os.R_OK):
         raise FileError(f"{path} can't be read: permission denied")
-    if not h5py.is_hdf5(path):
-        raise FileContentError(f"{path} is not an HDF5 file, so it is neither a run nor a model")
     try:
+        if not h5py.is_hdf5(path):
+            raise FileContentError(f"{path} is not an HDF5 file, so it is neither a run nor a model")
         with _open(path) as file:
             yield file
     except BlockingIOError:
@@ -151,7 +153,7 @@ def reading(path: Path) -> Iterator[h5py.File]:
         if isinstance(error, ArgumentError):
             raise FileContentError(f"{path} is damaged: {error}") from error
         raise
-    except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
+    except (OSError, LookupError, RuntimeError, ValueError, TypeError) as error:
         cause = "it is truncated" if "truncated" in str(error) else str(error).strip("'\"")
         raise FileContentError(f"{path} is damaged: {cause}") from error
 

@@ -2,8 +2,9 @@
 
 import json
 import math
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from slca_sim.model.variables import LONG_NAMES, Recording
 
 FORMAT_VERSION = 1
 CHUNK_BYTES = 2**19
+SETUP_SECONDS = 5.0  # how long a reader waits for a live writer to lay its file out
 Key = tuple[int, str]  # (layer, variable)
 
 # One entry a sample. Field of `Ending`: (dataset, long name, value until it is written).
@@ -33,6 +35,7 @@ ENDING_DATASETS = {
     "rejected": ("rejected", "rejected steps", np.int64(-1)),
     "evaluations": ("evaluations", "evaluations of du/dt", np.int64(-1)),
     "settle_time": ("settle_time", "time at which the sample settled", np.float64("nan")),
+    "u0_length": ("u0_length", "length of the state at time 0, by which settling is judged", np.float64("nan")),
 }
 
 
@@ -58,6 +61,7 @@ class Ending:
     rejected: np.ndarray
     evaluations: np.ndarray
     settle_time: np.ndarray
+    u0_length: np.ndarray
 
 
 def partial_path(path: Path) -> Path:
@@ -127,7 +131,8 @@ class Layout:
 
 def _growing(row: tuple[int, ...], dtype: Any, rows: int) -> dict[str, Any]:
     """Options for a dataset that grows in time. A chunk holds whole samples, and several rows if they are small."""
-    room, chunks = max(1, CHUNK_BYTES // (np.dtype(dtype).itemsize * math.prod(row[1:]))), []
+    room = max(1, CHUNK_BYTES // (np.dtype(dtype).itemsize * math.prod(row[1:])))
+    chunks: list[int] = []
     for size in (*row[:1], max(1, rows)):
         pieces = -(-size // room)
         chunks.insert(0, -(-size // pieces))
@@ -159,9 +164,25 @@ class StoredRun:
         self.path = path.absolute()
         if not path.exists() and partial_path(path).exists():
             self.path = partial_path(self.path)
-        elif not path.exists() and whole_path(path).exists():
-            self.path = whole_path(self.path)
-        with files.reading(self.path if self.path.exists() else path) as file:
+        patience = time.monotonic() + SETUP_SECONDS
+        while True:
+            # Asked first, so that a writer who finishes meanwhile is not taken for dead.
+            live = self.path.suffix == ".partial" and files.Claim.held(whole_path(self.path))
+            try:
+                self._load()
+                break
+            except FileError as error:
+                if live and time.monotonic() < patience:
+                    time.sleep(0.05)
+                elif self.path.suffix == ".partial" and isinstance(error, FileContentError):
+                    raise FileContentError(f"{error}. A run that is killed as it starts leaves such a file") from error
+                else:
+                    raise
+        if self.status == "running" and not live:
+            self.status = "killed"
+
+    def _load(self) -> None:
+        with self._reading() as file:
             files.check_format(file, "run", FORMAT_VERSION)
             self.status, self.rows = files.text(file.attrs["status"]), int(file["n_saved"][()])
             self._config = file.attrs["config"]
@@ -170,10 +191,8 @@ class StoredRun:
                 found, expected = self._dataset(file, *key).shape, self.header.recording.shape(*key)
                 if found[1:] != expected or not 0 <= self.rows <= min(found[0], len(file["time"])):
                     raise FileContentError(
-                        f"{path} is damaged: it claims {self.rows} rows of {expected}, but {key[1]} is {found}"
+                        f"{self.path} is damaged: it claims {self.rows} rows of {expected}, but {key[1]} is {found}"
                     )
-        if self.status == "running" and not files.Claim.held(whole_path(self.path)):
-            self.status = "killed"
 
     @classmethod
     def just_written(cls, path: Path, header: Header, rows: int) -> "StoredRun":
@@ -207,10 +226,21 @@ class StoredRun:
         return file.get(f"layer_{layer}", file)[name]
 
     @contextmanager
+    def _reading(self) -> Iterator[h5py.File]:
+        """Open the file, and follow it if it has got its final name, which may happen at any moment."""
+        with ExitStack() as stack:
+            try:
+                file = stack.enter_context(files.reading(self.path))
+            except FileError:
+                if self.path.exists() or not whole_path(self.path).exists():
+                    raise
+                self.path = whole_path(self.path)
+                file = stack.enter_context(files.reading(self.path))
+            yield file
+
+    @contextmanager
     def _opened(self) -> Iterator[h5py.File]:
-        if not self.path.exists() and whole_path(self.path).exists():
-            self.path = whole_path(self.path)
-        with files.reading(self.path) as file:
+        with self._reading() as file:
             if file.attrs.get("config") != self._config:
                 raise FileError(f"{self.path} was replaced after this run was loaded; load it again")
             yield file

@@ -88,7 +88,10 @@ class RunWriter:
                 self._layout.finish(status, ending)
                 self._file.close()
                 if status == "finished" or (status == "interrupted" and not self.path.exists()):
-                    files.publish(self.partial, self.path, self.overwrite)
+                    try:
+                        files.publish(self.partial, self.path, self.overwrite)
+                    except FileError as error:
+                        raise type(error)(f"{error} The run itself is whole, in {self.partial}.") from error
                     return self.path
                 return self.partial
         finally:

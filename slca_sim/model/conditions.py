@@ -9,6 +9,7 @@ import numpy as np
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.model.network import Network, Population
+from slca_sim.model.noise import fixed_draws
 from slca_sim.model.stimulus import increasing_times
 
 # Imperfect synapses need W spelt out: at this size, 2 GB in float64.
@@ -140,8 +141,8 @@ class Conditions:
         """The network with the thresholds, time constants and currents that hold at `time`."""
         return Network(tuple(self._acting(index, one, time) for index, one in enumerate(network.populations)))
 
-    def _draw(self, layer: int, stream: int, shape: Any) -> np.ndarray:
-        return np.random.default_rng([self.seed, layer, stream]).standard_normal(shape)
+    def _draw(self, layer: int, stream: int, count: int, row: int = 0) -> np.ndarray:
+        return fixed_draws(self.seed, 3 * layer + stream, np.array([row]), count)[0]
 
     def _imperfect(self, index: int, population: Population) -> Population:
         if population.operator.neurons > MOST_IMPERFECT_NEURONS:
@@ -154,7 +155,8 @@ class Conditions:
             quantum = np.abs(weights).max() / (2 ** (self.weight_bits - 1) - 1)
             weights = np.round(weights / quantum) * quantum
         if self.mismatch.weights:
-            weights *= 1 + self.mismatch.weights * self._draw(index, 0, weights.shape)
+            for target, row in enumerate(weights):
+                row *= 1 + self.mismatch.weights * self._draw(index, 0, len(row), target)
         return replace(population, weights=weights.astype(population.rates.dtype))
 
     def _acting(self, index: int, population: Population, time: float) -> Population:
@@ -164,9 +166,8 @@ class Conditions:
         if self.mismatch.thresholds:
             limits *= np.exp(self.mismatch.thresholds * self._draw(index, 1, operator.groups))
         if self.mismatch.taus:
-            rates = (np.exp(-self.mismatch.taus * self._draw(index, 2, operator.neurons)) / population.tau).astype(
-                dtype
-            )
+            factors = np.exp(self.mismatch.taus * self._draw(index, 2, operator.neurons))
+            rates = (1 / (population.tau * factors)).astype(dtype)
         for lesion in self.lesions:
             if lesion.layer == index and lesion.start <= time:
                 silenced = checks.indices("groups of a Lesion", lesion.groups, operator.kernels)

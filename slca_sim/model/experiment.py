@@ -79,7 +79,7 @@ class Experiment:
         """The segments that cover `start` to `end`: always at least one."""
         inner = self.changes[(self.changes > start) & (self.changes < end)].tolist()
         for first, last in pairwise([start, *inner, end]):
-            origin = float(self.changes[self.changes <= first][-1])
+            origin = float(self.changes[np.searchsorted(self.changes, first, side="right") - 1])
             yield Segment(origin, last, self.network_at(first), self.x_at(first), final=origin == self.changes[-1])
 
     def stretches(self, times: np.ndarray) -> Iterator[tuple[slice, Network, np.ndarray]]:

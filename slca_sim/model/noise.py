@@ -22,6 +22,16 @@ def sample_keys(seed: int, samples: int) -> np.ndarray:
     return _hash(_hash(np.zeros(1, np.uint64), np.array([seed])), np.arange(samples))
 
 
+def fixed_draws(seed: int, stream: int, rows: np.ndarray, columns: int) -> np.ndarray:
+    """Standard normal draws (rows, columns) that are apart from every sample's noise.
+
+    A stored run draws its mismatch again when it is read, so this can't rest on NumPy's generators, whose
+    streams may change between releases.
+    """
+    key = _hash(_hash(np.ones(1, np.uint64), np.array([seed])), np.array([stream]))
+    return gaussian(key, rows, columns)
+
+
 def gaussian(keys: np.ndarray, steps: np.ndarray, neurons: int) -> np.ndarray:
     """Standard normal draws (samples, neurons) for the samples' keys at their step counts."""
     bits = _hash(_hash(keys, steps)[:, None], np.arange(neurons))

@@ -45,6 +45,7 @@ class Operator:
         """The same operator with its atoms converted: to another dtype, or to the GPU."""
         other = copy.copy(self)
         other.atoms = convert(self.atoms)
+        vars(other).pop("double", None)  # it holds the old atoms
         return other
 
     @cached_property
@@ -95,7 +96,9 @@ class Operator:
     def weights(self) -> np.ndarray:
         """`W = ΦΦᵀ − I` spelt out, in float64."""
         matrix = self.double.matrix()
-        return matrix @ matrix.T - np.eye(self.neurons)
+        result = matrix @ matrix.T
+        result[np.diag_indices(self.neurons)] -= 1
+        return result
 
     @cached_property
     def lipschitz(self) -> float:
@@ -124,7 +127,8 @@ def largest_eigenvalue(apply: Callable[[np.ndarray], np.ndarray], size: int) -> 
     vector = np.random.default_rng(0).standard_normal((1, size))
     vector /= np.linalg.norm(vector)
     previous, beta = np.zeros_like(vector), 0.0
-    diagonal, beside = [], []
+    diagonal: list[float] = []
+    beside: list[float] = []
     for count in range(1, 101):
         image = apply(vector) - beta * previous
         diagonal.append(float(np.vdot(vector, image)))

@@ -7,7 +7,7 @@ import numpy as np
 from slca_sim import checks
 from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED, Backend, State, Stepper, batches
 from slca_sim.backends.scipy_stepper import ScipyStepper
-from slca_sim.integrators.control import FIRST_STEP, Control
+from slca_sim.integrators.control import FIRST_STEP, SHORTEST_STEP, Control
 from slca_sim.io.runfile import Ending
 from slca_sim.model.arrays import length
 from slca_sim.model.experiment import Experiment
@@ -20,7 +20,8 @@ def beginning(u: np.ndarray) -> Ending:
     """Samples at time 0, in the form in which a run ends, so that starting and resuming are one thing."""
     steps, rejected, evaluations = np.zeros((3, len(u)), np.int64)
     t, h = np.zeros((2, len(u)))
-    return Ending(u, np.full(len(u), "finished"), t, h, steps, rejected, evaluations, np.full(len(u), np.nan))
+    status, never = np.full(len(u), "finished"), np.full(len(u), np.nan)
+    return Ending(u, status, t, h, steps, rejected, evaluations, never, length(u).astype(np.float64))
 
 
 class Driver:
@@ -46,6 +47,7 @@ class Driver:
         )
         self.stepper = self._stepper(backend)
         self._segments_begun = np.zeros(experiment.samples, np.int64)
+        self._warned = False
         self._segments = experiment.segments(self.t_start, t_end)
         self._next_segment()
         if method.table and method.dt:
@@ -64,7 +66,8 @@ class Driver:
         self.segment = segment = next(self._segments)
         state = self.state
         entering = (state.status == RUNNING) & (state.t < segment.end)
-        fresh = entering & ((state.t == segment.origin) | ~(state.h > 0))
+        # A resumed run may have ended on a sliver of a step, which says nothing about the next.
+        fresh = entering & ((state.t == segment.origin) | ~(state.h > 100 * SHORTEST_STEP * state.t))
         state.h[fresh] = self.method.dt or FIRST_STEP / float(segment.network.rates.max())
         state.hints[:], state.strikes[:] = 0, 0
         self._segments_begun += entering
@@ -76,7 +79,7 @@ class Driver:
         """`max(‖Φx‖, ‖u0‖)` over all frames, and the size of any current."""
         populations, seen = self.segment.network.populations, self.experiment.seen
         currents = [np.linalg.norm(one.current) for one in populations if one.current is not None]
-        scale, operator = np.maximum(length(self.start.u), max(currents, default=0.0)), populations[0].operator
+        scale, operator = np.maximum(self.start.u0_length, max(currents, default=0.0)), populations[0].operator
         for frame in seen:
             for part in batches(len(frame), operator.footprint):
                 scale[part] = np.maximum(scale[part], length(operator.analyse(frame[part])))
@@ -121,9 +124,10 @@ class Driver:
             self.report((now - self.t_start) / (self.t_end - self.t_start))
 
     def _check_segment(self) -> None:
-        if self.method.table and self.method.dt:
-            steps = self.state.steps - self._steps_before
-            stability.check_strikes(self.segment.network, self.method.table, self.method.dt, self.state.strikes, steps)
+        table, dt, state = self.method.table, self.method.dt, self.state
+        if table and dt and not self._warned:
+            steps = state.steps - self._steps_before
+            self._warned = stability.check_strikes(self.segment.network, table, dt, state.strikes, steps)
 
     @property
     def _hard(self) -> bool:
@@ -139,6 +143,8 @@ class Driver:
             assert table is not None
             attempts = state.steps - start.steps + state.rejected - start.rejected
             evaluations = table.stages * attempts + table.adaptive * self._segments_begun
+        # A sample that was resumed at rest settled when it first did.
+        rested = (state.steps == start.steps) & (start.status == "settled")
         going = "finished" if self.reached == self.t_end else "interrupted"
         return Ending(
             u=state.u.copy(),
@@ -148,13 +154,16 @@ class Driver:
             steps=state.steps.copy(),
             rejected=state.rejected.copy(),
             evaluations=start.evaluations + evaluations,
-            settle_time=np.where(settled, state.t, np.nan),
+            settle_time=np.where(settled, np.where(rested, start.settle_time, state.t), np.nan),
+            u0_length=start.u0_length,
         )
 
     def warn_if_capped(self) -> None:
         capped = np.flatnonzero(self.state.status == CAPPED)
         if capped.size:
-            fix = stability.CHATTER if self._hard and not self.method.dt else "Raise max_steps, or resume the run."
+            fix = "Raise max_steps, or resume the run."
+            if self._hard and not self.method.dt:
+                fix += " " + stability.CHATTER
             checks.warn(
                 f"max_steps: {capped.size} of {len(self.state.t)} samples reached the cap of "
                 f"{self.method.max_steps} steps and are not converged (sample {capped[0]} at "

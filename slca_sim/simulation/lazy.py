@@ -79,9 +79,9 @@ def _split(part: Any, size: int, may_list: bool) -> tuple[Any, Any]:
         forward = chosen if chosen.step > 0 else chosen[::-1]
         read = slice(forward[0], forward[-1] + 1, forward.step) if forward else slice(0, 0, 1)
         return read, slice(None, None, 1 if chosen.step > 0 else -1)
-    if part.size == 0:
-        return slice(0, 0, 1), np.zeros(part.shape, np.intp)
-    wanted = np.arange(size)[part]
+    wanted = np.arange(size)[part] if part.size else np.zeros(part.shape, np.intp)
+    if wanted.size == 0:
+        return slice(0, 0, 1), wanted
     distinct = np.unique(wanted)
     if may_list and len(distinct) > 1:
         return distinct, np.searchsorted(distinct, wanted)

@@ -69,8 +69,10 @@ def record_to_file(
         if kept.exists():
             interrupt.add_note(f"The rows so far are in {kept}, marked as interrupted.")
         raise
-    except DivergenceError:
-        writer.close("unstable", None)
+    except DivergenceError as error:
+        kept = writer.close("unstable", None)
+        if kept.exists():
+            error.add_note(f"The rows so far are in {kept}, marked as unstable.")
         raise
     except BaseException:
         writer.abandon()

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from slca_sim import checks
 from slca_sim.backends.protocol import batches
 from slca_sim.errors import BackendError, NotRecordedError
 from slca_sim.io.files import as_path
@@ -187,6 +188,7 @@ class Run:
         )
         data, coords = {}, {"time": self.t, "sample": self.samples}
         for name in names:
+            checks.choice("variables", name, LONG_NAMES)
             values, axes = np.asarray(self._get(name)), self._recording.axes(layer, name)
             data[name], coords = (("time", *axes), values, {"long_name": LONG_NAMES[name]}), coords | axes
         labels = {} if self.labels is None else {"label": ("sample", self.labels[self.samples])}

@@ -107,6 +107,8 @@ def simulate(
     options = {name: arguments[name] for name in names if arguments[name] is not None}
     t_end = checks.number("t_end", t_end, at_least=0)
     path = None if out is None else as_path("out", out)
+    if path is not None and path.suffix == ".partial":
+        raise ArgumentError(f"out ends in .partial, which marks a run that did not finish; use {whole_path(path)}")
     if resume is not None:
         resume = _to_resume(resume, u0, path)
         options, labels = inherited(resume, options), resume.labels if labels is None else labels
@@ -193,8 +195,8 @@ def _labels(labels: Any, samples: int) -> np.ndarray | None:
 
 
 def _provenance(backend: Backend) -> dict[str, Any]:
-    loaded = {name: sys.modules.get(name) for name in ("numpy", "scipy", "numba", "cupy", "h5py")}
-    versions = {name: str(module.__version__) for name, module in loaded.items() if hasattr(module, "__version__")}
+    names = ("numpy", "scipy", "numba", "cupy", "h5py")
+    versions = {name: str(found) for name in names if (found := getattr(sys.modules.get(name), "__version__", None))}
     return {
         "backend": backend.name,
         "hardware": backend.hardware(),

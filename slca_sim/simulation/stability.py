@@ -37,12 +37,12 @@ def check_leak(network: Network, table: ButcherTable, dt: float) -> None:
 
 def check_strikes(
     network: Network, table: ButcherTable, dt: float, strikes: np.ndarray, steps: np.ndarray | None = None
-) -> None:
-    """Raise for a lasting oscillation. With the `steps` of a finished stretch, also warn of a brief one."""
+) -> bool:
+    """Raise for a lasting oscillation. With the `steps` of a finished stretch, also warn of a brief one, and say so."""
     sample, most = int(strikes.argmax()), int(strikes.max())
     notable = steps is not None and most >= min(NOTABLE_STRIKES, max(1, int(steps[sample]) // 3))
     if not (notable or most >= MOST_STRIKES) or provably_stable(network, table, dt):
-        return
+        return False
     if most >= MOST_STRIKES:
         raise DivergenceError(
             f"dt: a step of {dt:g} is unstable for {table.name}: sample {sample} oscillates instead of settling. "
@@ -52,6 +52,7 @@ def check_strikes(
         f"dt: a step of {dt:g} was unstable for {table.name} during {most} steps of sample {sample}, so its trajectory "
         f"has oscillations that the ODE does not. {advice(network, table)}"
     )
+    return True
 
 
 def overflow(network: Network, table: ButcherTable | None, dt: float | None, sample: int) -> DivergenceError:
@@ -67,6 +68,6 @@ def overflow(network: Network, table: ButcherTable | None, dt: float | None, sam
             "the network itself unstable. Use more bits or less mismatch."
         )
     return DivergenceError(
-        f"x: sample {sample} overflowed {network.dtype}, or needs steps too short to take. Scale the input and the basis "
-        "nearer to 1, loosen the tolerances, or use dtype='float64'."
+        f"x: sample {sample} overflowed {network.dtype}, or needs steps too short to take. Scale the input and the "
+        "basis nearer to 1, loosen the tolerances, or use dtype='float64'."
     )

@@ -13,7 +13,7 @@ from slca_sim.model.conditions import Conditions
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.hierarchy import Hierarchy
 from slca_sim.simulation.driver import beginning
-from slca_sim.simulation.method import as_table
+from slca_sim.simulation.method import as_table, tolerances
 from slca_sim.simulation.run import Run
 
 
@@ -53,7 +53,14 @@ def inherited(run: Run, given: dict[str, Any]) -> dict[str, Any]:
     stored["method"] = config["table"] or config["method"]
     table = as_table(given.get("method", stored["method"]))
     fixed = table is not None and not table.adaptive
-    return stored | {name: config[name] for name in (["dt"] if fixed else ["rtol", "atol"])} | given
+    stored |= {name: config[name] for name in (["dt"] if fixed else ["rtol", "atol"])}
+    if not fixed and "settle_tol" in given and config["rtol"]:
+        # The old tolerances may be too loose for the samples to settle at all.
+        settle_tol = checks.number("settle_tol", given["settle_tol"], above=0)
+        dtype = checks.float_dtype(given.get("dtype", config["dtype"]) if table else np.float64)
+        rtol, atol = tolerances(None, None, settle_tol, dtype)
+        stored |= {"rtol": min(rtol, config["rtol"]), "atol": min(atol, config["atol"])}
+    return stored | given
 
 
 def resumed_state(experiment: Experiment, run: Run) -> Ending:
@@ -85,4 +92,5 @@ def _last_row(run: Run) -> Ending:
     if config["dt"]:
         for segment in run._experiment.segments(begin, time):
             steps, begin = steps + grid_size(begin, segment.origin, config["dt"], segment.end)[1], segment.end
-    return replace(beginning(u), t=np.full(len(u), time), steps=np.full(len(u), steps))
+    first = beginning(np.zeros_like(u) if source.header.u0 is None else source.header.u0)
+    return replace(first, u=u, t=np.full(len(u), time), steps=np.full(len(u), steps))

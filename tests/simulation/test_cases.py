@@ -16,10 +16,10 @@ TABLES = FIXED + ADAPTIVE
     ("method", "error"), [("euler", 3e-2), ("heun", 1e-3), ("rk4", 3e-6), ("rk23", 5e-4), ("rk45", 5e-4)]
 )
 def test_p_follows_its_closed_form(backend, dtype, method, error):
-    run = slca.simulate(p_layer(dtype), P_X, 1.5, method=method, save_at=8, backend=backend)
+    run = slca.simulate(p_layer(dtype), P_X, 1.5, method=method, save_at=7, backend=backend)
     assert run.u.dtype == dtype and run.config["backend"] == backend
     close(run.u, p_states(run.t), error)
-    assert run.active[:, 0].tolist() == [0, 0, 1, 1, 1, 1, 1, 1]
+    assert run.active[:, 0].tolist() == [0, 1, 1, 1, 1, 1, 1]
     assert run.stats.status.tolist() == ["finished"]
 
 
