@@ -85,12 +85,17 @@ def read_model(args: argparse.Namespace, x: Any = None) -> Model:
 
 
 def kind_named(name: str) -> str:
-    """As `stored_kind`, but a shipped name is a model, and a run may still be NAME.partial, or no longer."""
+    """As `stored_kind`, but a shipped name is a model, and a run may still be NAME.partial, or no longer.
+
+    A sweep's folder stands for its table.
+    """
     path = files.as_path("FILE", name)
     if name in shipped_models() and not os.path.isfile(path):
         return "model"
     if not os.path.exists(path) and any(os.path.isfile(other(path)) for other in (partial_path, whole_path)):
         return "run"
+    if os.path.isdir(path):
+        return "sweep" if stored_kind(str(path / "results.h5")) == "sweep" else ""
     return stored_kind(name)
 
 

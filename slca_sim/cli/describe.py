@@ -53,20 +53,20 @@ def model_text(model: Model) -> str:
     rows = []
     for index, layer in enumerate(model.layers):
         rows += [("link", repr(model.links[index - 1]))] if index else []
-        rows += [(f"layer {index}", repr(layer)), *((f"  {key}", text) for key, text in _notes(layer.info))]
-    return table(rows + _notes(model.info))
+        rows.append((f"layer {index}", repr(layer)))
+    return table(rows + _notes(model.info or model.layers[0].info))
 
 
 def _notes(info: Mapping[str, Any]) -> list[tuple[str, str]]:
-    return [(str(key), _brief(value)) for key, value in info.items()]
+    return [(str(key), brief(value)) for key, value in info.items() if brief(value)]
 
 
-def _brief(value: Any) -> str:
+def brief(value: Any) -> str:
     """A note on one line. A long one, such as a training history, is left to --json."""
     if isinstance(value, Mapping):
-        text = ", ".join(f"{key}={_brief(item)}" for key, item in value.items())
+        text = ", ".join(f"{key}={brief(item)}" for key, item in value.items())
     elif isinstance(value, list | tuple):
-        text = f"[{', '.join(map(_brief, value))}]" if len(value) <= 6 else f"[{len(value)} values]"
+        text = f"[{', '.join(map(brief, value))}]" if len(value) <= 6 else f"[{len(value)} values]"
     else:
         text = " ".join(cell(value).split())
     return text if len(text) <= 110 else f"{text[:92]}... (see --json)"
@@ -118,9 +118,9 @@ def run_text(run: Run, facts: Facts) -> str:
         ("times", f"{len(run.t):,} saved{span}{short}"),
         ("recorded", (", ".join(config["record"]) or "nothing") + f" ({' and '.join(some)})" * bool(some)),
         ("method", ", ".join([config["method"], *(f"{name}={value:g}" for name, value in settings.items())])),
-        *((name, _brief(value)) for name, value in conditions.items()),
+        *((name, _condition(name, value)) for name, value in conditions.items()),
         ("seed", str(config["seed"]) if conditions.keys() & {"noise", "mismatch"} else ""),
-        ("back end", f"{config['backend']}, {config['dtype']}, {_brief(config['hardware'])}"),
+        ("back end", f"{config['backend']}, {config['dtype']}, {brief(config['hardware'])}"),
     ]
     if facts["mean_steps"] is not None:
         cost = (f"{cell(facts[f'mean_{name}'])} {name}" for name in ("steps", "rejected", "evaluations"))
@@ -131,6 +131,20 @@ def run_text(run: Run, facts: Facts) -> str:
         layer = f"layer {index}: " * (len(run.layers) > 1 and bool(text))
         rows.append(("" if index else "last means", layer + text))
     return table(row for row in rows if row[1])
+
+
+def _condition(name: str, value: Any) -> str:
+    if name == "lam_schedule":
+        return brief("; ".join(f"{', '.join(map(cell, lams))} from t = {time:g}" for time, lams in value))
+    if name == "lesions":
+        return brief("; ".join(f"groups {brief(one['groups'])}{_onset(one)}" for one in value))
+    if name == "currents":
+        return brief("; ".join(brief(np.ravel(one["values"]).tolist()) + _onset(one) for one in value))
+    return brief(value)
+
+
+def _onset(event: Mapping[str, Any]) -> str:
+    return f" of layer {event['layer']}" * bool(event["layer"]) + f" from t = {event['start']:g}"
 
 
 def _acts(condition: Any) -> bool:
@@ -165,6 +179,21 @@ def data_text(name: str, facts: Facts) -> str:
             ("samples", f"{facts['samples']:,} of shape {facts['sample_shape']}, read as {facts['dtype']}"),
             ("values", f"{cell(values['min'])} to {cell(values['max'])}, mean {cell(values['mean'])}{part}"),
             ("labels", ", ".join(counts) + f", ... ({len(labels):,} in all)" * (len(labels) > 12) or "none"),
+        ]
+    )
+
+
+def sweep_facts(sweep: Any) -> Facts:
+    facts = {"kind": "sweep", "title": sweep.title, "axes": sweep.axes, "points": len(sweep.points)}
+    return facts | {"failures": sweep.failures, "rows": len(sweep.table["point"]), "columns": list(sweep.table)}
+
+
+def sweep_text(facts: Facts) -> str:
+    return table(
+        [
+            ("sweep", facts["title"]),
+            ("points", f"{facts['points']:,} over {', '.join(facts['axes'])}; {len(facts['failures'])} failed"),
+            ("table", f"{facts['rows']:,} rows of {', '.join(facts['columns'])}"),
         ]
     )
 

@@ -1,4 +1,4 @@
-"""Describe a run (also one that is still being written), a model or data.
+"""Describe a run (also one that is still being written), a model, a sweep or data.
 
 Without FILE, list the back ends, shipped models, recipes and data sets.
 """
@@ -6,12 +6,14 @@ Without FILE, list the back ends, shipped models, recipes and data sets.
 import argparse
 from typing import Any
 
+from slca_sim.backends import Availability, list_backends
 from slca_sim.cli import common, describe
 from slca_sim.io import files
 from slca_sim.io.data import open_data
 from slca_sim.io.datasets import list_datasets
-from slca_sim.io.modelfile import load_model, shipped_folder, shipped_models
+from slca_sim.io.modelfile import load_model, shipped_models
 from slca_sim.io.runwriter import describe_bytes
+from slca_sim.learning.recipe import load_recipe, shipped_recipes
 from slca_sim.simulation.run import load_run
 from slca_sim.version import __version__
 
@@ -42,6 +44,11 @@ def _described(args: argparse.Namespace) -> tuple[describe.Facts, str]:
     if kind == "model":
         model = load_model(args.file)
         return describe.model_facts(model), describe.model_text(model)
+    if kind == "sweep":
+        from slca_sim.analysis.sweep_table import load_sweep
+
+        facts = describe.sweep_facts(load_sweep(args.file))
+        return facts, describe.sweep_text(facts)
     if kind:
         path = files.as_path("FILE", args.file)
         with files.reading(path) as file:
@@ -53,10 +60,11 @@ def _described(args: argparse.Namespace) -> tuple[describe.Facts, str]:
 
 
 def _available() -> tuple[describe.Facts, str]:
+    found = list_backends()
     sections: dict[str, Any] = {
-        "backends": {},
+        "backends": {one.name: _readiness(one) for one in found},
         "models": {name: _outline(load_model(path)) for name, path in shipped_models().items()},
-        "recipes": {path.stem: _first_comment(path) for path in sorted(shipped_folder().glob("*.toml"))},
+        "recipes": {name: load_recipe(path).description for name, path in shipped_recipes().items()},
         "datasets": list_datasets(),
     }
     titles = ("back ends (--backend)", "models (MODEL)", "recipes (slca train RECIPE)", "data sets (DATA)")
@@ -64,15 +72,15 @@ def _available() -> tuple[describe.Facts, str]:
         f"{title}\n{common.table(entries.items(), indent=2) or '  none'}"
         for title, entries in zip(titles, sections.values(), strict=True)
     ]
-    return {"version": __version__, **sections}, "\n\n".join([f"slca_sim {__version__}", *blocks])
+    states = {one.name: {"available": one.available, "reason": one.reason, "hardware": one.hardware} for one in found}
+    return {"version": __version__, **sections, "backends": states}, "\n\n".join([f"slca_sim {__version__}", *blocks])
+
+
+def _readiness(backend: Availability) -> str:
+    return f"not available: {backend.reason}" if backend.reason else f"ready: {describe.brief(backend.hardware)}"
 
 
 def _outline(model: Any) -> str:
     sizes = " > ".join(f"{layer.groups} groups of {layer.members}" for layer in model.layers)
     shape = model.layers[0].info.get("input_shape") or getattr(model, "input_shape", ())
     return sizes + f", for {'x'.join(map(str, shape))} inputs" * bool(shape)
-
-
-def _first_comment(path: Any) -> str:
-    line = path.read_text(encoding="utf-8").partition("\n")[0]
-    return line.lstrip("# ") if line.startswith("#") else ""

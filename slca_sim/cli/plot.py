@@ -1,7 +1,8 @@
 """Draw a run, a model or a sweep's table. The kind of file decides which figures there are.
 
 a run     overview (the default), membrane, raster, energy, gap, reconstruction, basis
-a model   basis, and the history of its training
+a model   basis and, if `slca train` wrote it, learning
+  a sweep   the chart that its study asks for
 """
 
 import argparse
@@ -11,10 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from slca_sim import checks, plots
+from slca_sim.analysis.sweep_table import load_sweep
 from slca_sim.cli import common, describe
 from slca_sim.errors import ArgumentError
 from slca_sim.io import files
-from slca_sim.io.modelfile import load_model
+from slca_sim.io.modelfile import load_model, shipped_models
+from slca_sim.io.trainingfile import has_history, load_history
 from slca_sim.simulation.run import load_run
 
 EXAMPLES = """
@@ -72,7 +75,10 @@ def run(args: argparse.Namespace) -> None:
 
 def _offer(file: str) -> tuple[Figures, list[str], Any]:
     """The figures of a file, those that are drawn unasked, and its model."""
-    if common.kind_named(file) == "run":
+    kind = common.kind_named(file)
+    if kind == "sweep":
+        return {"sweep": (partial(plots.sweep, load_sweep(file)), ())}, ["sweep"], None
+    if kind == "run":
         stored = load_run(file)
 
         def of_samples(draw: Callable[..., Any], sample: int | None = None, **options: Any) -> Any:
@@ -90,14 +96,23 @@ def _offer(file: str) -> tuple[Figures, list[str], Any]:
         return figures, ["overview"], stored.model
     model = load_model(file)
     figures = {"basis": (partial(plots.basis, model), ("layer", "groups"))}
+    if has_history(Path(file).expanduser() if common.stored_kind(file) else shipped_models()[file]):
+        figures["learning"] = (partial(_learning, load_history(file)), ("layer",))
     return figures, list(figures), model
+
+
+def _learning(histories: tuple[Any, ...], layer: int = 0) -> Any:
+    return plots.learning(histories[checks.integer("--layer", layer, at_least=0, at_most=len(histories) - 1)])
 
 
 def _targets(args: argparse.Namespace, names: list[str]) -> dict[str, Path]:
     source = files.as_path("FILE", args.file.removesuffix(".partial"))
+    if common.kind_named(args.file) == "sweep" and source.is_dir():
+        source /= "results.h5"
+    stem = source.stem + (f"-layer{args.layer}" if args.layer else "")
     out = source.parent if args.out is None else files.as_path("--out", args.out)
     if args.out is None or out.is_dir() or args.out.endswith(("/", "\\")) or not out.suffix:
-        return {name: out / f"{source.stem}-{name}{'.gif' if args.animate else '.png'}" for name in names}
+        return {name: out / f"{stem}-{name}{'.gif' if args.animate else '.png'}" for name in names}
     if args.figure and len(names) > 1:
         raise ArgumentError(f"--out names one file, but --figure asks for {len(names)}; give a folder")
     return {names[0]: out}

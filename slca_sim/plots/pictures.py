@@ -50,7 +50,7 @@ def reconstruction(run: Run, *, samples: Any = None, times: Any = None, ax: Axes
     height, width = pictures.shape[1:3]
     space = max(1, width // 16)
     sheet = style.tile(pictures, len(heads), gap=space)
-    figure, ax = style.one_panel(ax, _size(sheet, 8, margins=(1.1, 0.7)))
+    figure, ax = style.one_panel(ax, _size(sheet, 8, margins=(1.4, 0.7)))
     style.show_picture(ax, sheet, limits=(float(np.min(inputs)), float(np.max(inputs))))
     ax.set_xticks(np.arange(len(heads)) * (width + space) + (width - 1) / 2, heads)
     ax.set_yticks(np.arange(len(names)) * (height + space) + (height - 1) / 2, map(style.plain, names))

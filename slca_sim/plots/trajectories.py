@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
@@ -16,7 +15,7 @@ from slca_sim.plots import style
 from slca_sim.plots.view import View
 from slca_sim.simulation.run import Run
 
-NAMED_TRACES, FAINT_TRACES, RASTER_ROWS, SAMPLE_LINES = 6, 200, 300, 32
+NAMED_TRACES, FAINT_TRACES, RASTER_ROWS, SAMPLE_LINES = 6, 120, 300, 32
 
 
 def membrane(
@@ -39,7 +38,10 @@ def membrane(
         units = units[np.isin(view.unit_groups[units], wanted)]
     figure, ax = style.one_panel(ax)
     if len(units) > NAMED_TRACES:
-        ax.plot(t, strength[:, units[NAMED_TRACES:][:FAINT_TRACES]], color=style.FAINT, linewidth=0.6)
+        # Of very many, all the strong ones and a spread of the weak.
+        rest = units[NAMED_TRACES:]
+        faint = np.concatenate([rest[:FAINT_TRACES], rest[FAINT_TRACES :: 1 + len(rest) // FAINT_TRACES]])
+        ax.plot(t, strength[:, faint], color=style.FAINT, linewidth=0.6)
     # The threshold steps at the very time of a change, which need not be a saved one.
     changes = view.run._experiment.changes
     edges = np.union1d(t[[0, -1]], changes[(changes > t[0]) & (changes < t[-1])])
@@ -98,7 +100,7 @@ def raster(run: Run, *, sample: int | None = None, layer: int = 0, ax: Axes | No
     if len(units) <= 20:
         ax.set_yticks(np.arange(len(units)) + 1, [view.unit_name(unit) for unit in units])
     else:
-        ax.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+        ax.set_yticks([])  # ranks would be taken for the groups' indices
     bar = figure.colorbar(mesh, ax=ax, pad=0.02, aspect=30)
     bar.set_label("σ", rotation=0)
     bar.ax.tick_params(labelsize=8)
@@ -128,7 +130,7 @@ def _totals(view: View, name: str, title: str, label: str, samples: Any, ax: Axe
         for index, column in enumerate(columns):
             text = style.plain(view.sample_name(column))
             ax.plot(t, values[:, index], color=style.colour(index), marker=_marker(t), label=text)
-        style.legend(ax, loc="upper right")
+        style.legend(ax, loc="best")
     else:
         ax.plot(t, values, color=style.colour(0), linewidth=0.8, alpha=0.6, marker=_marker(t))
     count = len(view.run.samples)

@@ -94,7 +94,7 @@ class View:
 
     def sample_name(self, column: int) -> str:
         sample, labels = self.run.samples[column], self.run.labels
-        return f"sample {sample}" + ("" if labels is None else f" ({str(labels[sample])[:24]})")
+        return f"sample {sample}" + ("" if labels is None else f" (label {str(labels[sample])[:24]})")
 
     def title(self, text: str) -> str:
         return f"Layer {self.layer}: {text[0].lower()}{text[1:]}" if len(self.run._recording.groups) > 1 else text

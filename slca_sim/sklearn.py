@@ -1,0 +1,131 @@
+"""A scikit-learn transformer. `import slca_sim` does not import it: use `from slca_sim.sklearn import SubspaceLCA`."""
+
+import os
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+try:
+    from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+    from sklearn.utils import check_random_state
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError("slca_sim.sklearn needs scikit-learn 1.6 or later: pip install 'scikit-learn>=1.6'") from error
+
+from slca_sim import checks
+from slca_sim.errors import ArgumentError
+from slca_sim.io.modelfile import load_model
+from slca_sim.learning.train import train
+from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model
+from slca_sim.simulation.encode import encode
+
+__all__ = ["SubspaceLCA"]
+
+_LEARNING_DEFAULTS = {"groups": 32, "members": 2, "threshold": "soft", "updates": 200, "batch_size": 64}
+_DEFAULT_LAM = 0.1
+
+
+class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Turns samples into their steady-state amplitudes or codes, under a given model or a layer that `fit` learns.
+
+    Args:
+        model: A layer, a hierarchy, a shipped name or a model file, which `fit` leaves as it is. Left out, `fit`
+            learns a dense layer with `slca_sim.train`, by the fixed-code rule.
+        lam: The threshold. By default it is the model's, or 0.1 for a layer that is learned. With a hierarchy, it
+            replaces that of `layer`.
+        output: "sigma" for one feature a group, or "a" for one a neuron.
+        layer: Which layer of a hierarchy gives the features; by default the top one.
+        groups, members, threshold, updates, batch_size: What to learn, and for how long: by default 32 groups of 2
+            with the soft threshold, in 200 updates of 64 samples. They are refused together with `model`.
+        tol, backend, threads: As in `slca_sim.encode`.
+        random_state: Seeds the learning.
+
+    Attributes:
+        model_: The model that `transform` uses.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        *,
+        lam: float | None = None,
+        output: str = "sigma",
+        layer: int = -1,
+        groups: int | None = None,
+        members: int | None = None,
+        threshold: str | None = None,
+        updates: int | None = None,
+        batch_size: int | None = None,
+        tol: float = 1e-4,
+        backend: str = "auto",
+        threads: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.model, self.lam, self.output, self.layer = model, lam, output, layer
+        self.groups, self.members, self.threshold = groups, members, threshold
+        self.updates, self.batch_size, self.random_state = updates, batch_size, random_state
+        self.tol, self.backend, self.threads = tol, backend, threads
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn a layer from `X`, or check that the given model fits it. `X` has flat samples, or images."""
+        checks.choice("output", self.output, ("sigma", "a"))
+        x = validate_data(self, X, dtype=[np.float64, np.float32], allow_nd=True)
+        settings = {name: getattr(self, name) for name in _LEARNING_DEFAULTS if getattr(self, name) is not None}
+        model = self._up_to_layer(self._learn(x, settings) if self.model is None else self._given(settings))
+        network = build_network(model, _samples(model, x).shape[1:], x.dtype)
+        operator = network.populations[-1].operator
+        self.model_, self._output = model, self.output
+        self._n_features_out = operator.groups if self.output == "sigma" else operator.neurons
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """(samples, features), in the dtype of `X`. A convolutional layer's positions are laid end to end."""
+        check_is_fitted(self, "model_")
+        x = _samples(self.model_, validate_data(self, X, dtype=[np.float64, np.float32], allow_nd=True, reset=False))
+        codes = encode(self.model_, x, tol=self.tol, backend=self.backend, threads=self.threads, dtype=x.dtype)
+        features = getattr(codes[-1] if isinstance(codes, tuple) else codes, self._output).reshape(len(x), -1)
+        if features.shape[1] != self._n_features_out:
+            raise ArgumentError(f"X has samples of shape {x.shape[1:]}, which is not the shape that fit was given")
+        return features
+
+    def _learn(self, x: np.ndarray, given: dict[str, Any]) -> Model:
+        layer = _LEARNING_DEFAULTS | given | {"lam": _DEFAULT_LAM if self.lam is None else self.lam}
+        phase = {"rule": "fixed-code", "updates": layer.pop("updates"), "batch_size": layer.pop("batch_size")}
+        if layer["threshold"] == "hard":
+            raise ArgumentError("threshold must be soft or nonnegative to be learned here; for hard, write a recipe")
+        # A group can't have more orthonormal atoms than a sample has values.
+        roomy = checks.integer("members", layer["members"]) <= x[0].size
+        layer |= {"phases": [phase], "constraint": "orthonormal" if roomy else "unit"}
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        recipe = {"seed": seed, "dtype": x.dtype.name, "reports": 1, "data": {"held_out": 0}, "layers": [layer]}
+        return train(recipe, x, backend=self.backend, threads=self.threads)
+
+    def _given(self, learning: dict[str, Any]) -> Model:
+        if learning:
+            raise ArgumentError(f"{next(iter(learning))} is for a layer that fit learns, but a model was given")
+        return load_model(self.model) if isinstance(self.model, str | os.PathLike) else check_model(self.model)
+
+    def _up_to_layer(self, model: Model) -> Model:
+        """Layers feed forward only, so those above the chosen one need not be solved."""
+        count = len(model.layers)
+        index = checks.integer("layer", self.layer, at_least=-count, at_most=count - 1) % count
+        top = model.layers[index] if self.lam is None else replace(model.layers[index], lam=self.lam)
+        if not isinstance(model, Hierarchy):
+            return top
+        return Hierarchy([*model.layers[:index], top], links=model.links[:index], info=model.info)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _samples(model: Model, x: np.ndarray) -> np.ndarray:
+    """In scikit-learn the first axis always counts samples, even where the whole array could pass for one image."""
+    samples = model.layers[0]._samples(x, "X")
+    if len(samples) != len(x):
+        raise ArgumentError(
+            f"X has shape {x.shape}, which this model takes for one image; pass (samples, height, width)"
+        )
+    return samples
