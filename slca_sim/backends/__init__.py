@@ -2,21 +2,72 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
 
 from slca_sim import checks
 from slca_sim.backends.machine import thread_count
 from slca_sim.backends.protocol import Backend
+from slca_sim.errors import BackendError
 
 BACKENDS = ("numpy", "numba", "cupy")
+
+
+@dataclass(frozen=True)
+class Availability:
+    name: str
+    reason: str | None  # why it can't be used, and what to do; None if it can
+    hardware: dict[str, Any]
+
+    @property
+    def available(self) -> bool:
+        return self.reason is None
 
 
 def get_backend(name: str = "auto", threads: int | None = None) -> Backend:
     """The named back end, which never falls back. `auto` takes a working GPU, else Numba."""
     checks.choice("backend", name, ("auto", *BACKENDS))
-    thread_count(threads)
+    count = thread_count(threads)
+    name = _automatic() if name == "auto" else name
+    if name == "cupy":
+        from slca_sim.backends import gpu
+
+        if reason := gpu.obstacle():
+            raise BackendError(f"backend 'cupy' is not available: {reason}")
+        return gpu.CupyBackend()
+    if name == "numba":
+        from slca_sim.backends.cpu import NumbaBackend
+
+        return NumbaBackend(count)
     from slca_sim.backends.reference import NumpyBackend
 
     return NumpyBackend()
+
+
+@cache
+def _automatic() -> str:
+    """Decided once, so that a fallback is announced once."""
+    if find_spec("cupy") is None:
+        return "numba"
+    from slca_sim.backends import gpu
+
+    if reason := gpu.obstacle():
+        checks.warn(f"backend: using Numba, not the GPU. {reason} Pass backend='numba' to silence this.")
+        return "numba"
+    return "cupy"
+
+
+def list_backends() -> list[Availability]:
+    """Try each back end."""
+    result = []
+    for name in BACKENDS:
+        try:
+            result.append(Availability(name, None, get_backend(name).hardware()))
+        except BackendError as error:
+            result.append(Availability(name, str(error).removeprefix(f"backend {name!r} is not available: "), {}))
+    return result
 
 
 @contextmanager
