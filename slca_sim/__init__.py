@@ -3,6 +3,7 @@
 The names in `__all__` are the public interface; nothing else is.
 """
 
+from slca_sim.analysis.compare import compare
 from slca_sim.analysis.evaluation import evaluate
 from slca_sim.analysis.parsing import parse
 from slca_sim.errors import SlcaError, SlcaWarning
@@ -43,9 +44,10 @@ __all__ = [
     "SlcaWarning",
     "__version__",
     "basis_gradient",
+    "compare",
     "encode",
-    "export_run",
     "evaluate",
+    "export_run",
     "load_data",
     "load_history",
     "load_model",

@@ -1,5 +1,6 @@
 """What a run or a code means."""
 
+from slca_sim.analysis.compare import Comparison, Trial
 from slca_sim.analysis.costs import ImperfectionCost, SynapticCost, imperfection_cost, synaptic_cost
 from slca_sim.analysis.decoding import reconstruct
 from slca_sim.analysis.gratings import GratingResponses, drifting_gratings
@@ -17,6 +18,7 @@ from slca_sim.analysis.sweeping import sweep
 from slca_sim.analysis.switching import Switches, switches
 
 __all__ = [
+    "Comparison",
     "Convergence",
     "DecayRate",
     "Evaluation",
@@ -32,6 +34,7 @@ __all__ = [
     "Sweep",
     "Switches",
     "SynapticCost",
+    "Trial",
     "WorkPrecision",
     "analyze",
     "atlas",

@@ -1,5 +1,6 @@
 """Figures. Each function takes data and, where it draws one panel, an optional `ax`, and returns the Figure."""
 
+from slca_sim.plots.compare import comparison
 from slca_sim.plots.methods import optimisers, sweep, work_precision
 from slca_sim.plots.parsing import parse_tree
 from slca_sim.plots.parts import atlas, layer_reconstructions, steering
@@ -24,6 +25,7 @@ __all__ = [
     "animate",
     "atlas",
     "basis",
+    "comparison",
     "convergence",
     "decay_rate",
     "energy",
