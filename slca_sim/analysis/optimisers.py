@@ -89,7 +89,7 @@ class OptimiserComparison:
     energy: np.ndarray  # (optimisers, steps, iterations + 1, samples); infinite once it has overflowed
     least_energy: np.ndarray  # (samples,)
     excess: np.ndarray  # (optimisers, steps, samples): the last energy over the least, minus 1
-    diverged: np.ndarray  # (optimisers, steps, samples) bool: it ended above the energy of the zero code
+    diverged: np.ndarray  # (optimisers, steps, samples) bool: in its last tenth, it did worse than the zero code
     lipschitz: float  # L = ‖Φ‖₂²
 
 
@@ -123,7 +123,13 @@ def compare_optimisers(
     last = energy[:, :, -1]
     with np.errstate(over="ignore"):
         excess = ratio(last - least, least)
-    return OptimiserComparison(names, steps, energy, least, excess, last > energy[:, :, 0], lipschitz)
+    return OptimiserComparison(names, steps, energy, least, excess, diverged(energy), lipschitz)
+
+
+def diverged(energy: np.ndarray) -> np.ndarray:
+    """Of energies (..., iterations + 1, samples). An unstable iteration can cycle, so the last is not enough."""
+    late = energy[..., -max(2, energy.shape[-2] // 10) :, :]
+    return late.max(axis=-2) > energy[..., 0, :]
 
 
 def problem(layer: Any, x: Any) -> tuple[Population, np.ndarray]:

@@ -225,9 +225,10 @@ class Replay:
 
 
 def _advance(driver: Driver, times: np.ndarray) -> np.ndarray:
-    out = np.empty((len(times), *driver.state.u.shape), driver.state.u.dtype)
-    driver.advance(float(times[-1]), times, out)
-    return out.astype(np.float64, copy=False)
+    distinct, rows = np.unique(times, return_inverse=True)  # within a very short step, times can coincide
+    out = np.empty((len(distinct), *driver.state.u.shape), driver.state.u.dtype)
+    driver.advance(float(distinct[-1]), distinct, out)
+    return out[rows].astype(np.float64, copy=False)
 
 
 def _subset(whole: Experiment, samples: np.ndarray, dtype: np.dtype, conditions: Conditions) -> Experiment:

@@ -123,5 +123,5 @@ def _optimise(task: Task, problem: Problem) -> Outcome:
             "active": np.where(whole, np.count_nonzero(length(population.grouped(a)), axis=1), np.nan),
         }
     measures = {"seconds": seconds, "steps": iterations, "evaluations": iterations}
-    status = np.where(energy[-1] > energy[0], "diverged", "finished").tolist()
+    status = np.where(optimisers.diverged(energy), "diverged", "finished").tolist()
     return Outcome(status=status, measures=measures | {name: values[:, None] for name, values in columns.items()})

@@ -10,6 +10,7 @@ from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import wait
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from slca_sim import checks
@@ -131,7 +132,7 @@ def _run_parcels(task: _Parcel, problem: _Parcel) -> Outcome:
 def run_on_dask(jobs: Sequence[Job], scheduler: str) -> Results:
     """Dask reruns the work of a worker that dies, and gives up on a point that ends several."""
     client = _connect(scheduler)
-    from distributed import KilledWorker, wait
+    from distributed import KilledWorker
 
     with client:
         shared, pending = {}, {}
@@ -144,26 +145,33 @@ def run_on_dask(jobs: Sequence[Job], scheduler: str) -> Results:
                 pending[
                     client.submit(_run_parcels, _Parcel(replace(task, remote=True)), shared[problem], pure=False)
                 ] = task
+        done: SimpleQueue[Any] = SimpleQueue()
+        for future in pending:
+            future.add_done_callback(done.put)
         while pending:
             try:
-                done = wait(list(pending), timeout=PATIENCE, return_when="FIRST_COMPLETED").done
-            except TimeoutError:
-                if client.status == "running" and not client.nthreads():
-                    checks.warn(f"scheduler {scheduler} has no workers; the sweep waits for one")
+                future = done.get(timeout=PATIENCE)
+            except Empty:
+                _check_cluster(client, scheduler)
                 continue
+            try:
+                outcome = future.result()
+            except KilledWorker:
+                outcome = Outcome("every worker that took it died; it may have run out of memory")
             except Exception as error:
-                raise _lost(scheduler, error) from None
-            for future in done:
-                try:
-                    outcome = future.result()
-                except KilledWorker:
-                    outcome = Outcome("every worker that took it died; it may have run out of memory")
-                except Exception as error:
-                    if client.status != "running" or future.cancelled():
-                        raise _lost(scheduler, error) from None
-                    outcome = Outcome(f"{type(error).__name__} on a worker: {error}. Is slca_sim installed there?")
-                yield pending.pop(future), outcome
-                future.release()
+                if client.status != "running" or future.cancelled():
+                    raise _lost(scheduler) from None
+                outcome = Outcome(f"{type(error).__name__} on a worker: {error}. Is this slca_sim installed there?")
+            yield pending.pop(future), outcome
+            future.release()
+
+
+def _check_cluster(client: Any, scheduler: str) -> None:
+    if client.status != "running":
+        raise _lost(scheduler)
+    with suppress(OSError):
+        if not client.nthreads():
+            checks.warn(f"scheduler {scheduler} has no workers; the sweep waits for one")
 
 
 def _connect(scheduler: str) -> Any:
@@ -179,7 +187,5 @@ def _connect(scheduler: str) -> Any:
         raise BackendError(f"scheduler {scheduler} can't be reached: {error}") from None
 
 
-def _lost(scheduler: str, error: Exception) -> BackendError:
-    return BackendError(
-        f"scheduler {scheduler} was lost ({type(error).__name__}). The finished points are kept; run the sweep again."
-    )
+def _lost(scheduler: str) -> BackendError:
+    return BackendError(f"scheduler {scheduler} was lost. The finished points are kept; run the sweep again.")
