@@ -67,6 +67,20 @@ def _check_idle(path: Path) -> None:
         pass
 
 
+def create_hdf5(path: Path) -> h5py.File:
+    """A new HDF5 file, never over an old one, whose data is not buffered.
+
+    HDF5 writes a buffer when its dataset is closed, and crashes the process if the disk is full just then.
+    """
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_libver_bounds(h5py.h5f.LIBVER_V110, h5py.h5f.LIBVER_V110)
+    access.set_sieve_buf_size(0)
+    access.set_cache(0, 1, 0, 0.75)
+    creation = h5py.h5p.create(h5py.h5p.FILE_CREATE)
+    creation.set_obj_track_times(False)
+    return h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_EXCL, fcpl=creation, fapl=access))
+
+
 def publish(source: Path, path: Path, overwrite: bool) -> None:
     """Give a whole file its name. What it replaces is given up only once the new bytes are on the disk."""
     if path.exists():
@@ -163,7 +177,9 @@ def _open(path: Path) -> h5py.File:
     try:
         return h5py.File(path, "r")
     except OSError as error:
-        if "already open" not in str(error) and "SWMR" not in str(error):
+        # A stream that ran out of room is shorter than its header says, but its committed rows are there.
+        cut_short = "truncated" in str(error) and path.suffix == ".partial"
+        if not cut_short and "already open" not in str(error) and "SWMR" not in str(error):
             raise
     return h5py.File(path, "r", swmr=True)
 
@@ -199,6 +215,8 @@ def check_format(file: h5py.File, kind: str, newest: int) -> int:
 
 def read_whole(dataset: h5py.Dataset) -> Any:
     """A dataset's values, unless its header claims far more than the file could hold."""
+    if not isinstance(dataset, h5py.Dataset):
+        raise FileContentError(f"{dataset.file.filename} is damaged: {dataset.name} is not an array")
     if dataset.nbytes > 2**20 + dataset.id.get_storage_size() * (1100 if dataset.compression else 1):
         raise FileContentError(f"{dataset.file.filename} is damaged: {dataset.name} claims more data than there is")
     return dataset[()]

@@ -35,7 +35,7 @@ def save_model(model: Model, path: Any, *, overwrite: bool = False) -> None:
     """Write a layer or a hierarchy to HDF5, with every setting. An existing file is replaced only with `overwrite`."""
     check_model(model)
     target = files.atomic_path(files.as_path("path", path), overwrite=overwrite)
-    with target as temporary, h5py.File(temporary, "x", libver=files.LIBVER) as file:
+    with target as temporary, files.create_hdf5(temporary) as file:
         files.stamp(file, "model", FORMAT_VERSION)
         write_model(Labelled(file), model)
 

@@ -175,7 +175,9 @@ class StoredRun:
                 if live and time.monotonic() < patience:
                     time.sleep(0.05)
                 elif self.path.suffix == ".partial" and isinstance(error, FileContentError):
-                    raise FileContentError(f"{error}. A run that is killed as it starts leaves such a file") from error
+                    raise FileContentError(
+                        f"{error}. If its run was killed as it started, it holds no rows."
+                    ) from error
                 else:
                     raise
         if self.status == "running" and not live:
@@ -184,7 +186,7 @@ class StoredRun:
     def _load(self) -> None:
         with self._reading() as file:
             files.check_format(file, "run", FORMAT_VERSION)
-            self.status, self.rows = files.text(file.attrs["status"]), int(file["n_saved"][()])
+            self.status, self.rows = _read_status(file), int(file["n_saved"][()])
             self._config = file.attrs["config"]
             self.header = _read_header(file)
             for key in self.header.recording.keys:
@@ -193,6 +195,9 @@ class StoredRun:
                     raise FileContentError(
                         f"{self.path} is damaged: it claims {self.rows} rows of {expected}, but {key[1]} is {found}"
                     )
+            if self.rows and self.path.suffix == ".partial":
+                for dataset in (file["time"], *(self._dataset(file, *key) for key in self.header.recording.keys)):
+                    _check_present(dataset, self.rows - 1)
 
     @classmethod
     def just_written(cls, path: Path, header: Header, rows: int) -> "StoredRun":
@@ -244,6 +249,25 @@ class StoredRun:
             if file.attrs.get("config") != self._config:
                 raise FileError(f"{self.path} was replaced after this run was loaded; load it again")
             yield file
+
+
+def _read_status(file: h5py.File) -> str:
+    try:
+        return files.text(file.attrs["status"])
+    except OSError:
+        # Changing the text takes two writes, and the writer has made only one.
+        if not file.filename.endswith(".partial"):
+            raise
+        return "running"
+
+
+def _check_present(dataset: h5py.Dataset, row: int) -> None:
+    """Refuse a stream that lost its end in copying, where HDF5 would quietly read zeros."""
+    last = (row, *(size - 1 for size in dataset.shape[1:]))
+    corner = tuple(index - index % size for index, size in zip(last, dataset.chunks, strict=True))
+    chunk, path = dataset.id.get_chunk_info_by_coord(corner), Path(dataset.file.filename)
+    if chunk.byte_offset is None or chunk.byte_offset + chunk.size > path.stat().st_size:
+        raise FileContentError(f"{path} is damaged: it is truncated")
 
 
 def _read_header(file: h5py.File) -> Header:

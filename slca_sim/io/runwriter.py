@@ -45,7 +45,7 @@ class RunWriter:
             with files.writing(path):
                 _check_space(path, header, rows)
                 self._clear_leftover()
-                self._file = h5py.File(self.partial, "x", libver=files.LIBVER, rdcc_nbytes=0)
+                self._file = self._new_file()
         except BaseException:
             self._claim.release()
             raise
@@ -66,6 +66,16 @@ class RunWriter:
                 "or discard it with overwrite=True (--overwrite)."
             )
         self.partial.unlink()
+
+    def _new_file(self) -> h5py.File:
+        try:
+            return files.create_hdf5(self.partial)
+        except FileExistsError:
+            raise
+        except BaseException:
+            with suppress(OSError):
+                self.partial.unlink()
+            raise
 
     def _create(self, header: Header, rows: int) -> None:
         layout = Layout(self._file, header, rows)
@@ -137,7 +147,7 @@ def recover(partial: Any, *, out: Any = None, overwrite: bool = False) -> Path:
     with files.Claim(whole_path(source)):
         with files.atomic_path(target, overwrite=overwrite) as temporary:
             _check_space(target, stored.header, stored.rows)
-            with h5py.File(temporary, "x", libver=files.LIBVER, rdcc_nbytes=0) as file:
+            with files.create_hdf5(temporary) as file:
                 layout, size = Layout(file, stored.header, stored.rows), max(1, BLOCK_BYTES // recording.row_bytes)
                 for start in range(0, stored.rows, size):
                     rows = slice(start, min(start + size, stored.rows))

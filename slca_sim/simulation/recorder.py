@@ -74,8 +74,10 @@ def record_to_file(
         if kept.exists():
             error.add_note(f"The rows so far are in {kept}, marked as unstable.")
         raise
-    except BaseException:
+    except BaseException as error:
         writer.abandon()
+        if writer.partial.exists():
+            error.add_note(f"The rows so far are in {writer.partial}; `slca recover` makes a whole file of them.")
         raise
     return StoredRun.just_written(writer.close("finished", driver.ending()), header, clock.count)
 

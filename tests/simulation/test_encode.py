@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
-
 from tests import problems
 from tests.problems import P_X, close, p_layer, random_problem, rounding
 
