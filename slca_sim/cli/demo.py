@@ -37,11 +37,13 @@ def run(args: argparse.Namespace) -> None:
     assert labels is not None
     x, seven = images[:DIGITS], _typical(images[labels == 7])
 
-    _note(f"Simulating {DIGITS} digits with {LAYER}. The first time, Numba compiles its kernels ...")
-    options: dict[str, Any] = {"backend": "numba", "save_at": SAVED_TIMES, "labels": labels[:DIGITS]}
+    _note(f"Simulating {DIGITS} digits with {LAYER}. The first time, Numba compiles for up to a minute ...")
+    # At the default tolerance, the integrator's own jitter shows in the figure of the gap.
+    options: dict[str, Any] = {"backend": "numba", "rtol": 1e-6, "save_at": SAVED_TIMES, "labels": labels[:DIGITS]}
     result = slca.simulate(layer, x, SPAN * layer.tau, out=folder / "demo.h5", overwrite=True, **options)
     _note(f"Finding their steady states, and parsing a 7 with {HIERARCHY} ...")
-    steady, tree = slca.encode(layer, x, backend="numba"), slca.parse(hierarchy, seven, backend="numba")
+    # NumPy solves so few samples in less time than more kernels would take to compile.
+    steady, tree = slca.encode(layer, x, backend="numpy"), slca.parse(hierarchy, seven, backend="numpy")
 
     _note("Drawing ...")
     figures: dict[str, tuple[str, Callable[[], Any]]] = {
@@ -88,7 +90,7 @@ def _findings(result: slca.Run, steady: slca.Code, tree: Any) -> describe.Facts:
             "end": active[-1],
             "steady": np.count_nonzero(steady.sigma) / len(steady.sigma),
         },
-        "explained": 1 - (residual**2).sum() / (result.input**2).sum(),
+        "explained": 1 - (residual**2).sum() / ((result.input - result.input.mean(axis=0)) ** 2).sum(),
         "capsules": [len(tree.layer(index)) for index in range(tree.depth)],
     }
 
@@ -106,7 +108,7 @@ def _story(facts: describe.Facts) -> str:
             f"{active['peak']:.1f} at t = {active['peak_time']:.2g}, {active['end']:.1f} at the end, "
             f"{active['steady']:.1f} at the steady state",
         ),
-        ("reconstruction", f"explains {facts['explained']:.1%} of the digits' sum of squares"),
+        ("reconstruction", f"explains {facts['explained']:.1%} of the variance between the digits"),
     ]
     return (
         f"{facts['groups']} groups of {facts['members']} neurons competed to explain each of {facts['samples']} "

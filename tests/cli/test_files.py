@@ -98,6 +98,17 @@ def test_plot_draws_a_trained_models_history(shell):
     assert shell.ok("plot m.h5") == "wrote m-basis.png\nwrote m-learning.png\n"
 
 
+def test_a_sweep_is_described_and_drawn_from_its_folder(shell):
+    settings = 'model = "p.h5"\ndata = "x.npy"\nt_end = 1\nbackend = "numpy"'
+    Path("study.toml").write_text(f"[settings]\n{settings}\n[grid]\nlam = [0.5, 1]\n")
+    shell.ok("sweep study.toml --workers 0")
+    facts = shell.json("info study")
+    assert (facts["kind"], facts["points"], facts["rows"]) == ("sweep", 2, 6)
+    assert "2 over lam; 0 failed" in shell.ok("info study/results.h5")
+    shell.ok("plot study")
+    assert Path("study/results-sweep.png").read_bytes().startswith(b"\x89PNG")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
