@@ -160,6 +160,10 @@ def _write_input(root: Labelled, header: Header, batch: str) -> None:
 class StoredRun:
     """A run file as it stood when it was loaded. It is opened anew for each read, so it never blocks a writer."""
 
+    header: Header
+    status: str
+    rows: int
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         if not path.exists() and partial_path(path).exists():

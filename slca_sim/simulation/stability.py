@@ -40,17 +40,24 @@ def check_strikes(
 ) -> bool:
     """Raise for a lasting oscillation. With the `steps` of a finished stretch, also warn of a brief one, and say so."""
     sample, most = int(strikes.argmax()), int(strikes.max())
-    notable = steps is not None and most >= min(NOTABLE_STRIKES, max(1, int(steps[sample]) // 3))
-    if not (notable or most >= MOST_STRIKES) or provably_stable(network, table, dt):
+    lasting = notable = most >= MOST_STRIKES
+    if steps is not None:
+        taken = int(steps[sample])
+        lasting |= most > NOTABLE_STRIKES and 3 * most >= 2 * taken
+        # One such step only overshoots under Euler, but with more stages it goes the wrong way. In a hierarchy, the
+        # drive from below can mimic one.
+        touchy = table.stages > 1 and len(network.populations) == 1
+        notable |= most >= (1 if touchy else min(NOTABLE_STRIKES, max(1, taken // 3)))
+    if not notable or provably_stable(network, table, dt):
         return False
-    if most >= MOST_STRIKES:
+    if lasting:
         raise DivergenceError(
             f"dt: a step of {dt:g} is unstable for {table.name}: sample {sample} oscillates instead of settling. "
             + advice(network, table)
         )
     checks.warn(
-        f"dt: a step of {dt:g} was unstable for {table.name} during {most} steps of sample {sample}, so its trajectory "
-        f"has oscillations that the ODE does not. {advice(network, table)}"
+        f"dt: a step of {dt:g} was unstable for {table.name} during {most} of the steps of sample {sample}, so its "
+        f"trajectory has swings that the ODE's does not. {advice(network, table)}"
     )
     return True
 

@@ -9,7 +9,9 @@ import pytest
 
 import slca_sim as slca
 from slca_sim.errors import DivergenceError
-from slca_sim.simulation import recorder
+from slca_sim.integrators.tableau import TABLEAUS
+from slca_sim.model.experiment import Experiment
+from slca_sim.simulation import recorder, stability
 from tests import problems
 from tests.problems import INTERLEAVING_SCIPY, P_X, SCIPY, close, p_layer, random_problem, rounding
 
@@ -154,6 +156,19 @@ def test_brief_instability_gets_one_warning_however_many_segments(backend):
     with pytest.warns(slca.SlcaWarning, match="^dt: .*was unstable.*Use dt=") as caught:
         slca.simulate(layer, frames, 1.1, method="euler", dt=0.05, backend=backend)
     assert len(caught) == 1
+
+
+def test_a_short_run_that_is_unstable_throughout_is_an_error(backend):
+    with pytest.raises(DivergenceError, match="oscillates"):
+        slca.simulate(*problems.duplicates(), 8, method="heun", dt=1, backend=backend)
+
+
+def test_one_unstable_step_is_worth_a_warning_only_with_several_stages():
+    network, counts = Experiment(*problems.duplicates()).ideal, (np.array([0, 1]), np.array([40, 40]))
+    with pytest.warns(slca.SlcaWarning, match="during 1 of the steps of sample 1"):
+        stability.check_strikes(network, TABLEAUS["heun"], 0.025, *counts)
+    assert not stability.check_strikes(network, TABLEAUS["euler"], 0.025, *counts)
+    assert not stability.check_strikes(network, TABLEAUS["heun"], 0.015, *counts)
 
 
 @pytest.mark.long
