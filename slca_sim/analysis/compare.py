@@ -26,7 +26,7 @@ from slca_sim.simulation.run import Run
 from slca_sim.simulation.simulate import simulate
 
 CHECKED = 8  # samples of each batch, evenly spread, that are held against the references
-EXACT = {"method": "rk45", "rtol": 1e-10, "atol": 1e-12}
+EXACT = {"method": "rk45", "rtol": 1e-9, "atol": 1e-11}
 REFUSALS = (BackendError, DivergenceError, ResourceError)
 
 
@@ -84,14 +84,18 @@ class Comparison:
         widths = [max(len(row[column]) for row in rows if column < len(row)) for column in range(len(rows[0]))]
         aligned = [str.ljust] * 3 + [str.rjust] * (len(widths) - 3)
         lines = ["  ".join(map(lambda pad, text, width: pad(text, width), aligned, row, widths)) for row in rows]
+        notes = list(self.notes)
         for index, trial in enumerate(self.trials, 1):
-            lines[index] += f"  {trial.reason}" if trial.reason else ""
-        notes = [*self.notes, *(f"{trial.label}: {note}" for trial in self.trials for note in trial.notes)]
+            cause, _, remedy = (trial.reason or "").partition(". ")
+            lines[index] += f"  {cause}" if cause else ""
+            notes += [f"{trial.backend}: {trial.reason}"] * bool(remedy)
+            notes += [f"{trial.label}: {note}" for note in trial.notes]
         key = (
-            f"Largest over {len(self.t)} times to t={self.t[-1]:g} and up to {CHECKED} samples. deviation: from a tight "
-            "float64 solution.\nfrom numpy, active sets: against the same method on numpy in float64."
+            f"Largest over {len(self.t)} times to t={self.t[-1]:g} and up to {CHECKED} samples.\n"
+            "deviation: from a tight float64 solution.\n"
+            "from numpy, active sets: against the same method on numpy in float64."
         )
-        return "\n".join([self.hardware, "", *lines, "", key, *notes])
+        return "\n".join([self.hardware, "", *lines, "", key, *dict.fromkeys(notes)])
 
 
 def _plain(value: Any) -> Any:

@@ -58,7 +58,7 @@ def test_a_fault_in_the_last_sample_of_a_batch_shows(monkeypatch):
 
 
 def test_an_unstable_method_keeps_its_row():
-    result = slca.compare(*duplicates(), 1.0, dt=1 / 30, **QUICK | {"methods": ["euler", "rk23"]})
+    result = slca.compare(*duplicates(), 10.0, dt=1 / 30, **QUICK | {"methods": ["euler", "rk23"]})
     assert "unstable for euler" in result.trials[0].reason and result.trials[1].deviation.max() < 1e-3
 
 

@@ -30,7 +30,7 @@ struct Barrier {
     unsigned passed;
 };
 
-// Fibres are reused, since the sanitizer is slow to make them. Odd and even blocks have their own, so that they can race.
+// Fibres are reused, since the sanitizer is slow to make them. Odd and even blocks have their own, so they can race.
 Fibre host, pools[2][MOST_THREADS], *fibres;
 Barrier block, warps[MOST_THREADS];
 double exchanged[2][MOST_THREADS];

@@ -41,6 +41,7 @@ def stand_in_names():
     roots = CLASSES | {"cupy": card.cupy, "cupyx": card.cupyx, "cupy.cuda.MemoryPool": card.cupy.cuda.MemoryPool()}
     roots |= {"cupy.cuda.Device": card.cupy.cuda.Device(), "cupy.RawModule": card.cupy.RawModule(code="")}
     names = dict(pair for root in roots.items() for pair in offered(*root))
+    names |= dict.fromkeys(f"cupy.cuda.runtime.cudaDevAttr{name}" for name in card.attributes)
     return names | dict.fromkeys(["cupy.RawKernel.max_dynamic_shared_size_bytes", "cupy.cuda.Stream.synchronize"])
 
 

@@ -195,7 +195,9 @@ INLINE void interpolate(Sample& s) {
             real sum = 0;
             for (int j = 0; j < points && exact != 1; ++j) {
                 real weight = 0;
-                for (int power = degree - 1; power >= 0; --power) weight = (weight + dense[j * degree + power]) * fraction;
+                for (int power = degree - 1; power >= 0; --power) {
+                    weight = (weight + dense[j * degree + power]) * fraction;
+                }
                 sum += weight * (j == 0 ? first_slope(s, i) : slope(s, j, i));
             }
             row[i] = exact == 1 ? s.trial[i] : s.u[i] + step * sum;
@@ -221,7 +223,8 @@ INLINE void conclude(Sample& s, real speed) {
     }
     if (s.plan.adaptive) {
         double factor = SAFETY * pow(error < 1e-30 ? 1e-30 : error, s.plan.exponent);
-        now.h = now.step * (factor > LEAST_FACTOR ? fmin(factor, MOST_FACTOR) : LEAST_FACTOR);
+        // Never fused into `t + h`, so that a step is the same whether or not the launch ended before it.
+        now.h = __dmul_rn(now.step, factor > LEAST_FACTOR ? fmin(factor, MOST_FACTOR) : LEAST_FACTOR);
     }
 }
 
