@@ -44,13 +44,14 @@ def reconstruction(run: Run, *, samples: Any = None, times: Any = None, ax: Axes
         given, made = view.pictures(rows, column)
         inputs.append(given)
         cells += [given, made] if moving else [made, given[-1:]]
-        names += ["input"] * moving + [view.sample_name(column)]
+        names += ["input"] * moving + [view.sample_name(column).replace(" (", "\n(", 1)]
     heads += ["input"] * (not moving)
     pictures = visible(np.concatenate(cells))
     height, width = pictures.shape[1:3]
     space = max(1, width // 16)
     sheet = style.tile(pictures, len(heads), gap=space)
-    figure, ax = style.one_panel(ax, _size(sheet, 8, margins=(1.4, 0.7)))
+    # With no width to spare, the layout measures the names where they will stand and does not clip them.
+    figure, ax = style.one_panel(ax, _size(sheet, 8, margins=(0.6, 0.9)))
     style.show_picture(ax, sheet, limits=(float(np.min(inputs)), float(np.max(inputs))))
     ax.set_xticks(np.arange(len(heads)) * (width + space) + (width - 1) / 2, heads)
     ax.set_yticks(np.arange(len(names)) * (height + space) + (height - 1) / 2, map(style.plain, names))

@@ -101,6 +101,13 @@ def test_the_reconstruction_is_in_the_users_units(record):
     assert_allclose(sheet[:, 6:].ravel(), P_X / 2 + 10)
 
 
+@pytest.mark.parametrize("label", ["7", "a rather long name for a class"])
+def test_the_reconstructions_names_are_not_clipped(label):
+    figure = plots.reconstruction(simulate(x=[P_X] * 6, labels=[label] * 6, save_at=101))
+    figure.draw_without_rendering()
+    assert figure.get_tightbbox().x0 >= 0
+
+
 def test_a_changing_input_has_its_own_row():
     run = simulate(x=slca.Frames([[P_X], [P_X[::-1]]], [0, 2]), record_groups=[1])
     figure = plots.reconstruction(run, times=[1, 3])
