@@ -1,6 +1,7 @@
 """`encode`: the steady state, without the trajectory that leads to it."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -96,13 +97,22 @@ def _empty(population: Population, samples: int) -> Code:
 
 
 def _fill(code: Code, part: slice, population: Population, solution: Solution) -> None:
-    shape = (-1, *population.operator.state_shape)
-    a, correlation = solution.a.reshape(shape), solution.correlation.reshape(shape).astype(solution.a.dtype)
-    code.a[part], code.energy[part], code.gap[part] = a, solution.energy, solution.gap
-    sigma = code.sigma[part] = length(a)
+    """Written in place and on flat arrays, since NumPy's broadcasting along the members rivals the solver's time."""
+    members, sigma, theta = population.operator.members, code.sigma[part].reshape(-1), code.theta[part].reshape(-1)
+    a, directions = solution.a.reshape(-1, members), theta.reshape(-1, members)
+    code.a[part], code.energy[part], code.gap[part] = a.reshape(code.a[part].shape), solution.energy, solution.gap
+    sigma[:], theta[:] = _lengths(a), population.threshold.rectify(solution.correlation).reshape(-1)
     # An active group's direction comes from its code, so that `a = σθ` holds however loose the tolerance.
-    np.copyto(correlation, a, where=sigma[..., None] > 0)
-    code.theta[part] = population.threshold.theta(correlation)
+    active = np.flatnonzero(sigma > 0)
+    directions[active] = a[active]
+    sizes = _lengths(directions)
+    sizes[sizes == 0] = np.inf
+    theta /= np.repeat(sizes, members)
+
+
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    """`length`, by columns where that is quicker."""
+    return length(rows) if rows.shape[1] > 4 else np.sqrt(reduce(np.add, np.square(rows).T))
 
 
 def _settle(

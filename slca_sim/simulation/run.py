@@ -41,7 +41,7 @@ class Stats(Mapping[str, np.ndarray]):
         counts = ", ".join(
             f"{count} {name}" for name, count in zip(*np.unique(self.status, return_counts=True), strict=True)
         )
-        means = ", ".join(f"{self[name].mean():.4g} {name}" for name in ("steps", "rejected", "evaluations"))
+        means = ", ".join(f"{self[name].mean():,.0f} {name}" for name in ("steps", "rejected", "evaluations"))
         return f"Stats({counts}; on average {means})"
 
 

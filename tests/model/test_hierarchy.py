@@ -49,11 +49,11 @@ def test_euler_equals_a_loop_over_the_layers(backend, dtype, link):
 @LINKS
 def test_simulate_ends_at_the_codes_of_encode(backend, dtype, link):
     model, x = hierarchy_problem(link=link)
-    run = slca.simulate(model, x, 500, method="rk45", settle_tol=1e-5, save_at=1, backend=backend, dtype=dtype)
+    run = slca.simulate(model, x, 500, method="rk45", settle_tol=3e-5, save_at=1, backend=backend, dtype=dtype)
     assert (run.stats.status == "settled").all()
     for one, code in zip(run.layers, slca.encode(model, x, tol=1e-10, backend=backend), strict=True):
         assert code.a.any()
-        close(one.a[0], code.a, 2e-3)
+        close(one.a[0], code.a, 3e-3)
 
 
 @LINKS

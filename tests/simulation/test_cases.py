@@ -120,8 +120,8 @@ def test_chatter_is_capped_and_called_chatter(backend, method):
     assert np.isnan(run.u[-1]).all() and np.isfinite(run.u[:5]).all()
 
 
-@pytest.mark.long
-def test_encode_stops_on_chatter(backend):
+def test_encode_stops_on_chatter(backend, monkeypatch):
+    monkeypatch.setattr("slca_sim.simulation.encode.HARD_STEPS", 150)
     with pytest.warns(slca.SlcaWarning, match="chatter") as caught:
         code = slca.encode(*problems.chattering(), backend=backend)
     assert not code.converged.any() and "unstable" not in str(caught[0].message)
