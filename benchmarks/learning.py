@@ -11,6 +11,7 @@ from slca_sim.analysis import drifting_gratings
 from slca_sim.backends.machine import cpu_name
 from slca_sim.cli.common import table
 
+SHIPPED = ("natural-slca", "mnist-slca")
 STEPS, DT = 30, 0.05
 ACTIVE = 0.10
 RATES = (0.03, 0.1, 0.3, 1.0, 3.0)
@@ -30,7 +31,7 @@ def timed_training(recipe: object, data: object = None) -> tuple[slca.Layer, flo
 def shipped() -> None:
     """Retrain the shipped dense models. mnist-slca needs MNIST, which is downloaded unless SLCA_DATA has it."""
     rows = []
-    for name in ("natural-slca", "mnist-slca"):
+    for name in SHIPPED:
         (layer, seconds), (history,) = timed_training(name), slca.load_history(name)
         deviation = np.abs(layer.basis - slca.load_model(name).basis).max()
         rows.append((name, seconds, deviation, history.error[0], history.error[-1], 100 * history.active[-1]))

@@ -81,7 +81,7 @@ def write_training(
 ) -> None:
     with (
         files.atomic_path(path, overwrite=overwrite) as temporary,
-        h5py.File(temporary, "x", libver=files.LIBVER) as file,
+        files.create_hdf5(temporary) as file,
     ):
         files.stamp(file, "model", modelfile.FORMAT_VERSION)
         modelfile.write_model(Labelled(file), model)

@@ -40,7 +40,7 @@ def learning(history: History) -> Figure:
     usage.stairs(np.sort(history.usage)[::-1], fill=True)
     style.caption(usage, "Use of each group", "rank", "activations a sample")
     for ax in (loss, error, active):
-        ax.set_ylim(bottom=0)
+        ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
     _snapshots(middle.add_subplot(), history)
     _examples(bottom.add_subplot(), history)
     return figure
@@ -62,7 +62,7 @@ def _snapshots(ax: Axes, history: History) -> None:
     gap = max(2, width // 10)
     flat = sheets[0].shape[0] * 8 < width
     sheet = style.tile(np.array(sheets), len(sheets), gap=gap)
-    style.show_picture(ax, sheet, limits=(-1, 1), aspect="auto" if flat else "equal")
+    style.show_picture(ax, sheet, limits=(-1 if np.nanmin(sheet) < 0 else 0, 1), aspect="auto" if flat else "equal")
     ax.set_xticks(np.arange(len(sheets)) * (width + gap) + (width - 1) / 2, history.reported_at[reports])
     style.caption(ax, "The first groups, one a row", "update")
 

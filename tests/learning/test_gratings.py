@@ -24,6 +24,14 @@ def test_a_quadrature_pair_is_invariant_and_a_lone_atom_is_not(tmp_path):
     plots.save_figure(figure, tmp_path / "gratings.png")
 
 
+def test_the_shipped_groups_are_complex_cells():
+    result = drifting_gratings(slca.load_model("natural-slca"))
+    assert result.responsive.all()
+    assert np.median(result.sigma_f2) < 1 / 3  # half of a lone atom's
+    assert np.nanmedian(result.member_f1) > 1.5
+    assert np.median(result.circular_variance) < 0.2
+
+
 def test_atoms_must_be_pictures():
     with pytest.raises(ValueError, match="pictures"):
         drifting_gratings(slca.Layer(np.eye(4).reshape(2, 2, 4), 1))
