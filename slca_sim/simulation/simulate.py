@@ -133,6 +133,7 @@ def simulate(
         )
         config = {
             "t_start": t_start,
+            "start_times": start.t.tolist() if start.t.min() < t_start else None,
             "t_end": t_end,
             "steps_before": int(start.steps.max()),
             "save_at": "steps" if every_step else "times" if np.ndim(save_at) else int(save_at),
