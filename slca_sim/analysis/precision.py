@@ -80,7 +80,7 @@ def reference_run(model: Any, x: Any, t_end: float, options: dict[str, Any]) -> 
     """The same problem, integrated far more accurately than anything that is measured against it."""
     if options.get("noise"):
         raise ArgumentError("noise leaves no exact trajectory to measure an error against")
-    kept = {name: value for name, value in options.items() if name not in ("dt", "settle_tol", "max_steps", "out")}
+    kept = {name: value for name, value in options.items() if name not in ("dt", "settle_tol", "max_steps", "backend")}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SlcaWarning)
         run = simulate(model, x, t_end, **kept | REFERENCE)
@@ -89,6 +89,25 @@ def reference_run(model: Any, x: Any, t_end: float, options: dict[str, Any]) -> 
             "model can't be integrated accurately enough to measure errors: it chatters, or is too stiff"
         )
     return run
+
+
+def timed_run(model: Any, x: Any, t_end: float, options: dict[str, Any], repeats: int = 1) -> tuple[Run, float]:
+    """A run and its best time, without that of importing and compiling."""
+    from numba.core.event import install_recorder
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SlcaWarning)
+        simulate(model, x, min(t_end, 1e-6 * model.layers[0].tau), **options)
+    seconds: list[float] = []
+    while len(seconds) < repeats:
+        with install_recorder("numba:compiler_lock") as compilations:
+            began = time.perf_counter()
+            run = simulate(model, x, t_end, **options)
+            seconds.append(time.perf_counter() - began)
+        # Some kernels are needed only once many groups are active, which the short run does not reach.
+        if compilations.buffer and len(seconds) == 1:
+            repeats += 1
+    return run, min(seconds)
 
 
 def flat_states(run: Run) -> np.ndarray:
@@ -104,17 +123,11 @@ def relative_error(run: Run, reference: Run) -> np.ndarray:
 def _measure(
     model: Any, x: Any, t_end: float, options: dict[str, Any], repeats: int, reference: Run
 ) -> tuple[float, float, float, str]:
-    seconds = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", SlcaWarning)
         try:
-            # A short run first, so that compiling and importing are not timed.
-            simulate(model, x, t_end * 1e-6, **options)
-            for _ in range(repeats):
-                began = time.perf_counter()
-                run = simulate(model, x, t_end, **options)
-                seconds.append(time.perf_counter() - began)
+            run, seconds = timed_run(model, x, t_end, options, repeats)
         except DivergenceError as error:
             return np.nan, np.nan, np.nan, str(error)
     note = next((str(one.message) for one in reversed(caught) if one.category is SlcaWarning), "")
-    return float(relative_error(run, reference).max()), min(seconds), float(run.stats.evaluations.mean()), note
+    return float(relative_error(run, reference).max()), seconds, float(run.stats.evaluations.mean()), note

@@ -141,6 +141,8 @@ def _notes(run: Run) -> tuple[str, ...]:
         notes.append("The steady state and the decay rate are those of the network without its noise.")
     if is_imperfect(conditions) or conditions.lesions or conditions.currents:
         notes.append("Energy and gap judge the code by the intact, ideal network's standard: the gap need not reach 0.")
+    if any(layer.lam == 0 for layer in experiment.model.layers):
+        notes.append("Where lam is 0, the duality gap certifies nothing.")
     if is_hard(experiment.ideal):
         notes.append("The hard threshold is not convex, so it has no duality gap.")
     return tuple(notes)

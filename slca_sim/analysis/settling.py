@@ -59,9 +59,14 @@ def convergence(
                 failures.append((sample, rest.failure))
                 continue
             steady[index] = rest.u
-            scale[index] = max(np.linalg.norm(rest.u[own]), np.linalg.norm(entering[index, own])) or 1.0
+            one, ends = Replay(run, np.array([sample])), np.array([rest.u, entering[index]])
+            scale[index] = np.linalg.norm(ends[:, own], axis=1).max()
+            if scale[index] <= 1e-7 * np.linalg.norm(ends) and run.status != "unstable":
+                # An upper layer that is driven only for a while has no scale but its peak.
+                course = one.states(np.linspace(relaxation.origin, one.ends[0], 200))[:, 0, own]
+                scale[index] = np.linalg.norm(course, axis=1).max()
+            scale[index] = scale[index] or 1.0
             if run.status != "unstable":
-                one = Replay(run, np.array([sample]))
                 settled[index] = _settling_time(one, own, rest.u[own], tol * scale[index], relaxation.origin)
     if failures:
         checks.warn(

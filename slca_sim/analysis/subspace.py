@@ -12,6 +12,8 @@ from slca_sim.analysis.switching import locate
 from slca_sim.errors import ArgumentError
 from slca_sim.model.operators import Operator
 
+NEGLIGIBLE = 1e-6  # relative to the leak; orthogonal groups act on each other this much through rounding
+
 
 @dataclass(frozen=True, eq=False)
 class GroupPath:
@@ -70,7 +72,8 @@ def group_path(
             pressure[at] = population.grouped((threshold.theta(path[at]) * rates) @ weights * a).sum(axis=2)
     pressure[:, index] = 0
     spans = np.diff(times, prepend=times[0]) + np.diff(times, append=times[-1]) if len(times) > 1 else np.ones(1)
-    mean, rivals = spans @ pressure / spans.sum(), np.flatnonzero(pressure.any(axis=0))
+    mean = spans @ pressure / spans.sum()
+    rivals = np.flatnonzero(np.abs(pressure).max(axis=0) > NEGLIGIBLE * np.abs(leak).max())
     rivals = rivals[np.argsort(-mean[rivals], kind="stable")]
     *place, kernel = (int(one) for one in np.unravel_index(index, operator.state_shape[:-1]))
     forces, rivalry = (drive, inhibition, leak), (*locate(operator, rivals), pressure[:, rivals], mean[rivals])

@@ -14,7 +14,7 @@ import numpy as np
 from slca_sim import checks
 from slca_sim.analysis import optimisers
 from slca_sim.analysis.costs import imperfection_cost, is_imperfect
-from slca_sim.analysis.precision import reference_run, relative_error
+from slca_sim.analysis.precision import reference_run, relative_error, timed_run
 from slca_sim.analysis.replay import Replay
 from slca_sim.analysis.study import SIMULATE_SETTINGS
 from slca_sim.analysis.sweep_inputs import Problem
@@ -80,12 +80,8 @@ def _simulate(task: Task, problem: Problem, out: Path | None) -> Outcome:
         "record_samples": None,
         "record_groups": None,
     }
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SlcaWarning)
-        simulate(model, x, min(t_end, 1e-6 * model.layers[0].tau), **lean)  # compiles
-    began = time.perf_counter()
-    run = simulate(model, x, t_end, **lean)
-    measures: dict[str, Any] = {"seconds": time.perf_counter() - began}
+    run, seconds = timed_run(model, x, t_end, lean)
+    measures: dict[str, Any] = {"seconds": seconds}
     measures |= {name: run.stats[name][:, None] for name in ("settle_time", "steps", "evaluations")}
     replay, layers = Replay(run, run.samples), range(len(run.layers))
     u, segment = replay.final_states(), replay.last_segment

@@ -61,7 +61,7 @@ def median(values: np.ndarray) -> float:
 
 def write_table(sweep: Sweep) -> None:
     table = sweep.table
-    with files.atomic_path(sweep.folder / "results.h5", overwrite=True) as path, h5py.File(path, "x") as file:
+    with files.atomic_path(sweep.folder / "results.h5", overwrite=True) as path, files.create_hdf5(path) as file:
         files.stamp(file, "sweep", FORMAT_VERSION)
         facts = {"title": sweep.title, "axes": sweep.axes, "chart": asdict(sweep.chart), "reused": sweep.reused}
         file.attrs["config"] = json.dumps(facts | {"columns": list(table), "slca_sim": __version__})

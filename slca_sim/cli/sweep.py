@@ -5,7 +5,10 @@ fails is recorded with its reason and does not stop the others; the exit status 
 """
 
 import argparse
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -38,8 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* points failed")  # they are listed below
+    with _quietly():
         result = sweep(
             args.study, **common.given(args, "out", "workers", "scheduler", "trajectories", "redo", "progress")
         )
@@ -65,6 +67,19 @@ def run(args: argparse.Namespace) -> None:
     common.report(args, {"title": result.title, **counts, "files": paths, "points": points}, "\n".join(lines))
     if failures:
         raise SlcaError(f"{args.study}: {len(failures)} of {len(points)} points failed; the table has their reasons")
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Failed points are listed afterwards, and a lost scheduler gets one message in place of Dask's tracebacks."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* points failed")
+            yield
+    finally:
+        logging.disable(before)
 
 
 def _points(result: Sweep) -> list[dict[str, Any]]:

@@ -48,18 +48,19 @@ def optimisers(result: OptimiserComparison) -> Figure:
         final, failed = course[index, order, -1], result.diverged[index, order].mean(axis=1) >= 0.5
         by_step.plot(scaled, np.where(failed, np.nan, final), label=NAMES[name], **series_look(index))
         by_step.plot(scaled[failed], np.full(failed.sum(), top * 2.0**index), "x", color=style.colour(index))
-        # Among steps that reach the floor, the best is the one that gets there first.
-        best = np.lexsort((np.log(course[index]).sum(axis=1), course[index, :, -1]))[0]
+        # The best step loses no sample, and among those that reach the floor it gets there first.
+        lost = result.diverged[index].sum(axis=1)
+        best = np.lexsort((np.log(course[index]).sum(axis=1), course[index, :, -1], lost))[0]
         text = f"{NAMES[name]}, step {result.steps[best] * result.lipschitz:.2g}/L"
         by_iteration.plot(np.minimum(course[index, best], top), color=style.colour(index), label=text)
-    by_step.plot([], [], "x", color=style.MUTED, label="diverged")
+    by_step.plot([], [], "x", color=style.MUTED, label="half or more diverged")
     by_step.axvline(2, color=style.FAINT, linewidth=1, zorder=0)
     by_step.set(yscale="log", ylim=(None, top * 2.0**count))
     logarithmic(by_step, scaled, axis="x")
     title = f"After {course.shape[2] - 1} iterations"
     style.caption(by_step, title, f"step × L, with L = {result.lipschitz:.3g}", "median of E / least E − 1")
     style.caption(by_iteration, "Each at its best step", "iteration")
-    style.legend(by_step, loc="lower left")
+    style.legend(by_step, loc="upper left", bbox_to_anchor=(0, -0.14), ncols=3)
     style.legend(by_iteration)
     return figure
 
@@ -107,6 +108,8 @@ def _panel(ax: Axes, result: Sweep, y: str, rows: np.ndarray) -> None:
         look: dict[str, Any] = series_look(index) | ({"linestyle": "none", "markersize": 6} if words else {})
         ax.plot(np.array(xs)[order], ys[order], label=style.plain(name), **look)
         shown += ys.tolist()
+    if words:
+        ax.margins(x=0.25)
     if y in chart.log:
         logarithmic(ax, shown)
     if not np.isfinite(shown).any():

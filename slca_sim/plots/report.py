@@ -70,7 +70,9 @@ def findings(layer: LayerReport) -> dict[str, str]:
     found = {}
     if course := layer.convergence:
         times = course.settling_time[np.isfinite(course.settling_time)]
-        median = f", at a median time of {np.median(times):.4g}" if times.size else "; a longer run would tell when"
+        median = (
+            f"; the median time of those is {np.median(times):.4g}" if times.size else "; a longer run would tell when"
+        )
         median = median if np.isfinite(course.steady_energy).any() else ""
         found["convergence"] = (
             f"{times.size} of {len(course.samples)} samples came within {course.tol:g} of their steady state{median}."

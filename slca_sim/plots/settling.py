@@ -113,12 +113,15 @@ def group_path(result: GroupPath) -> Figure:
     forces.plot(result.t, sum(parts.values()), color=style.INK, linestyle="--", linewidth=1, label="sum")
     forces.axhline(0, color=style.FAINT, linewidth=0.8, zorder=0)
     style.caption(forces, "The parts of du/dt", "time", "component along u")
-    style.legend(forces, ncols=2)
+    low, high = forces.get_ylim()
+    forces.set_ylim(top=high + 0.2 * (high - low))
+    style.legend(forces, ncols=2, loc="upper left")
     for index in np.flatnonzero(result.rival_mean[:MOST_RIVALS] > 0):
         name = group_name(result.rivals[index], result.rival_positions[index])
         rivals.plot(result.t, result.rival_inhibition[:, index], label=f"group {name}")
     if rivals.lines:
-        style.legend(rivals, ncols=2)
+        rivals.set_ylim(top=1.3 * rivals.get_ylim()[1])
+        style.legend(rivals, ncols=2, loc="upper left")
     else:
         rivals.text(0.5, 0.5, "no group inhibits it", ha="center", color=style.MUTED, transform=rivals.transAxes)
     style.caption(rivals, "Its strongest inhibitors", "time", "inhibition along θ")
@@ -186,6 +189,10 @@ def imperfection_cost(result: ImperfectionCost, *, ax: Axes | None = None) -> Fi
     ax.axvspan(*result.window, color=style.FAINT, alpha=0.5, linewidth=0, label="averaged here")
     ax.plot(result.t, result.energy.mean(axis=1), color=style.colour(1), label="this run")
     ax.plot(result.t, result.ideal_energy.mean(axis=1), "--", color=style.colour(0), label="ideal network")
+    # The first fall of the energy would dwarf the difference.
+    late = np.stack([result.energy, result.ideal_energy]).mean(axis=2)[:, result.t >= result.window[0]]
+    if np.isfinite(late).all() and (spread := np.ptp(late)) > 1e-9 * late.max():
+        ax.set_ylim(late.min() - spread, min(late.max() + 5 * spread, max(ax.get_ylim()[1], late.max() + spread)))
     title = f"Imperfections cost {result.excess.mean():.3g} in energy"
     style.caption(ax, title, "time", f"energy, mean of {len(result.samples)} samples")
     style.legend(ax)

@@ -72,6 +72,17 @@ def test_chatter_gets_what_applies_and_reasons_for_the_rest():
     assert layer.skipped["decay_rate"] in Page(plots.report_html(report)).text
 
 
+def test_a_run_that_went_unstable_shows_its_rows_and_says_why_the_rest_is_missing(tmp_path):
+    layer, x = problems.duplicates()
+    options = {"method": "euler", "dt": 1 / 30, "save_at": "steps", "out": tmp_path / "a.h5"}
+    with pytest.raises(slca.SlcaError, match="unstable"):
+        slca.simulate(layer, slca.Frames([[x / 10], [x]], [0, 40]), 50, **options)
+    report = analyze(tmp_path / "a.h5")
+    found = report.layers[0]
+    assert report.status == "unstable" and "went unstable" in found.skipped["switches"]
+    assert found.convergence.energy[0, 0] == 0.125 and np.isnan(found.convergence.settling_time[0])
+
+
 def test_an_interrupted_run_is_analysed_as_far_as_it_got(tmp_path):
     slca.simulate(p_layer(), P_X, 10, method="rk4", dt=0.1, record="energy", out=tmp_path / "a.h5")
     with h5py.File(tmp_path / "a.h5", "r+") as file:

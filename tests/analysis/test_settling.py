@@ -56,6 +56,15 @@ def test_the_steady_state_is_the_minimiser(problem):
     assert found.steady_energy == pytest.approx((code[-1] if problem == "hierarchy" else code).energy, rel=1e-5)
 
 
+def test_a_layer_that_is_driven_only_for_a_while_settles_against_its_peak():
+    # Below, σ = 4·exp(−t) − 1 until ln 4. Above, u = (4t + 1)·exp(−t) − 1 until then, and it peaks at t = 3/4.
+    model = slca.Hierarchy([slca.Layer(np.ones((1, 1, 1)), 1.0), slca.Layer(np.ones((1, 1, 1)), 9.0)])
+    run = slca.simulate(model, [[0.0]], 10, u0=[[[4.0]], None], **TIGHT)
+    peak, at_silence = 4 * math.exp(-0.75) - 1, math.log(4) - 0.75
+    expected = math.log(4) + math.log(at_silence / (0.01 * peak))
+    assert convergence(run.layers[1]).settling_time == pytest.approx([expected], abs=1e-3)
+
+
 def test_settled_and_capped_samples_hold_or_end():
     found = convergence(slca.simulate(p_layer(), P_X, 1e6, settle_tol=1e-5, record=()))
     assert found.settling_time == pytest.approx([math.log(100)], abs=1e-3) and found.distance[-1, 0] < 2e-5

@@ -18,6 +18,9 @@ import slca_sim as slca
 from slca_sim import plots
 from slca_sim.analysis import load_sweep, sweep
 from slca_sim.analysis.study import read_study
+from slca_sim.analysis.sweep_inputs import Problem
+from slca_sim.analysis.sweep_point import Task
+from slca_sim.analysis.sweep_workers import run_locally
 from slca_sim.cli import main
 from slca_sim.plots.style import close
 from tests import problems
@@ -199,6 +202,25 @@ def test_local_workers_outlive_the_death_of_one(study, tmp_path):
     seen = kill_part_way(tmp_path / "study", lambda: (set(multiprocessing.active_children()) - before).pop().pid)
     check_slow(sweep(study(SLOW), workers=2), seen)
     assert set(multiprocessing.active_children()) == before
+
+
+class Fatal:
+    """Ends the worker that receives it."""
+
+    def __reduce__(self):
+        return os._exit, (3,)
+
+
+def test_a_point_that_ends_its_worker_fails_alone():
+    problem = Problem(p_layer(), P_X[None], None, np.arange(1))
+    settings = {"t_end": 2, "method": "euler", "dt": 0.1, "backend": "numpy"}
+    jobs = [
+        (Task("bad", settings | {"seed": Fatal()}, False, None), problem),
+        (Task("good", settings, False, None), problem),
+    ]
+    outcomes = {task.key: outcome for task, outcome in run_locally(jobs, 1)}
+    assert "died 2 times (exit code 3)" in outcomes["bad"].failure
+    assert outcomes["good"].measures["energy"].item() == pytest.approx(euler_energy(1, 20))
 
 
 def test_a_dask_cluster_outlives_the_death_of_a_worker(study, tmp_path):
