@@ -95,9 +95,14 @@ class Replay:
         self.ends = np.maximum(self.ends, self.t_start)
         self.u0 = np.zeros((len(samples), self.experiment.ideal.size))
         if source.header.u0 is not None:
-            # A resumed sample that had been capped starts early, and only its first row says where it was later.
-            first_row = self.recorded and run.t[0] == self.t_start
-            self.u0 = self._read(slice(0, 1))[0] if first_row else source.header.u0[samples]
+            self.u0 = source.header.u0[samples]
+        if config.get("start_times"):
+            # Resumed samples that had been capped start at times of their own, before the run's first row.
+            start = replace(beginning(self.u0), t=np.array(config["start_times"])[samples])
+            driver = Driver(self.experiment, self.method, host_backend(run), start, self.t_start)
+            self.u0 = _advance(driver, np.array([self.t_start]))[0]
+            if not np.isfinite(self.u0).all():
+                raise ArgumentError("run has a resumed sample that reached max_steps again before the first row")
 
     @property
     def recorded(self) -> bool:

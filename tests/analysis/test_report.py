@@ -31,6 +31,10 @@ class Page(HTMLParser):
         self.text += data
 
 
+def test_every_public_name_of_the_namespace_resolves():
+    assert [getattr(slca.analysis, name).__name__ for name in slca.analysis.__all__] == dir(slca.analysis)
+
+
 def test_the_command_writes_a_self_contained_page_and_json(tmp_path, capsys):
     label, path = "<script>alert('λ')</script> $x^$", tmp_path / "a&amp;b.h5"
     method = slca.ButcherTable([[0]], [1], name="<marquee>")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
+from slca_sim import plots
 from slca_sim.analysis import convergence, decay_rate, group_path, spectrum
 from tests import problems
 from tests.problems import P_X, close, p_layer
@@ -129,6 +130,9 @@ def test_mismatch_gives_complex_modes_and_their_own_stable_step():
     expected = np.linalg.eigvals(run._experiment.network_at(0).jacobian(run.final_u[0].ravel()))
     assert np.abs(expected.imag).max() > 0.01
     close(np.sort(found.eigenvalues.round(9)), np.sort(expected.round(9)), 1e-8)
+    figure = plots.spectrum(found)
+    close(np.sort(figure.axes[0].lines[0].get_ydata()), np.sort(expected.imag), 1e-8)
+    plots.style.close(figure)
     decaying = expected[expected.real < 0]
     assert found.stable_dt["euler"] == pytest.approx((-2 * decaying.real / np.abs(decaying) ** 2).min(), rel=1e-6)
 

@@ -8,7 +8,7 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import brentq
 
 import slca_sim as slca
-from slca_sim.analysis import switches
+from slca_sim.analysis import convergence, switches
 from slca_sim.analysis.crossings import crossings
 from slca_sim.model.threshold import THRESHOLDS
 from tests import problems
@@ -128,6 +128,16 @@ def test_a_resumed_run_has_the_switches_of_its_own_span():
     first = slca.simulate(p_layer(), P_X, 0.1, rtol=1e-9, atol=1e-12)
     found = switches(slca.simulate(p_layer(), P_X, 1, resume=first, record=()))
     assert found.span == (0.1, 1) and found.t == pytest.approx([LN], abs=1e-7)
+
+
+def test_samples_that_were_capped_at_different_times_resume_from_their_own():
+    x, options = [P_X, P_X / 1000], {"rtol": 1e-8, "atol": 1e-8, "record": ()}
+    with pytest.warns(slca.SlcaWarning, match="max_steps"):
+        first = slca.simulate(p_layer(lam=4.0), x, 10, max_steps=8, **options)
+    run = slca.simulate(p_layer(lam=4.0), x, 10, resume=first, **options)
+    assert run.config["start_times"][0] < 0.5 * run.t[0]
+    assert switches(run).t == pytest.approx([math.log(5)], abs=1e-6)
+    assert convergence(run).distance[0] == pytest.approx([math.exp(-run.t[0])] * 2, abs=1e-4)
 
 
 def _counts(found, times):
