@@ -71,7 +71,9 @@ unpack = unpacker(Product)
 def repeat_product(words: np.ndarray, like: np.ndarray, repeats: int) -> None:
     job = unpack(words, 0, like)
     for _ in range(repeats):
-        product(job.c, job.c_rows, job.a, job.a_rows, job.rows, job.a_cols, job.b, job.b_rows, job.terms, job.width)
+        product(
+            (job.c, job.c_rows), (job.a, job.a_rows, job.a_cols), (job.b, job.b_rows), job.rows, job.terms, job.width
+        )
 
 
 @numba.njit

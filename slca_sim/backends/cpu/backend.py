@@ -81,7 +81,7 @@ class NumbaBackend:
         loss, a, strikes = np.empty(len(x)), np.empty((len(x), layer.neurons), dtype), integers(len(x))
         drive = prepared.drive(x) if layer.has_weights else ABSENT
         settings = (len(x), threads, steps, span, unrolling.penalised, unrolling.unrolled)
-        batch = unrolled.Batch(np.ascontiguousarray(x), *drive, *settings, loss, a, strikes, flags)
+        batch = unrolled.Batch(np.ascontiguousarray(x), drive.values, drive.rows, *settings, loss, a, strikes, flags)
         tapes = [
             unrolled.Tape.fitting(layer, thread, stages, steps, span, unrolling.unrolled, dtype)
             for thread in range(threads)

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slca_sim.backends.cpu.jit import routine
+from slca_sim.backends.cpu.jit import inlined, routine
 from slca_sim.backends.cpu.layers import LayerData
-from slca_sim.backends.cpu.product import product
+from slca_sim.backends.cpu.product import product, row_product
 from slca_sim.backends.cpu.simd import (
     at,
     exceeds,
@@ -159,21 +159,17 @@ def _admit(layer: LayerData, work: Work, groups: int, size: int, a: Reals, known
     if not layer.has_weights:
         rows = at(work.offsets, known)
         product(
-            work.weights,
-            rows,
-            layer.minus_atoms,
-            work.atom_rows,
+            (work.weights, rows),
+            (layer.minus_atoms, work.atom_rows, layer.count),
+            (work.columns, work.column_rows),
             count - known,
-            layer.count,
-            work.columns,
-            work.column_rows,
             layer.taps,
             size,
         )
     return count
 
 
-@routine
+@inlined
 def _evaluate(
     layer: LayerData, work: Work, groups: int, size: int, y: Reals, a: Reals, slope: Reals, known: int
 ) -> int:
@@ -188,7 +184,7 @@ def _evaluate(
     store(slope, 2 * size, (splat(y, 1.0) - load(y, 2 * size)) * rate)
     if fresh:
         known = _admit(layer, work, groups, size, a, known)
-    product(slope, layer.count, a, layer.count, min(1, known), work.slots, work.weights, work.offsets, known, size)
+    row_product(slope, (a, work.slots), (work.weights, work.offsets), known, size)
     for i in range(0, size, lanes(y)):
         store(slope, i, load(slope, i) * rate)
     return known
@@ -230,7 +226,7 @@ def run_block(
     size = round_up(groups * layer.members, work.u)
     width, t, proposed, rate = 2 * size + lanes(work.u), job.t[sample], job.h[sample], layer.rates[0]
     _open(layer, work, groups, size)
-    known = _evaluate(layer, work, groups, size, work.states, work.codes, work.slopes, groups * 0)
+    known = _evaluate(layer, work, groups, size, work.states, work.codes, work.slopes, 0)
     steps, rejected, strikes, code, turn = 0, 0, 0, work.codes, 0
     most, work.times[0] = min(work.most_steps, rule.max_steps - job.steps[sample]), t
     while steps < most and t < job.end and (t - work.times[0]) * rate < span and not vanished(rule, t, proposed):

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from slca_sim.backends.cpu.jit import routine
 from slca_sim.backends.cpu.layers import LayerData
-from slca_sim.backends.cpu.product import product
+from slca_sim.backends.cpu.product import product, row_product
 from slca_sim.backends.cpu.simd import at, lanes, load, store_first
 from slca_sim.backends.cpu.structs import Ints, Reals, aligned, integers, unpacker
 from slca_sim.backends.cpu.vectors import clear, copy, nonzero
@@ -42,14 +42,12 @@ def crop(layer: LayerData, canvas: Reals, first: int, last: int) -> None:
 
 
 @routine
-def add_rows(
-    layer: LayerData, scratch: Scratch, out: Reals, a: Reals, count: int, matrix: Reals, rows: Ints, width: int
-) -> None:
+def add_rows(layer: LayerData, scratch: Scratch, out: Reals, a: Reals, matrix: tuple[Reals, Ints], width: int) -> None:
     """`out += a @ matrix`, reading only the rows where `a` is not zero."""
-    active = nonzero(scratch.found, a, count)
+    active, (values, rows) = nonzero(scratch.found, a, layer.neurons), matrix
     for index in range(active):
         scratch.offsets[index] = rows[scratch.found[index]]
-    product(out, layer.count, a, layer.count, min(1, active), scratch.found, matrix, scratch.offsets, active, width)
+    row_product(out, (a, scratch.found), (values, scratch.offsets), active, width)
 
 
 @routine
@@ -80,21 +78,10 @@ def subtract_code(layer: LayerData, scratch: Scratch, canvas: Reals, a: Reals) -
             index += 1
         clear(scratch.patch, layer.taps_padded)
         columns, rows = at(scratch.found, begin), at(scratch.offsets, begin)
-        product(
-            scratch.patch,
-            layer.count,
-            a,
-            layer.count,
-            min(1, active),
-            columns,
-            layer.minus_atoms,
-            rows,
-            index - begin,
-            layer.taps_padded,
-        )
+        row_product(scratch.patch, (a, columns), (layer.minus_atoms, rows), index - begin, layer.taps_padded)
         add_patch(layer, canvas, position, scratch.patch)
     if layer.corner:
-        crop(layer, canvas, active * 0, layer.height + 2 * (layer.corner // layer.pitch))
+        crop(layer, canvas, 0, layer.height + 2 * (layer.corner // layer.pitch))
 
 
 @routine
@@ -104,14 +91,10 @@ def add_correlation(layer: LayerData, out: Reals, canvas: Reals) -> None:
     for first in range(0, positions, 256):
         firsts, corners, count = at(layer.firsts, first), at(layer.corners, first), min(256, positions - first)
         product(
-            out,
-            firsts,
-            canvas,
-            corners,
+            (out, firsts),
+            (canvas, corners, layer.tap_offsets),
+            (layer.transposed, layer.transposed_rows),
             count,
-            layer.tap_offsets,
-            layer.transposed,
-            layer.transposed_rows,
             layer.taps,
             layer.atoms,
         )

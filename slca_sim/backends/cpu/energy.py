@@ -48,7 +48,7 @@ def score(
             paint(layer, job.canvas, at(job.x, sample * layer.height * layer.line))
             subtract_code(layer, scratch, job.canvas, job.code)
             energy = 0.5 * dot(job.canvas, job.canvas, layer.canvas) + 0.0 * dot(job.state, job.state, layer.padded)
-            group_products(job.state, job.code, job.code, layer.padded, layer.members, row < 0)
+            group_products(job.state, job.code, job.code, layer.padded, layer.members, False)
             penalty = zero
             for i in range(0, layer.padded, lanes(job.x)):
                 square = load(job.state, i)

@@ -131,40 +131,41 @@ def _interact(
     if layer.has_weights:
         if together:
             product(
-                out, rows, a, rows, count, layer.count, layer.minus_weights, layer.weight_rows, neurons, layer.padded
+                (out, rows),
+                (a, rows, layer.count),
+                (layer.minus_weights, layer.weight_rows),
+                count,
+                neurons,
+                layer.padded,
             )
             return
         for lane in range(count):
-            add_rows(
-                layer,
-                scratch,
-                at(out, rows[lane]),
-                at(a, rows[lane]),
-                neurons,
-                layer.minus_weights,
-                layer.weight_rows,
-                layer.padded,
-            )
+            weights = layer.minus_weights, layer.weight_rows
+            add_rows(layer, scratch, at(out, rows[lane]), at(a, rows[lane]), weights, layer.padded)
         return
     canvases, canvas_rows = batch.canvases, batch.canvas_rows
     if dense and together:
         product(
-            canvases, canvas_rows, a, rows, count, layer.count, layer.minus_atoms, layer.atom_rows, neurons, layer.taps
+            (canvases, canvas_rows),
+            (a, rows, layer.count),
+            (layer.minus_atoms, layer.atom_rows),
+            count,
+            neurons,
+            layer.taps,
         )
     for lane in range(0 if dense and together else count):
-        subtract_code(layer, scratch, at(canvases, canvas_rows[lane]), at(a, rows[lane]))
-        if not dense:
-            add_correlation(layer, at(out, rows[lane]), at(canvases, canvas_rows[lane]))
+        canvas, code = at(canvases, canvas_rows[lane]), at(a, rows[lane])
+        if dense:
+            add_rows(layer, scratch, canvas, code, (layer.minus_atoms, layer.atom_rows), layer.taps)
+        else:
+            subtract_code(layer, scratch, canvas, code)
+            add_correlation(layer, at(out, rows[lane]), canvas)
     if dense:
         product(
-            out,
-            rows,
-            canvases,
-            canvas_rows,
+            (out, rows),
+            (canvases, canvas_rows, layer.count),
+            (layer.transposed, layer.transposed_rows),
             count,
-            layer.count,
-            layer.transposed,
-            layer.transposed_rows,
             layer.taps,
             layer.padded,
         )

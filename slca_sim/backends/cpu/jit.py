@@ -23,9 +23,18 @@ _njit: Any = numba.njit
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def routine(function: Callable[..., Any]) -> Any:
+def routine(function: Callable[..., Any], *, inline: bool = False) -> Any:
     """A function that only kernels call."""
-    return _njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    dispatcher = _njit(no_cpython_wrapper=True, forceinline=inline, **_OPTIONS)(function)
+    # Left alone, Numba compiles a copy for every constant that a caller passes.
+    if template := getattr(dispatcher, "get_call_template", None):
+        dispatcher.get_call_template = lambda types, named: template(tuple(map(numba.types.unliteral, types)), named)
+    return dispatcher
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A routine that is so short, or so hot, that a call would cost as much as its work."""
+    return routine(function, inline=True)
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -120,14 +120,10 @@ def _multiply(words: np.ndarray, like: np.ndarray) -> None:
             clear(at(job.c, job.c_rows[row] + left), job.width - left)
         c_rows, a_rows = at(job.c_rows, first), at(job.a_rows, first)
         product(
-            at(job.c, left),
-            c_rows,
-            job.a,
-            a_rows,
+            (at(job.c, left), c_rows),
+            (job.a, a_rows, job.a_cols),
+            (at(job.b, left), job.b_rows),
             last - first,
-            job.a_cols,
-            at(job.b, left),
-            job.b_rows,
             job.terms,
             job.width - left,
         )

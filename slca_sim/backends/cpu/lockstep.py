@@ -143,7 +143,7 @@ def _conclude(words: np.ndarray, rule: Rule, job: Job, tile: Tile, row: int, sam
             dense_weights(rule, tile.weights, (job.times[save] - t) / (following - t))
             combine(tile.spare, before, h, tile.weights, slopes, tile.layer_stride, rule.stages + 1, tile.size)
             out = at(job.out, (save * job.samples + sample) * job.neurons)
-            _transfer(words, after if job.times[save] == following else tile.spare, out, save < 0)
+            _transfer(words, after if job.times[save] == following else tile.spare, out, False)
         save += 1
     if following > job.until:
         return False
@@ -199,7 +199,7 @@ def advance(
         for lane in range(count):
             row, sample = lane * tile.stride, job.queue[first + lane]
             batch.rows[lane], batch.samples[lane] = row, sample
-            _transfer(layers, at(tile.states, row), at(job.u, sample * job.neurons), count > 0)
+            _transfer(layers, at(tile.states, row), at(job.u, sample * job.neurons), True)
         evaluate(layers, batch, count, scratch, job.x, job.drive, job.drive_rows, tile.states, tile.codes, tile.slopes)
         last = 0  # where the end of the step just taken is; 0 before the first
         while count and not is_set(job.flags):
@@ -211,7 +211,7 @@ def advance(
                     batch.rows[live], batch.samples[live] = row, sample
                     live += 1
                 else:
-                    _transfer(layers, at(tile.states, row), at(job.u, sample * job.neurons), count < 0)
+                    _transfer(layers, at(tile.states, row), at(job.u, sample * job.neurons), False)
             count = live
             last = _step(layers, rule, job, tile, batch, count, scratch)
 

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from slca_sim.backends.cpu.jit import intrinsic, routine
+from slca_sim.backends.cpu.jit import inlined, intrinsic, routine
 from slca_sim.backends.cpu.simd import (
     I32,
     I64,
@@ -40,18 +40,9 @@ def _tile(height: int, most: int) -> Any:
 
     @intrinsic
     def tile(
-        typing: Any,
-        c: Any,
-        c_rows: Any,
-        a: Any,
-        a_rows: Any,
-        rows: Any,
-        a_cols: Any,
-        b: Any,
-        b_rows: Any,
-        terms: Any,
+        typing: Any, c: Any, c_rows: Any, a: Any, a_rows: Any, rows: Any, a_cols: Any, b: Any, b_rows: Any, terms: Any,
         width: Any,
-    ) -> Any:
+    ) -> Any:  # fmt: skip
         vector = VectorType(c.dtype).llvm
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -111,51 +102,57 @@ def _emit_tile(builder: Any, vector: ir.VectorType, height: int, count: int, *ar
 _single, _short, _tall = _tile(*SINGLE), _tile(*SHORT), _tile(*TALL)
 
 
-@routine
+@inlined
 def _panel(width: int, most: int, lane_count: int) -> int:
     """Columns in each of the fewest equal panels of at most `most` vectors."""
+    if width <= most * lane_count:
+        return width
     vectors = (width + lane_count - 1) // lane_count
     panels = (vectors + most - 1) // most
     return lane_count * ((vectors + panels - 1) // panels)
 
 
+@intrinsic
+def _only_row(typing: Any) -> Any:
+    """The offsets of a matrix that is one row."""
+    return types.CPointer(types.int64)(), lambda context, builder, *_: cgutils.global_constant(
+        builder, "only_row", I64(0)
+    )
+
+
+@routine
+def row_product(c: Reals, left: tuple[Reals, Ints], right: tuple[Reals, Ints], terms: int, width: int) -> None:
+    """The case of one row, with `left = (A, a_cols)`. It is bound by how fast the rows of `B` can be read."""
+    (a, a_cols), (b, b_rows) = left, right
+    step = _panel(width, SINGLE[1], lanes(c))
+    for j in range(0, width if terms else 0, max(step, 1)):
+        _single(at(c, j), _only_row(), a, _only_row(), 1, a_cols, at(b, j), b_rows, terms, min(step, width - j))
+
+
 @routine
 def product(
-    c: Reals,
-    c_rows: Ints,
-    a: Reals,
-    a_rows: Ints,
+    out: tuple[Reals, Ints],
+    left: tuple[Reals, Ints, Ints],
+    right: tuple[Reals, Ints],
     rows: int,
-    a_cols: Ints,
-    b: Reals,
-    b_rows: Ints,
     terms: int,
     width: int,
 ) -> None:
+    """`out = (C, c_rows)`, `left = (A, a_rows, a_cols)` and `right = (B, b_rows)`."""
+    (c, c_rows), (a, a_rows, a_cols), (b, b_rows) = out, left, right
     if rows == 0 or width == 0:
         return
-    if rows <= SHORT[0]:
-        step = _panel(width, SINGLE[1] if rows == 1 else SHORT[1], lanes(c))
+    if rows == 1:
+        row_product(at(c, c_rows[0]), (at(a, a_rows[0]), a_cols), right, terms, width)
+    elif rows <= SHORT[0]:
+        step = _panel(width, SHORT[1], lanes(c))
         for j in range(0, width, step):
-            if rows == 1:
-                _single(at(c, j), c_rows, a, a_rows, 1, a_cols, at(b, j), b_rows, terms, min(step, width - j))
-            else:
-                _short(at(c, j), c_rows, a, a_rows, rows, a_cols, at(b, j), b_rows, terms, min(step, width - j))
-        return
-    step = _panel(width, TALL[1], lanes(c))
-    for q in range(0, terms, DEPTH):
-        columns, right, depth = at(a_cols, q), at(b_rows, q), min(DEPTH, terms - q)
-        for j in range(0, width, step):
-            for r in range(0, rows, TALL[0]):
-                _tall(
-                    at(c, j),
-                    at(c_rows, r),
-                    a,
-                    at(a_rows, r),
-                    rows - r,
-                    columns,
-                    at(b, j),
-                    right,
-                    depth,
-                    min(step, width - j),
-                )
+            _short(at(c, j), c_rows, a, a_rows, rows, a_cols, at(b, j), b_rows, terms, min(step, width - j))
+    else:
+        step = _panel(width, TALL[1], lanes(c))
+        for q in range(0, terms, DEPTH):
+            cols, lines, depth = at(a_cols, q), at(b_rows, q), min(DEPTH, terms - q)
+            for j in range(0, width, step):
+                wide = min(step, width - j)
+                for r in range(0, rows, TALL[0]):
+                    _tall(at(c, j), at(c_rows, r), a, at(a_rows, r), rows - r, cols, at(b, j), lines, depth, wide)

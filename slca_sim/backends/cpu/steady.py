@@ -23,7 +23,7 @@ from slca_sim.backends.cpu.canvas import (
 )
 from slca_sim.backends.cpu.jit import kernel, routine
 from slca_sim.backends.cpu.layers import LayerData, unpack_layer
-from slca_sim.backends.cpu.product import product
+from slca_sim.backends.cpu.product import row_product
 from slca_sim.backends.cpu.simd import at, fetch_add, is_set
 from slca_sim.backends.cpu.structs import Ints, Reals, aligned, integers, unpacker
 from slca_sim.backends.cpu.vectors import NONNEGATIVE, add_scaled, clear, copy, dot, gather_groups, round_up
@@ -98,7 +98,7 @@ def _gap(layer: LayerData, a: Reals, c: Reals, count: int, squares: float, score
     for group in range(count // layer.members):
         first = group * layer.members
         sigma, strength = (
-            _length(at(a, first), layer.members, count < 0),
+            _length(at(a, first), layer.members, False),
             _length(at(c, first), layer.members, layer.threshold == NONNEGATIVE),
         )
         penalty, strongest, scores[group] = (
@@ -123,7 +123,7 @@ def _correlate(layer: LayerData, problem: Problem, memory: Memory, scratch: Scra
         return dot(memory.canvas, memory.canvas, layer.canvas)
     drive = at(problem.drive, problem.drive_rows[sample])
     add_scaled(memory.c, drive, -1.0, memory.a, layer.padded)
-    add_rows(layer, scratch, memory.c, memory.a, layer.neurons, layer.minus_weights, layer.weight_rows, layer.padded)
+    add_rows(layer, scratch, memory.c, memory.a, (layer.minus_weights, layer.weight_rows), layer.padded)
     explained = dot(memory.a, drive, layer.padded) + dot(memory.a, memory.c, layer.padded)
     return max(0.0, dot(memory.canvas, memory.canvas, layer.canvas) - explained)
 
@@ -172,18 +172,7 @@ def _push(layer: LayerData, memory: Memory, scratch: Scratch, slot: int, change:
     rows = at(layer.atom_rows, memory.firsts[slot] - position * layer.atoms)
     if not layer.dense:
         clear(patch, layer.taps_padded)
-    product(
-        patch,
-        layer.count,
-        change,
-        layer.count,
-        min(1, layer.members),
-        layer.count,
-        layer.minus_atoms,
-        rows,
-        layer.members,
-        layer.taps_padded,
-    )
+    row_product(patch, (change, layer.count), (layer.minus_atoms, rows), layer.members, layer.taps_padded)
     if not layer.dense:
         add_patch(layer, memory.canvas, position, patch)
         top, left = divmod(layer.corners[position], layer.pitch)
@@ -209,25 +198,14 @@ def _sweep(
         for i in range(first, first + members):
             value = code[i] + step * pull[i]
             move[i] = max(value, 0.0) if layer.threshold == NONNEGATIVE else value
-        length = _length(at(move, first), members, size < 0)
+        length = _length(at(move, first), members, False)
         gain = 1 - step * layer.lam / length if length > step * layer.lam else 0.0
         for i in range(first, first + members):
             new = gain * move[i]
             move[i], code[i] = new - code[i], new
             moved |= move[i] != 0
         if moved and compact:
-            product(
-                pull,
-                layer.count,
-                at(move, first),
-                layer.count,
-                min(1, members),
-                layer.count,
-                memory.gram,
-                at(memory.gram_rows, first),
-                members,
-                size,
-            )
+            row_product(pull, (at(move, first), layer.count), (memory.gram, at(memory.gram_rows, first)), members, size)
         elif moved:
             _push(layer, memory, scratch, slot, at(move, first))
 
@@ -264,27 +242,16 @@ def _try_trial(layer: LayerData, memory: Memory, scratch: Scratch, groups: int, 
     members, code, trial, change = layer.members, memory.code, memory.trial, memory.change
     rise = 0.0
     for first in range(0, groups * members, members):
-        old, along = _length(at(code, first), members, size < 0), 0.0
+        old, along = _length(at(code, first), members, False), 0.0
         for i in range(first, first + members):
             # A group that has just been switched off stays off.
             trial[i] = trial[i] if old else 0.0
             along += (trial[i] - code[i]) * (trial[i] + code[i])
-        rise += layer.lam * along / (old + _length(at(trial, first), members, size < 0)) if old else 0.0
+        rise += layer.lam * along / (old + _length(at(trial, first), members, False)) if old else 0.0
     add_scaled(change, trial, -1.0, code, size)
     copy(memory.trial_pull, memory.pull, size)
     if compact:
-        product(
-            memory.trial_pull,
-            layer.count,
-            change,
-            layer.count,
-            min(1, groups),
-            layer.count,
-            memory.gram,
-            memory.gram_rows,
-            groups * members,
-            size,
-        )
+        row_product(memory.trial_pull, (change, layer.count), (memory.gram, memory.gram_rows), groups * members, size)
     else:
         _push_and_read(layer, memory, scratch, groups, change, memory.trial_pull)
     if rise < 0.5 * (dot(change, memory.pull, size) + dot(change, memory.trial_pull, size)):
@@ -298,7 +265,7 @@ def _try_trial(layer: LayerData, memory: Memory, scratch: Scratch, groups: int, 
 @routine
 def _push_and_read(layer: LayerData, memory: Memory, scratch: Scratch, groups: int, change: Reals, out: Reals) -> None:
     for slot in range(groups):
-        if _length(at(change, slot * layer.members), layer.members, groups < 0):
+        if _length(at(change, slot * layer.members), layer.members, False):
             _push(layer, memory, scratch, slot, at(change, slot * layer.members))
     for slot in range(groups):
         _read(layer, memory, scratch, slot, out)

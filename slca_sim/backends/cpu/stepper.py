@@ -77,7 +77,8 @@ class NumbaStepper:
             self._prepared = [
                 PreparedLayer(one.operator, self._dtype, self.threads, one.weights) for one in network.populations
             ]
-            if self._prepared[0].gram_pays(len(segment.x)):
+            # Adaptive steps magnify rounding, so a small batch takes the same route as a modest one.
+            if self._prepared[0].gram_pays(max(len(segment.x), 16 * self.control.table.adaptive)):
                 self._prepared[0].add_gram()
         if before is None or network is not before.network:
             self._describe(network)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slca_sim.backends.cpu.jit import routine
+from slca_sim.backends.cpu.jit import inlined, routine
 from slca_sim.backends.cpu.simd import at, choose, fma, lanes, load, splat, store, total
 from slca_sim.backends.cpu.structs import Doubles, Ints, Reals, unpacker
 from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED
@@ -99,7 +99,7 @@ class Job(NamedTuple):
 unpack_rule, unpack_job = unpacker(Rule), unpacker(Job)
 
 
-@routine
+@inlined
 def next_step(rule: Rule, origin: float, end: float, t: float, proposed: float) -> tuple[float, float]:
     """The length and the end of the step from `t`."""
     if rule.adaptive:
@@ -118,7 +118,7 @@ def step_factor(rule: Rule, error: float) -> float:
     return max(LEAST_FACTOR, min(MOST_FACTOR, SAFETY * max(error, 1e-30) ** (-1.0 / rule.order)))
 
 
-@routine
+@inlined
 def vanished(rule: Rule, t: float, proposed: float) -> bool:
     return rule.adaptive and (proposed < SHORTEST_STEP * t or proposed == 0)
 
@@ -139,14 +139,14 @@ def check_status(rule: Rule, job: Job, sample: int, speed: float) -> bool:
 @routine
 def first_save(job: Job, t: float) -> int:
     """The first row at or after `t`."""
-    low, high = job.saves * 0, job.saves
+    low, high = 0, job.saves
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if job.times[middle] < t else (low, middle)
     return low
 
 
-@routine
+@inlined
 def combine(
     out: Reals, base: Reals, h: float, weights: Doubles, slopes: Reals, stride: int, terms: int, padded: int
 ) -> None:
@@ -159,7 +159,7 @@ def combine(
         store(out, i, load(base, i) + change)
 
 
-@routine
+@inlined
 def stage_weights(rule: Rule, stage: int) -> Doubles:
     return at(rule.weights, stage * (rule.stages + 1))
 
@@ -173,7 +173,7 @@ def dense_weights(rule: Rule, out: Doubles, fraction: float) -> None:
         out[stage] = value
 
 
-@routine
+@inlined
 def strike(
     rule: Rule,
     h: float,

@@ -15,7 +15,7 @@ from slca_sim.backends.cpu.canvas import Scratch, paint, subtract_code, take_pat
 from slca_sim.backends.cpu.field import Lanes, evaluate, unpack_lanes
 from slca_sim.backends.cpu.jit import kernel, routine
 from slca_sim.backends.cpu.layers import LayerData, unpack_layer
-from slca_sim.backends.cpu.product import product
+from slca_sim.backends.cpu.product import product, row_product
 from slca_sim.backends.cpu.simd import at, choose, fma, is_set, lanes, larger, load, splat, sqrt, store
 from slca_sim.backends.cpu.stepping import Rule, combine, stage_weights, strike, unpack_rule
 from slca_sim.backends.cpu.structs import Doubles, Ints, Reals, aligned, integers, unpacker
@@ -115,20 +115,20 @@ def _forward(
     words: np.ndarray, rule: Rule, batch: Batch, tape: Tape, lane: Lanes, scratch: Scratch, steps: int, fresh: bool
 ) -> int:
     """Tape `steps` steps from the first state, and return the strikes. Unless `fresh`, its code and slope are there."""
-    layer, size, strikes = unpack_layer(words, 0, tape.states), unpack_layer(words, 0, tape.states).padded, 0
-    code, before, one = tape.codes, at(tape.codes, size), min(1, size)
+    size, strikes = unpack_layer(words, 0, tape.states).padded, 0
+    code, before = tape.codes, at(tape.codes, size)
     if fresh:
-        evaluate(words, lane, one, scratch, batch.x, batch.drive, batch.drive_rows, tape.states, code, tape.slopes)
+        evaluate(words, lane, 1, scratch, batch.x, batch.drive, batch.drive_rows, tape.states, code, tape.slopes)
     for step in range(steps):
         start, struck = at(tape.states, step * rule.stages * size), False
         for stage in range(1, rule.stages + 1):
             u, slope, code, before = at(start, stage * size), at(tape.slopes, stage * size), before, code
             combine(u, start, rule.dt, stage_weights(rule, stage), tape.slopes, size, stage, size)
-            evaluate(words, lane, one, scratch, batch.x, batch.drive, batch.drive_rows, u, code, slope)
+            evaluate(words, lane, 1, scratch, batch.x, batch.drive, batch.drive_rows, u, code, slope)
             struck |= strike(rule, rule.dt, u, code, slope, at(u, -size), before, at(slope, -size), size)
             for i in range(0, size, lanes(u)):
                 store(tape.ever, i, fma(load(code, i), load(code, i), load(tape.ever, i)))
-        copy(tape.slopes, at(tape.slopes, rule.stages * size), layer.padded)
+        copy(tape.slopes, at(tape.slopes, rule.stages * size), size)
         strikes += struck
         if is_set(batch.flags):
             break
@@ -190,7 +190,7 @@ def _finish(layer: LayerData, batch: Batch, tape: Tape, scratch: Scratch, sample
     clear(p, size)
     _visit(layer, tape, scratch, a, -1.0, tape.residual, p, batch.unrolled)
     loss = 0.5 * dot(tape.residual, tape.residual, layer.canvas) + 0.0 * dot(u, u, size)
-    group_products(tape.spare, a, a, size, layer.members, size < 0)
+    group_products(tape.spare, a, a, size, layer.members, False)
     for i in range(layer.neurons):
         sigma, p[i] = math.sqrt(tape.spare[i]) if tape.spare[i] else 0.0, -p[i]
         if batch.penalised and sigma:
@@ -228,14 +228,10 @@ def _flush(layer: LayerData, tape: Tape, count: int, held: int) -> None:
     """`outer += Σ q aᵀ` over the held evaluations."""
     size = round_up(count, tape.held)
     product(
-        tape.outer,
-        tape.rows,
-        tape.held,
-        layer.count,
+        (tape.outer, tape.rows),
+        (tape.held, layer.count, tape.rows),
+        (at(tape.held, HELD * size), tape.rows),
         count,
-        tape.rows,
-        at(tape.held, HELD * size),
-        tape.rows,
         held,
         size,
     )
@@ -279,16 +275,14 @@ def _backward(
             if compact:
                 add_scaled(tape.summed, tape.summed, 1.0, q, size)
                 clear(out, size)
-                product(
-                    out, layer.count, q, layer.count, min(1, count), layer.count, tape.weights, tape.rows, count, size
-                )
+                row_product(out, (q, layer.count), (tape.weights, tape.rows), count, size)
             else:
                 _residual(layer, batch, tape, scratch, sample, a)
-                _visit(layer, tape, scratch, q, 1.0, tape.residual, out, size < 0)
+                _visit(layer, tape, scratch, q, 1.0, tape.residual, out, False)
                 clear(tape.image, layer.canvas)
                 subtract_code(layer, scratch, tape.image, q)
                 copy(out, q, size)
-                _visit(layer, tape, scratch, a, 1.0, tape.image, out, size > 0)
+                _visit(layer, tape, scratch, a, 1.0, tape.image, out, True)
             _apply_derivative(layer, tape, out, u, limits, size)
             add_scaled(out, out, -1.0, q, size)
             if held == HELD:
@@ -344,7 +338,7 @@ def differentiate(
             if span < spans - 1:
                 copy(tape.state, p, size)
                 copy(tape.states, at(tape.marks, span * size), size)
-                _forward(words, rule, batch, tape, lane, scratch, batch.span, span >= 0)
+                _forward(words, rule, batch, tape, lane, scratch, batch.span, True)
                 copy(p, tape.state, size)
             if is_set(batch.flags):
                 return

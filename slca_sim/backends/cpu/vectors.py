@@ -1,6 +1,6 @@
 """Passes over one vector of neurons. A `count` need not fill whole SIMD vectors unless it is called `padded`."""
 
-from slca_sim.backends.cpu.jit import routine
+from slca_sim.backends.cpu.jit import inlined, routine
 from slca_sim.backends.cpu.simd import (
     VECTOR_BYTES,
     at,
@@ -26,12 +26,12 @@ from slca_sim.model.threshold import THRESHOLDS
 NONNEGATIVE, HARD = THRESHOLDS["nonnegative"].code, THRESHOLDS["hard"].code
 
 
-@routine
+@inlined
 def round_up(count: int, like: Reals) -> int:
     return (count + lanes(like) - 1) & -lanes(like)
 
 
-@routine
+@inlined
 def clear(out: Reals, count: int) -> None:
     for i in range(0, count, lanes(out)):
         store_first(out, i, splat(out, 0.0), count - i)
@@ -47,7 +47,7 @@ def copy(out: Reals, source: Reals, count: int) -> None:
         out[i] = source[i]
 
 
-@routine
+@inlined
 def add_scaled(out: Reals, base: Reals, factor: float, source: Reals, count: int) -> None:
     """`out = base + factor · source`."""
     scale = splat(out, factor)
@@ -82,7 +82,7 @@ def gather_groups(out: Reals, source: Reals, firsts: Ints, groups: int, members:
     clear(at(out, groups * members), round_up(groups * members, out) - groups * members)
 
 
-@routine
+@inlined
 def group_products(out: Reals, a: Reals, b: Reals, padded: int, members: int, rectify: bool) -> None:
     """For each neuron, `a·b` over its group. `rectify` counts only the positive part of `a`."""
     zero = splat(out, 0.0)
@@ -102,14 +102,14 @@ def group_products(out: Reals, a: Reals, b: Reals, padded: int, members: int, re
 @routine
 def peak(scratch: Reals, u: Reals, padded: int, members: int) -> float:
     """The length of the longest group; NaN if any is not finite."""
-    group_products(scratch, u, u, padded, members, members < 0)
+    group_products(scratch, u, u, padded, members, False)
     most, check = splat(u, 0.0), splat(u, 0.0)
     for i in range(0, padded, lanes(u)):
         most, check = larger(load(scratch, i), most), check + load(scratch, i)
     return largest(most) ** 0.5 + 0.0 * total(check)
 
 
-@routine
+@inlined
 def activate(a: Reals, u: Reals, limits: Reals, padded: int, members: int, threshold: int) -> None:
     """The threshold, with one limit a neuron. Vectors in which nothing is active skip the root and the division."""
     group_products(a, u, u, padded, members, threshold == NONNEGATIVE)

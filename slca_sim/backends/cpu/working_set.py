@@ -55,8 +55,8 @@ from slca_sim.backends.cpu.vectors import (
     round_up,
 )
 
-MARGIN = 0.12  # groups forecast to come within this share of their threshold join the set
-DETOUR = 0.06  # blocks are sized to keep the bound on the detour near this share of the threshold
+MARGIN = 0.06  # groups forecast to come within this share of their threshold join the set
+DETOUR = 0.03  # blocks are sized to keep the bound on the detour near this share of the threshold
 FIRST_SPAN, LEAST_SPAN, MOST_SPAN = 0.3, 0.02, 8.0  # in time constants
 COMPACT_PENALTY = 3.0  # a multiply-add on compact rows, against one in a dense product
 CROWDED_STEPS = 8  # the least that a crowded sample spends on the dense path
@@ -77,40 +77,28 @@ def _spread(layer: LayerData, work: Work, coefficients: Reals, count: int, terms
     results, given = work.results, work.coefficient_rows
     if layer.has_weights:
         product(
-            results,
-            work.result_rows,
-            coefficients,
-            given,
+            (results, work.result_rows),
+            (coefficients, given, work.slots),
+            (layer.minus_weights, work.offsets),
             count,
-            work.slots,
-            layer.minus_weights,
-            work.offsets,
             terms,
             layer.padded,
         )
     elif terms:
         clear(work.images, count * layer.taps_padded)
         product(
-            work.images,
-            work.image_rows,
-            coefficients,
-            given,
+            (work.images, work.image_rows),
+            (coefficients, given, work.slots),
+            (layer.minus_atoms, work.offsets),
             count,
-            work.slots,
-            layer.minus_atoms,
-            work.offsets,
             terms,
             layer.taps,
         )
         product(
-            results,
-            work.result_rows,
-            work.images,
-            work.image_rows,
+            (results, work.result_rows),
+            (work.images, work.image_rows, layer.count),
+            (layer.transposed, layer.transposed_rows),
             count,
-            layer.count,
-            layer.transposed,
-            layer.transposed_rows,
             layer.taps,
             layer.padded,
         )
@@ -128,7 +116,7 @@ def _begin(layer: LayerData, job: Job, work: Work, sample: int) -> None:
     for k in range(terms):
         work.atom_rows[k] = work.slots[k]
     copy(work.results, work.b, layer.padded)
-    _spread(layer, work, work.spare, min(1, terms), terms)
+    _spread(layer, work, work.spare, 1, terms)
     add_scaled(work.f, work.results, -1.0, work.u, layer.padded)
 
 
@@ -168,7 +156,7 @@ def _add_longest(layer: LayerData, work: Work, ahead: float) -> None:
     """The group that will be longest sets the scale of the error, so it is stepped even if it is silent."""
     squares, most = at(work.spare, work.result_rows[1]), splat(work.u, 0.0)
     add_scaled(work.spare, work.u, ahead, work.f, layer.padded)
-    group_products(squares, work.spare, work.spare, layer.padded, layer.members, ahead < 0)
+    group_products(squares, work.spare, work.spare, layer.padded, layer.members, False)
     for i in range(0, layer.padded, lanes(squares)):
         most = larger(load(squares, i), most)
     bar = splat(squares, 0.999 * largest(most))
@@ -179,7 +167,7 @@ def _add_longest(layer: LayerData, work: Work, ahead: float) -> None:
 @routine
 def _outside(layer: LayerData, work: Work) -> tuple[float, float]:
     """The largest `‖f_i‖` and `‖Φ_i‖₂` outside the set."""
-    group_products(work.spare, work.f, work.f, layer.padded, layer.members, layer.members < 0)
+    group_products(work.spare, work.f, work.f, layer.padded, layer.members, False)
     zero = splat(work.u, 0.0)
     squares, reach = zero, zero
     for i in range(0, layer.padded, lanes(work.u)):
@@ -199,7 +187,7 @@ def _catch_up(layer: LayerData, work: Work, groups: int, size: int, evaluations:
     activate(at(work.coefficients, work.coefficient_rows[1]), last, work.limits, size, members, layer.threshold)
     add_scaled(work.results, work.u, last[2 * size], work.f, layer.padded)
     copy(at(work.results, work.result_rows[1]), work.b, layer.padded)
-    _spread(layer, work, work.coefficients, min(2, 2 * terms), terms)
+    _spread(layer, work, work.coefficients, 2, terms)
     for slot in range(groups):
         for member in range(members):
             work.results[work.firsts[slot] + member] = last[slot * members + member]
@@ -263,7 +251,7 @@ def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Work, sample: i
     while True:
         groups = _list_set(layer, work)
         size = round_up(groups * layer.members, work.u)
-        if is_crowded(job, 0.7 * size, float(size)):
+        if is_crowded(job, 0.6 * size, float(size)):
             hints[CROWDED], hints[STAY_UNTIL] = 1, job.steps[sample] + CROWDED_STEPS
             return False
         outcome = run_block(
