@@ -32,7 +32,7 @@ from slca_sim.backends.machine import thread_count
 Result = tuple[float, str, float]  # our time, the peer's form, and its time
 OURS, THEIRS = 15, 3  # timed calls
 ERROR, GAP = 3e-4, 1e-5
-TOLERANCES = [10 ** (-step / 4) for step in range(8, 29)]  # each side gets the loosest that meets the error
+TOLERANCES = [10 ** (-step / 8) for step in range(16, 57)]  # each side gets the loosest that meets the error
 EULER = {"method": "euler", "dt": 0.025, "backend": "numba"}
 
 

@@ -1,7 +1,11 @@
 """Simulate the Subspace Locally Competitive Algorithm and Local Capsule Hierarchies.
 
-The names in `__all__` are the public interface; nothing else is.
+The names in `__all__`, here and in `analysis`, `plots` and `sklearn`, are the public interface; nothing else is.
 """
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from slca_sim.analysis.compare import compare
 from slca_sim.analysis.evaluation import evaluate
@@ -58,3 +62,14 @@ __all__ = [
     "simulate",
     "train",
 ]
+
+if TYPE_CHECKING:
+    from slca_sim import analysis as analysis
+    from slca_sim import plots as plots
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """`slca_sim.plots` loads on first use, since Matplotlib takes longer to import than all the rest."""
+        if name != "plots":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module("slca_sim.plots")

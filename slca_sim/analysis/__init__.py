@@ -4,42 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from slca_sim.analysis.compare import Comparison, Trial
-    from slca_sim.analysis.costs import ImperfectionCost, SynapticCost, imperfection_cost, synaptic_cost
+    from slca_sim.analysis.costs import imperfection_cost, synaptic_cost
     from slca_sim.analysis.decoding import reconstruct
-    from slca_sim.analysis.gratings import GratingResponses, drifting_gratings
-    from slca_sim.analysis.optimisers import OptimiserComparison, compare_optimisers
-    from slca_sim.analysis.parsing import Node, ParseTree
+    from slca_sim.analysis.gratings import drifting_gratings
+    from slca_sim.analysis.optimisers import compare_optimisers
     from slca_sim.analysis.parts import atlas, steer
-    from slca_sim.analysis.precision import WorkPrecision, work_precision
-    from slca_sim.analysis.report import LayerReport, Report, analyze
-    from slca_sim.analysis.scores import Evaluation
-    from slca_sim.analysis.settling import Convergence, convergence
-    from slca_sim.analysis.spectra import DecayRate, Spectrum, decay_rate, spectrum
-    from slca_sim.analysis.subspace import GroupPath, group_path
-    from slca_sim.analysis.sweep_table import Sweep, load_sweep
+    from slca_sim.analysis.precision import work_precision
+    from slca_sim.analysis.report import analyze
+    from slca_sim.analysis.settling import convergence
+    from slca_sim.analysis.spectra import decay_rate, spectrum
+    from slca_sim.analysis.subspace import group_path
+    from slca_sim.analysis.sweep_table import load_sweep
     from slca_sim.analysis.sweeping import sweep
-    from slca_sim.analysis.switching import Switches, switches
+    from slca_sim.analysis.switching import switches
 
 __all__ = [
-    "Comparison",
-    "Convergence",
-    "DecayRate",
-    "Evaluation",
-    "GratingResponses",
-    "GroupPath",
-    "ImperfectionCost",
-    "LayerReport",
-    "Node",
-    "OptimiserComparison",
-    "ParseTree",
-    "Report",
-    "Spectrum",
-    "Sweep",
-    "Switches",
-    "SynapticCost",
-    "Trial",
-    "WorkPrecision",
     "analyze",
     "atlas",
     "compare_optimisers",
@@ -58,22 +37,19 @@ __all__ = [
     "work_precision",
 ]
 _MODULES = {
-    "compare": ["Comparison", "Trial"],
-    "costs": ["ImperfectionCost", "SynapticCost", "imperfection_cost", "synaptic_cost"],
+    "costs": ["imperfection_cost", "synaptic_cost"],
     "decoding": ["reconstruct"],
-    "gratings": ["GratingResponses", "drifting_gratings"],
-    "optimisers": ["OptimiserComparison", "compare_optimisers"],
-    "parsing": ["Node", "ParseTree"],
+    "gratings": ["drifting_gratings"],
+    "optimisers": ["compare_optimisers"],
     "parts": ["atlas", "steer"],
-    "precision": ["WorkPrecision", "work_precision"],
-    "report": ["LayerReport", "Report", "analyze"],
-    "scores": ["Evaluation"],
-    "settling": ["Convergence", "convergence"],
-    "spectra": ["DecayRate", "Spectrum", "decay_rate", "spectrum"],
-    "subspace": ["GroupPath", "group_path"],
-    "sweep_table": ["Sweep", "load_sweep"],
+    "precision": ["work_precision"],
+    "report": ["analyze"],
+    "settling": ["convergence"],
+    "spectra": ["decay_rate", "spectrum"],
+    "subspace": ["group_path"],
+    "sweep_table": ["load_sweep"],
     "sweeping": ["sweep"],
-    "switching": ["Switches", "switches"],
+    "switching": ["switches"],
 }
 
 

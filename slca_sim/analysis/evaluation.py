@@ -115,9 +115,11 @@ class _Source:
         depth = len(model.layers) if model else 0
         self.views = {ALL_LAYERS: slice(None)} if depth > 1 else {} if depth else {"pixels": slice(None)}
         self.views |= {f"layer {layer}": slice(layer, layer + 1) for layer in range(depth)}
+        codes = encoder(model, x[:TYPICAL_SAMPLES]) if model else ()
+        self.typical = Context.typical(model, codes) if model else Context((), ())
+        self.poolings = [probes.Pooling(code.sigma) for code in codes]
         blocks = self.features(x)
         self.probes = {key: probes.Probe(blocks[view], classes) for key, view in self.views.items()}
-        self.typical = Context.typical(model, encoder(model, x[:TYPICAL_SAMPLES])) if model else Context((), ())
 
     def features(self, x: np.ndarray, look: Callable[..., None] | None = None) -> list[np.ndarray]:
         """One block a layer. Codes are too large to keep, so `look` is shown each chunk of samples with its own."""
@@ -127,7 +129,7 @@ class _Source:
         rows = []
         for chunk in np.array_split(x, max(1, len(x) // size)):
             codes = self.encoder(self.model, chunk)
-            rows.append([probes.amplitude_features(code.sigma) for code in codes])
+            rows.append([pooling.features(code.sigma) for pooling, code in zip(self.poolings, codes, strict=True)])
             if look:
                 look(chunk, codes)
         return [np.concatenate(blocks) for blocks in zip(*rows, strict=True)]

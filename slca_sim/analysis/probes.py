@@ -11,8 +11,9 @@ from slca_sim.errors import BackendError
 from slca_sim.model.arrays import length, ratio
 
 MOST_CELLS = 7  # a side of the pooled grid
-PENALTIES = np.logspace(-4, 2, 13)
-TUNING_LABELS = 1500  # leave-one-out costs their cube, and a ridge penalty hardly depends on their number
+UPPER_WEIGHT = 0.3
+COSTS = (0.1, 0.3, 1.0, 3.0, 10.0)
+TUNING_LABELS = 10_000  # the best `C` changes little beyond so many
 FEW_LABELS, DRAWS = 1000, 5  # up to so many labels, accuracy is a mean over so many disjoint draws
 NEIGHBOURS = 10
 
@@ -24,21 +25,39 @@ def require_sklearn() -> None:
         raise BackendError("evaluate needs scikit-learn: pip install 'slca_sim[sklearn]'") from None
 
 
-def amplitude_features(sigma: np.ndarray) -> np.ndarray:
-    """The square roots of a layer's amplitudes, a grid's after pooling to half its size and at most 7×7."""
-    if sigma.ndim == 4:
-        down, across = (_tents(size) for size in sigma.shape[1:3])
-        sigma = across @ (down @ sigma.reshape(len(sigma), sigma.shape[1], -1)).reshape(
-            len(sigma), -1, *sigma.shape[2:]
-        )
-    return np.sqrt(sigma.reshape(len(sigma), -1), dtype=np.float32)
+class Pooling:
+    """Turns one layer's amplitudes into features: their square roots, and on a grid after pooling.
+
+    Which of several like capsules wins is close to chance. So a grid is pooled over positions, to half its size and
+    at most 7×7, and over groups, by the square of their positive correlation in `typical` amplitudes.
+    """
+
+    def __init__(self, typical: np.ndarray) -> None:
+        self.likeness = None
+        if typical.ndim == 4:
+            columns = np.sqrt(_cells(typical)).T
+            columns = columns - columns.mean(axis=1, keepdims=True)
+            columns = ratio(columns, length(columns)[:, None])
+            self.likeness = np.maximum(columns @ columns.T, 0) ** 2
+            np.fill_diagonal(self.likeness, 1)
+
+    def features(self, sigma: np.ndarray) -> np.ndarray:
+        pooled = sigma if self.likeness is None else _cells(sigma) @ self.likeness
+        return np.sqrt(pooled.reshape(len(sigma), -1), dtype=np.float32)
+
+
+def _cells(sigma: np.ndarray) -> np.ndarray:
+    """Amplitudes pooled over positions, as (samples · cells, groups)."""
+    samples, rows, cols, groups = sigma.shape
+    by_rows = _tents(rows) @ sigma.reshape(samples, rows, -1)
+    return (_tents(cols) @ by_rows.reshape(-1, cols, groups)).reshape(-1, groups)
 
 
 def _tents(size: int) -> np.ndarray:
     """Overlapping triangular windows (cells, size)."""
     cells = min(MOST_CELLS, math.ceil(size / 2))
     distance = np.abs((np.arange(size) + 0.5) * cells / size - (np.arange(cells)[:, None] + 0.5))
-    return np.maximum(1.25 - distance, 0).astype(np.float32)
+    return np.maximum(1.2 - distance, 0).astype(np.float32)
 
 
 def mixed_order(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -51,15 +70,16 @@ def mixed_order(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 class Probe:
-    """Ridge classifiers on blocks of features, one a layer, each scaled to a mean length of 1.
+    """Linear support vector machines on blocks of features, one a layer. The samples must be in `mixed_order`.
 
-    The penalty is chosen by leave-one-out error on the labels in use. The samples must be in `mixed_order`.
+    The first block is scaled to a mean length of 1. The others are sparser, and so easier to overfit: they get less.
     """
 
     def __init__(self, blocks: Sequence[np.ndarray], classes: np.ndarray) -> None:
         self.blocks, self.classes = blocks, classes
-        self.scales = [float(length(block).mean()) or 1.0 for block in blocks]
-        self._penalties: dict[tuple[int, int], float] = {}
+        weights = [1.0] + [UPPER_WEIGHT] * (len(blocks) - 1)
+        self.gains = [weight / (float(length(one).mean()) or 1) for weight, one in zip(weights, blocks, strict=True)]
+        self._costs: dict[tuple[int, int], float] = {}
         self._fitted: dict[tuple[int, int], Any] = {}
 
     def accuracy(self, count: int, blocks: Sequence[np.ndarray], classes: np.ndarray) -> float:
@@ -69,26 +89,38 @@ class Probe:
         return float(np.mean([self._fit(draw * count, count).predict(features) == classes for draw in range(draws)]))
 
     def _fit(self, start: int, count: int) -> Any:
-        from sklearn.linear_model import RidgeClassifier
-
         if (start, count) not in self._fitted:
-            rows = slice(start, start + count)
-            ridge = RidgeClassifier(self._penalty(start, min(count, TUNING_LABELS)), solver="cholesky", copy_X=False)
-            self._fitted[start, count] = _quietly(ridge.fit, self._joined(self.blocks, rows), self.classes[rows])
+            rows, cost = slice(start, start + count), self._cost(start, min(count, TUNING_LABELS))
+            self._fitted[start, count] = _machine(cost, self._joined(self.blocks, rows), self.classes[rows])
         return self._fitted[start, count]
 
-    def _penalty(self, start: int, count: int) -> float:
-        from sklearn.linear_model import RidgeClassifierCV
-
-        if (start, count) not in self._penalties:
-            rows, search = slice(start, start + count), RidgeClassifierCV(PENALTIES)
-            self._penalties[start, count] = _quietly(
-                search.fit, self._joined(self.blocks, rows), self.classes[rows]
-            ).alpha_
-        return self._penalties[start, count]
+    def _cost(self, start: int, count: int) -> float:
+        """The `C` with the least loss on the last quarter of these labels, after learning from the rest."""
+        if (start, count) not in self._costs:
+            rows, cut = slice(start, start + count), count - count // 4
+            features, classes = self._joined(self.blocks, rows), self.classes[rows]
+            losses = [
+                _loss(_machine(cost, features[:cut], classes[:cut]), features[cut:], classes[cut:]) for cost in COSTS
+            ]
+            self._costs[start, count] = COSTS[int(np.argmin(losses))]
+        return self._costs[start, count]
 
     def _joined(self, blocks: Sequence[np.ndarray], rows: slice) -> np.ndarray:
-        return np.hstack([block[rows] / scale for block, scale in zip(blocks, self.scales, strict=True)])
+        return np.hstack([block[rows] * gain for block, gain in zip(blocks, self.gains, strict=True)])
+
+
+def _machine(cost: float, features: np.ndarray, classes: np.ndarray) -> Any:
+    from sklearn.svm import LinearSVC
+
+    # The dual solver's tolerance is in units of the margin; LIBLINEAR's own default is 0.1.
+    return _quietly(LinearSVC(C=cost, dual=True, tol=0.1, random_state=0).fit, features, classes)
+
+
+def _loss(machine: Any, features: np.ndarray, classes: np.ndarray) -> float:
+    """The machine's own squared hinge loss, which ranks settings with less noise than a count of errors."""
+    scores = machine.decision_function(features).reshape(len(features), -1)
+    signs = np.where(classes[:, None] == machine.classes_[-scores.shape[1] :], 1, -1)
+    return float((np.maximum(1 - signs * scores, 0) ** 2).sum())
 
 
 def clustering(features: np.ndarray, classes: np.ndarray, seed: int) -> dict[str, float]:

@@ -26,7 +26,7 @@ LONGEST_WAIT = 32
 
 SILENT_SAMPLES = 1000  # with this many in a row, and ten batches, that wake no group, training stops
 REDRAW_UNTIL = 0.8  # of the updates: a group drawn later would not have the time to learn
-EXAMPLES = 10
+EXAMPLES, EXAMPLE_NUMBERS = 10, 2**15
 SNAPSHOT_NUMBERS = 2**14
 
 
@@ -107,7 +107,7 @@ class Learner:
                 totals += residual, whole, population.energy(a, x).sum()
             usage += a.reshape(-1, groups, members).any(axis=2).sum(axis=0)
             if part.start == 0:
-                shown = max(1, min(EXAMPLES, 2**18 // operator.inputs))
+                shown = max(1, min(EXAMPLES, EXAMPLE_NUMBERS // operator.inputs))
                 self.journal.add(targets=self._shown(x[:shown]), reconstructions=self._shown(image[:shown]))
         self.journal.add(
             reported_at=self.counters.update,

@@ -68,16 +68,22 @@ def test_the_random_control_is_at_least_as_active(planted):
     assert len(x) <= np.count_nonzero(slca.encode(control, x).sigma) < 1.2 * len(x)
 
 
-def test_the_probe_is_a_ridge_regression():
-    rng = np.random.default_rng(0)
-    classes = np.arange(1400) % 3
-    features = np.eye(8)[classes] + rng.standard_normal((1400, 8))
-    probe = probes.Probe([features[:1100]], classes[:1100])
-    centred = (features - features[:1100].mean(axis=0)) / probe.scales[0]
-    targets = np.eye(3)[classes[:1100]]
-    gram = centred[:1100].T @ centred[:1100] + probe._penalty(0, 1100) * np.eye(8)
-    scores = centred[1100:] @ np.linalg.solve(gram, centred[:1100].T @ targets) + targets.mean(axis=0)
-    assert probe.accuracy(1100, [features[1100:]], classes[1100:]) == (scores.argmax(axis=1) == classes[1100:]).mean()
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+def test_the_probe_nears_the_best_possible_accuracy_at_any_scale(scale):
+    classes = np.arange(6000) % 2
+    features = np.random.default_rng(0).standard_normal((6000, 8)).astype(np.float32)
+    features[:, 0] += 2 * classes - 1
+    probe = probes.Probe([scale * features[:2000]], classes[:2000])
+    # Means two standard deviations apart allow Φ(1).
+    assert probe.accuracy(2000, [scale * features[2000:]], classes[2000:]) == pytest.approx(0.8413, abs=0.015)
+
+
+def test_a_grid_is_pooled_over_groups_that_fire_together():
+    typical = np.zeros((4, 1, 1, 4), np.float32)
+    typical[:2, ..., :2] = typical[2:, ..., 2] = 1  # groups 0 and 1 are twins, 2 is their rival, and 3 never fires
+    features = probes.Pooling(typical).features(np.eye(4, dtype=np.float32).reshape(4, 1, 1, 4))
+    assert_allclose(features / features.max(), [[1, 1, 0, 0], [1, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]], atol=1e-6)
+    assert_array_equal(probes.Pooling(typical[:, 0, 0]).features(np.array([[4.0, 0, 9, 0]])), [[2, 0, 3, 0]])
 
 
 def test_clusters_are_named_one_to_one():

@@ -36,7 +36,8 @@ from slca_sim.backends.cpu.vectors import activate, add_scaled, clear, dot, gath
 
 MOST_EVALUATIONS = 96  # in a block, whose history should stay in the second-level cache
 MOST_NEURONS = 2048  # in a set
-RESULTS = 8  # full states that one product brings up to date
+RESULTS = 10  # full states that one product brings up to date
+ENDS = 2  # of those, the first are the block's end; the others are save times
 
 
 class Work(NamedTuple):
@@ -48,7 +49,6 @@ class Work(NamedTuple):
     f: Reals  # full: τ du/dt there
     b: Reals  # full: the drive and any current
     member: Reals  # full: 1 in the set, else 0
-    ending: Reals  # full: the state at the end of the block
     change: Reals  # full
     spare: Reals  # full, twice
     results: Reals  # full, RESULTS times
@@ -81,7 +81,7 @@ class Work(NamedTuple):
         capacity = min(layer.padded, whole_vectors(max(MOST_NEURONS, layer.members), dtype))
         steps, row, full = max(1, MOST_EVALUATIONS // stages), 2 * capacity + lane_count(dtype), layer.padded + 16
         taps, history = 0 if layer.has_weights else layer.taps, (steps * stages + 1) * row
-        sizes = dict.fromkeys(("u", "f", "b", "member", "ending", "change"), full) | dict.fromkeys(
+        sizes = dict.fromkeys(("u", "f", "b", "member", "change"), full) | dict.fromkeys(
             ("compact_b", "compact_f", "limits", "seen"), capacity
         )
         sizes |= {

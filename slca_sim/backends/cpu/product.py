@@ -33,6 +33,7 @@ from slca_sim.backends.cpu.structs import Ints, Reals
 # Tiles as (rows, most vectors), sized to the 32 registers of AVX-512 or the 16 of AVX2.
 SINGLE, SHORT, TALL = ((1, 16), (2, 8), (8, 3)) if WIDE else ((1, 12), (2, 4), (4, 3))
 DEPTH = 128  # terms in one pass of a tall tile: their rows of B stay in the first-level cache
+STREAMS = 32  # the same where there are few tiles, so that reading B is the cost, and the prefetcher must keep up
 
 
 def _tile(height: int, most: int) -> Any:
@@ -149,9 +150,9 @@ def product(
         for j in range(0, width, step):
             _short(at(c, j), c_rows, a, a_rows, rows, a_cols, at(b, j), b_rows, terms, min(step, width - j))
     else:
-        step = _panel(width, TALL[1], lanes(c))
-        for q in range(0, terms, DEPTH):
-            cols, lines, depth = at(a_cols, q), at(b_rows, q), min(DEPTH, terms - q)
+        step, most = _panel(width, TALL[1], lanes(c)), DEPTH if rows > 2 * TALL[0] else STREAMS
+        for q in range(0, terms, most):
+            cols, lines, depth = at(a_cols, q), at(b_rows, q), min(most, terms - q)
             for j in range(0, width, step):
                 wide = min(step, width - j)
                 for r in range(0, rows, TALL[0]):

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from slca_sim.backends.cpu.block import MOST_NEURONS, RESULTS, Outcome, Work, detour, run_block, unpack_work
+from slca_sim.backends.cpu.block import ENDS, MOST_NEURONS, RESULTS, Outcome, Work, detour, run_block, unpack_work
 from slca_sim.backends.cpu.jit import kernel, routine
 from slca_sim.backends.cpu.layers import LayerData, unpack_layer
 from slca_sim.backends.cpu.product import product
@@ -55,8 +55,8 @@ from slca_sim.backends.cpu.vectors import (
     round_up,
 )
 
-MARGIN = 0.06  # groups forecast to come within this share of their threshold join the set
-DETOUR = 0.03  # blocks are sized to keep the bound on the detour near this share of the threshold
+MARGIN = 0.05  # groups forecast to come within this share of their threshold join the set
+DETOUR = 0.04  # blocks are sized to keep the bound on the detour near this share of the threshold
 FIRST_SPAN, LEAST_SPAN, MOST_SPAN = 0.3, 0.02, 8.0  # in time constants
 COMPACT_PENALTY = 3.0  # a multiply-add on compact rows, against one in a dense product
 CROWDED_STEPS = 8  # the least that a crowded sample spends on the dense path
@@ -69,42 +69,23 @@ def is_crowded(job: Job, active: float, size: float) -> bool:
 
 
 @routine
-def _spread(layer: LayerData, work: Work, coefficients: Reals, count: int, terms: int) -> None:
-    """Add `−W c` to `count` results. Term k of each `c` is at `slots[k]`, and belongs to neuron `atom_rows[k]`."""
+def _spread(layer: LayerData, work: Work, coefficients: Reals, first: int, count: int, terms: int) -> None:
+    """Add `−W c` to `count` results from `first` on. Term k of a `c` is at `slots[k]`, for neuron `atom_rows[k]`."""
     rows = layer.weight_rows if layer.has_weights else layer.atom_rows
     for k in range(terms):
         work.offsets[k] = rows[work.atom_rows[k]]
-    results, given = work.results, work.coefficient_rows
+    taken, given = at(work.result_rows, first), at(work.coefficient_rows, first)
+    out, left = (work.results, taken), (coefficients, given, work.slots)
     if layer.has_weights:
-        product(
-            (results, work.result_rows),
-            (coefficients, given, work.slots),
-            (layer.minus_weights, work.offsets),
-            count,
-            terms,
-            layer.padded,
-        )
+        product(out, left, (layer.minus_weights, work.offsets), count, terms, layer.padded)
     elif terms:
         clear(work.images, count * layer.taps_padded)
-        product(
-            (work.images, work.image_rows),
-            (coefficients, given, work.slots),
-            (layer.minus_atoms, work.offsets),
-            count,
-            terms,
-            layer.taps,
-        )
-        product(
-            (results, work.result_rows),
-            (work.images, work.image_rows, layer.count),
-            (layer.transposed, layer.transposed_rows),
-            count,
-            layer.taps,
-            layer.padded,
-        )
+        product((work.images, work.image_rows), left, (layer.minus_atoms, work.offsets), count, terms, layer.taps)
+        images = (work.images, work.image_rows, layer.count)
+        product(out, images, (layer.transposed, layer.transposed_rows), count, layer.taps, layer.padded)
         for row in range(count):
             for k in range(terms):
-                results[work.result_rows[row] + work.atom_rows[k]] += coefficients[given[row] + work.slots[k]]
+                work.results[taken[row] + work.atom_rows[k]] += coefficients[given[row] + work.slots[k]]
 
 
 @routine
@@ -116,7 +97,7 @@ def _begin(layer: LayerData, job: Job, work: Work, sample: int) -> None:
     for k in range(terms):
         work.atom_rows[k] = work.slots[k]
     copy(work.results, work.b, layer.padded)
-    _spread(layer, work, work.spare, 1, terms)
+    _spread(layer, work, work.spare, 0, 1, terms)
     add_scaled(work.f, work.results, -1.0, work.u, layer.padded)
 
 
@@ -177,8 +158,11 @@ def _outside(layer: LayerData, work: Work) -> tuple[float, float]:
 
 
 @routine
-def _catch_up(layer: LayerData, work: Work, groups: int, size: int, evaluations: int) -> int:
-    """Put the block's last `u` and `Φx − W a` of all neurons in the first two results; return the active rows."""
+def _catch_up(layer: LayerData, work: Work, groups: int, size: int, evaluations: int, saves: int) -> int:
+    """Put the block's last `u` and `Φx − W a` of all neurons in the first two results; return the active rows.
+
+    The pass is bound by reading `W`, so the `saves` that `_interpolate` has begun come along almost free.
+    """
     last, members = at(work.states, evaluations * (2 * size + lanes(work.u))), layer.members
     terms = nonzero(work.slots, work.seen, groups * members)
     for k in range(terms):
@@ -187,7 +171,7 @@ def _catch_up(layer: LayerData, work: Work, groups: int, size: int, evaluations:
     activate(at(work.coefficients, work.coefficient_rows[1]), last, work.limits, size, members, layer.threshold)
     add_scaled(work.results, work.u, last[2 * size], work.f, layer.padded)
     copy(at(work.results, work.result_rows[1]), work.b, layer.padded)
-    _spread(layer, work, work.coefficients, 2, terms)
+    _spread(layer, work, work.coefficients, 0, ENDS + saves, terms)
     for slot in range(groups):
         for member in range(members):
             work.results[work.firsts[slot] + member] = last[slot * members + member]
@@ -195,36 +179,29 @@ def _catch_up(layer: LayerData, work: Work, groups: int, size: int, evaluations:
 
 
 @routine
-def _save(layer: LayerData, rule: Rule, job: Job, work: Work, sample: int, size: int, steps: int, terms: int) -> None:
-    """Write the rows that fall inside the block, several to one pass over `W`."""
-    width, save, step, count = 2 * size + lanes(work.u), first_save(job, work.times[0]), 0, 0
-    if save < job.saves and job.times[save] == work.times[0]:
-        save += 1
-    while save < job.saves and job.times[save] < work.times[steps]:
-        while job.times[save] >= work.times[step + 1]:
+def _interpolate(layer: LayerData, rule: Rule, job: Job, work: Work, size: int, steps: int, save: int) -> int:
+    """Begin the rows from `save` on that fall inside the block, as many as the results hold; return how many."""
+    width, step, count = 2 * size + lanes(work.u), 0, 0
+    while ENDS + count < RESULTS and save + count < job.saves and job.times[save + count] < work.times[steps]:
+        t = job.times[save + count]
+        while t >= work.times[step + 1]:
             step += 1
-        dense_weights(
-            rule, work.dense, (job.times[save] - work.times[step]) / (work.times[step + 1] - work.times[step])
-        )
-        first, m = step * rule.stages * width + size, at(work.coefficients, work.coefficient_rows[count])
-        combine(
-            m,
-            at(work.states, first),
-            work.lengths[step],
-            work.dense,
-            at(work.slopes, first),
-            width,
-            rule.stages + 1,
-            width - size,
-        )
-        add_scaled(at(work.results, work.result_rows[count]), work.u, m[size], work.f, layer.padded)
-        save, count = save + 1, count + 1
-        if count == RESULTS or save == job.saves or job.times[save] >= work.times[steps]:
-            _spread(layer, work, work.coefficients, count, terms)
-            for row in range(count):
-                out = at(job.out, ((save - count + row) * job.samples + sample) * job.neurons)
-                copy(out, at(work.results, work.result_rows[row]), layer.neurons)
-            count = 0
+        dense_weights(rule, work.dense, (t - work.times[step]) / (work.times[step + 1] - work.times[step]))
+        first, m = step * rule.stages * width + size, at(work.coefficients, work.coefficient_rows[ENDS + count])
+        start, slopes = at(work.states, first), at(work.slopes, first)
+        combine(m, start, work.lengths[step], work.dense, slopes, width, rule.stages + 1, width - size)
+        add_scaled(at(work.results, work.result_rows[ENDS + count]), work.u, m[size], work.f, layer.padded)
+        count += 1
+    return count
+
+
+@routine
+def _write(job: Job, work: Work, sample: int, save: int, result: int) -> None:
+    copy(
+        at(job.out, (save * job.samples + sample) * job.neurons),
+        at(work.results, work.result_rows[result]),
+        job.neurons,
+    )
 
 
 @routine
@@ -248,6 +225,9 @@ def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Work, sample: i
     _enlist(layer, work, work.f, (0.0, ahead), 1 - MARGIN, 0.0)
     if rule.adaptive:
         _add_longest(layer, work, ahead)
+    save = first_save(job, job.t[sample])
+    if save < job.saves and job.times[save] == job.t[sample]:
+        save += 1
     while True:
         groups = _list_set(layer, work)
         size = round_up(groups * layer.members, work.u)
@@ -257,23 +237,27 @@ def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Work, sample: i
         outcome = run_block(
             layer, rule, job, work, sample, groups, span, _outside(layer, work) if rule.adaptive else (0.0, 0.0)
         )
-        terms = _catch_up(layer, work, groups, size, outcome.steps * rule.stages)
+        saves = _interpolate(layer, rule, job, work, size, outcome.steps, save)
+        terms = _catch_up(layer, work, groups, size, outcome.steps * rule.stages, saves)
         strayed, least, greatest = detour(rule, work, size, outcome.steps * rule.stages)
         add_scaled(work.change, work.results, -1.0, work.u, padded)
         if not _enlist(layer, work, work.change, (least, greatest), 1 - 8 * rule.epsilon, 1.001 * strayed):
             break
 
     end = work.times[outcome.steps]
-    copy(work.ending, work.results, padded)
-    add_scaled(work.change, at(work.results, work.result_rows[1]), -1.0, work.ending, padded)
-    _save(layer, rule, job, work, sample, size, outcome.steps, terms)
-    save = first_save(job, end)
+    while saves:
+        for row in range(saves):
+            _write(job, work, sample, save + row, ENDS + row)
+        save += saves
+        saves = _interpolate(layer, rule, job, work, size, outcome.steps, save)
+        if saves:
+            _spread(layer, work, work.coefficients, ENDS, saves, terms)
     if save < job.saves and job.times[save] == end:
-        copy(at(job.out, (save * job.samples + sample) * job.neurons), work.ending, layer.neurons)
+        _write(job, work, sample, save, 0)
     if end > job.until:
         return False
-    copy(work.u, work.ending, padded)
-    copy(work.f, work.change, padded)
+    copy(work.u, work.results, padded)
+    add_scaled(work.f, at(work.results, work.result_rows[1]), -1.0, work.u, padded)
     _commit(job, work, sample, outcome)
     # The detour grows with the square of the span. Before anything is active, it says nothing of what is to come.
     room = DETOUR * layer.lam / (strayed * layer.reach[work.firsts[0]]) if terms else 1.0
