@@ -21,7 +21,7 @@ from harness import Workload, load_workload, milliseconds, print_hardware, print
 
 import slca_sim as slca
 from slca_sim.backends.cpu import simd
-from slca_sim.backends.cpu.layers import Matrix, Product
+from slca_sim.backends.cpu.matrices import Matrix, Product
 from slca_sim.backends.cpu.product import product
 from slca_sim.backends.cpu.structs import Packed, unpacker
 

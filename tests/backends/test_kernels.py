@@ -9,7 +9,7 @@ import pytest
 
 import slca_sim as slca
 from slca_sim.backends.cpu import jit
-from slca_sim.backends.cpu.layers import Matrix, Product, multiply
+from slca_sim.backends.cpu.matrices import Matrix, Product, multiply
 from slca_sim.backends.cpu.structs import Packed
 from tests.problems import conv_problem, random_problem
 

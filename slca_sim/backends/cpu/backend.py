@@ -9,7 +9,8 @@ from slca_sim.backends.cpu import energy, steady, unrolled
 from slca_sim.backends.cpu.canvas import Scratch
 from slca_sim.backends.cpu.field import Lanes
 from slca_sim.backends.cpu.jit import run_on_threads
-from slca_sim.backends.cpu.layers import ABSENT, Matrix, PreparedLayer, multiply
+from slca_sim.backends.cpu.layers import PreparedLayer
+from slca_sim.backends.cpu.matrices import ABSENT, Matrix, multiply
 from slca_sim.backends.cpu.simd import VECTOR_BYTES
 from slca_sim.backends.cpu.stepper import NumbaStepper
 from slca_sim.backends.cpu.stepping import Rule

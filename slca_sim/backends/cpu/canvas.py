@@ -87,14 +87,7 @@ def subtract_code(layer: LayerData, scratch: Scratch, canvas: Reals, a: Reals) -
 @routine
 def add_correlation(layer: LayerData, out: Reals, canvas: Reals) -> None:
     """`out += Φ·canvas`, in bands of positions that stay in the cache."""
-    positions = layer.rows * layer.cols
+    positions, transposed = layer.rows * layer.cols, (layer.transposed, layer.transposed_rows)
     for first in range(0, positions, 256):
         firsts, corners, count = at(layer.firsts, first), at(layer.corners, first), min(256, positions - first)
-        product(
-            (out, firsts),
-            (canvas, corners, layer.tap_offsets),
-            (layer.transposed, layer.transposed_rows),
-            count,
-            layer.taps,
-            layer.atoms,
-        )
+        product((out, firsts), (canvas, corners, layer.tap_offsets), transposed, count, layer.taps, layer.atoms)

@@ -127,45 +127,20 @@ def _interact(
     layer: LayerData, batch: Lanes, count: int, scratch: Scratch, a: Reals, out: Reals, together: bool
 ) -> None:
     """Add `−W a`, or where the layer has no `W`, `Φ(canvas − Φᵀa)`."""
-    rows, neurons, dense = batch.rows, layer.neurons, layer.dense
-    if layer.has_weights:
-        if together:
-            product(
-                (out, rows),
-                (a, rows, layer.count),
-                (layer.minus_weights, layer.weight_rows),
-                count,
-                neurons,
-                layer.padded,
-            )
-            return
+    rows, canvases, canvas_rows = batch.rows, batch.canvases, batch.canvas_rows
+    if not layer.dense and not layer.has_weights:
         for lane in range(count):
-            weights = layer.minus_weights, layer.weight_rows
-            add_rows(layer, scratch, at(out, rows[lane]), at(a, rows[lane]), weights, layer.padded)
+            subtract_code(layer, scratch, at(canvases, canvas_rows[lane]), at(a, rows[lane]))
+            add_correlation(layer, at(out, rows[lane]), at(canvases, canvas_rows[lane]))
         return
-    canvases, canvas_rows = batch.canvases, batch.canvas_rows
-    if dense and together:
-        product(
-            (canvases, canvas_rows),
-            (a, rows, layer.count),
-            (layer.minus_atoms, layer.atom_rows),
-            count,
-            neurons,
-            layer.taps,
-        )
-    for lane in range(0 if dense and together else count):
-        canvas, code = at(canvases, canvas_rows[lane]), at(a, rows[lane])
-        if dense:
-            add_rows(layer, scratch, canvas, code, (layer.minus_atoms, layer.atom_rows), layer.taps)
-        else:
-            subtract_code(layer, scratch, canvas, code)
-            add_correlation(layer, at(out, rows[lane]), canvas)
-    if dense:
-        product(
-            (out, rows),
-            (canvases, canvas_rows, layer.count),
-            (layer.transposed, layer.transposed_rows),
-            count,
-            layer.taps,
-            layer.padded,
-        )
+    if layer.has_weights:
+        target, target_rows, matrix, width = out, rows, (layer.minus_weights, layer.weight_rows), layer.padded
+    else:
+        target, target_rows, matrix, width = canvases, canvas_rows, (layer.minus_atoms, layer.atom_rows), layer.taps
+    if together:
+        product((target, target_rows), (a, rows, layer.count), matrix, count, layer.neurons, width)
+    for lane in range(0 if together else count):
+        add_rows(layer, scratch, at(target, target_rows[lane]), at(a, rows[lane]), matrix, width)
+    if not layer.has_weights:
+        transposed = layer.transposed, layer.transposed_rows
+        product((out, rows), (canvases, canvas_rows, layer.count), transposed, count, layer.taps, layer.padded)

@@ -9,7 +9,8 @@ from slca_sim.backends.cpu.block import Work
 from slca_sim.backends.cpu.canvas import Scratch
 from slca_sim.backends.cpu.field import Lanes
 from slca_sim.backends.cpu.jit import run_on_threads
-from slca_sim.backends.cpu.layers import ABSENT, LayerData, PreparedLayer
+from slca_sim.backends.cpu.layers import LayerData, PreparedLayer
+from slca_sim.backends.cpu.matrices import ABSENT
 from slca_sim.backends.cpu.stepping import CROWDED, Job, Rule
 from slca_sim.backends.cpu.structs import Packed, integers
 from slca_sim.backends.protocol import RUNNING, State
