@@ -20,9 +20,9 @@ def evaluation(result: Evaluation) -> Figure:
     figure, grid = style.new_panels(2, columns, size=(max(4.5, 3.1 * columns), 5.6))
     probes = {source: {key: list(row.values()) for key, row in rows.items()} for source, rows in result.probe.items()}
     _accuracy(grid[0, 0], result.settings["label_counts"], probes)
-    grid[0, 0].set_xscale("log")
+    grid[0, 0].set(xscale="log", ylim=(0, 1.02))
     style.caption(grid[0, 0], "Linear probe", "labels", "accuracy")
-    style.legend(grid[0, 0], fontsize=7)
+    style.legend(grid[0, 0], fontsize=7, loc="lower right")
     _decibels(grid[1, 0], result)
     for (above, below), (kind, curves) in zip(grid.T[1:], result.robustness.items(), strict=True):
         _accuracy(above, curves.amounts, curves.accuracy)

@@ -1,0 +1,74 @@
+"""What is promised to programs that import the package, and what a wheel must hold."""
+
+import configparser
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import slca_sim
+import slca_sim.analysis
+import slca_sim.plots
+
+ROOT = Path(__file__).parents[1]
+LAYERS = [
+    {"model"},
+    {"integrators"},
+    {"backends", "io"},
+    {"simulation"},
+    {"learning"},
+    {"analysis"},
+    {"plots"},
+    {"cli"},
+]
+
+
+def test_setup_lists_every_package():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    found = {".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("slca_sim/**/__init__.py")}
+    assert set(setup["options"]["packages"].split()) == found | {"slca_sim.shipped_models"}
+
+
+def test_every_public_name_exists_and_is_in_the_reference():
+    reference = (ROOT / "docs/api.md").read_text()
+    for module in (slca_sim, slca_sim.analysis, slca_sim.plots):
+        for name in module.__all__:
+            assert hasattr(module, name)
+            assert re.search(rf"`{name}\b", reference), f"{module.__name__}.{name} is missing from docs/api.md"
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    heavy = ("numba", "matplotlib", "scipy.integrate", "sklearn", "xarray", "dask", "cupy", "PIL", "pooch")
+    script = f"import sys, slca_sim; print(*[name for name in {heavy} if name in sys.modules])"
+    assert (
+        subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+        == "\n"
+    )
+
+
+def test_analyses_and_plots_need_no_import_of_their_own():
+    script = "import slca_sim as s; print(s.analysis.convergence.__name__, s.plots.raster.__name__, hasattr(s, 'plot'))"
+    result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True)
+    assert result.stdout == "convergence raster False\n"
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+                assert anchor in anchors, f"{page.name} links to {name}#{anchor}"
+
+
+def test_imports_point_one_way():
+    for level, names in enumerate(LAYERS):
+        above = set().union(*LAYERS[level + 1 :])
+        for path in (path for name in names for path in (ROOT / "slca_sim" / name).rglob("*.py")):
+            imported = set(
+                re.findall(r"^\s*(?:from|import) slca_sim(?:\.| import )(\w+)", path.read_text(), re.MULTILINE)
+            )
+            assert not imported & above, f"{path.relative_to(ROOT)} imports {imported & above}"
