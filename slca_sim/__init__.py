@@ -13,7 +13,6 @@ from slca_sim.analysis.parsing import parse
 from slca_sim.errors import SlcaError, SlcaWarning
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.io.data import load_data
-from slca_sim.io.export import export_run
 from slca_sim.io.modelfile import load_model, save_model
 from slca_sim.io.trainingfile import load_history
 from slca_sim.learning.gradient import basis_gradient
@@ -26,6 +25,7 @@ from slca_sim.model.link import Link
 from slca_sim.model.preprocessing import Preprocessing
 from slca_sim.model.stimulus import Frames
 from slca_sim.simulation.encode import Code, encode
+from slca_sim.simulation.export import export_run
 from slca_sim.simulation.run import Run, load_run
 from slca_sim.simulation.simulate import simulate
 from slca_sim.version import __version__

@@ -11,8 +11,8 @@ import numpy as np
 
 from slca_sim.analysis.study import MEASURES, Chart
 from slca_sim.io import files
-from slca_sim.io.export import csv_text
 from slca_sim.io.labelled import Labelled
+from slca_sim.simulation.export import csv_text
 from slca_sim.version import __version__
 
 FORMAT_VERSION = 1

@@ -8,9 +8,9 @@ import argparse
 from typing import Any
 
 from slca_sim.cli import common, describe
-from slca_sim.io.export import export_run
 from slca_sim.io.runwriter import describe_bytes
 from slca_sim.model.variables import LONG_NAMES
+from slca_sim.simulation.export import export_run
 from slca_sim.simulation.run import load_run
 
 EXAMPLES = """

@@ -11,7 +11,7 @@ from scipy.io import loadmat
 
 import slca_sim as slca
 from slca_sim.errors import ResourceError
-from slca_sim.io import export
+from slca_sim.simulation import export
 from tests.problems import P_X, conv_problem, hierarchy_problem, p_layer, p_states, random_problem
 
 FIRST_FORMAT = Path(__file__).parent / "export_v1.csv"
