@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slca_sim import checks
-from slca_sim.io.choosing import time_rows
 from slca_sim.model.hierarchy import Model, check_model
 from slca_sim.plots import style
 from slca_sim.plots.view import View
+from slca_sim.simulation.choosing import time_rows
 from slca_sim.simulation.run import Run
 
 MOST_SAMPLES, MOST_GROUPS, MOST_ATOMS = 6, 256, 600

@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 
 from slca_sim.errors import ArgumentError, NotRecordedError
 from slca_sim.io import files
-from slca_sim.io.choosing import check_run
 from slca_sim.plots import pictures, style, trajectories
 from slca_sim.plots.view import View
 from slca_sim.progress import progress_bar
+from slca_sim.simulation.choosing import check_run
 from slca_sim.simulation.run import Run
 
 PANELS = ("membrane", "raster", "energy", "gap")

@@ -7,9 +7,9 @@ import numpy as np
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
-from slca_sim.io.choosing import check_run, sample_columns
 from slca_sim.model.arrays import length
 from slca_sim.model.network import Population
+from slca_sim.simulation.choosing import check_run, sample_columns
 from slca_sim.simulation.run import Run
 
 MOST_TIMES = 2000  # more than a figure has pixels across

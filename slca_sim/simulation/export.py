@@ -17,11 +17,11 @@ from slca_sim import checks
 from slca_sim.backends import machine
 from slca_sim.errors import ArgumentError, ResourceError
 from slca_sim.io import files
-from slca_sim.io.choosing import check_run, sample_columns, time_rows
 from slca_sim.io.runwriter import describe_bytes
 from slca_sim.model.hierarchy import Hierarchy
 from slca_sim.model.variables import LONG_NAMES
 from slca_sim.progress import progress_bar
+from slca_sim.simulation.choosing import check_run, sample_columns, time_rows
 
 if TYPE_CHECKING:
     from slca_sim.simulation.run import Run
