@@ -22,7 +22,7 @@ def require_sklearn() -> None:
     try:
         import sklearn  # noqa: F401
     except ImportError:
-        raise BackendError("evaluate needs scikit-learn: pip install 'slca_sim[sklearn]'") from None
+        raise BackendError("evaluate needs scikit-learn: pip install scikit-learn") from None
 
 
 class Pooling:

@@ -178,7 +178,7 @@ def _connect(scheduler: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise BackendError("scheduler needs Dask: pip install 'slca_sim[dask]'") from None
+        raise BackendError("scheduler needs Dask: pip install 'dask[distributed]'") from None
     if not isinstance(scheduler, str) or not scheduler.strip():
         raise ArgumentError(f"scheduler must be an address such as tcp://HOST:8786, not {scheduler!r}")
     try:
