@@ -121,7 +121,7 @@ def logged(work: Workload) -> Result:
 
 
 def convolution() -> Result:
-    shipped, x = slca.load_model("mnist-lch").layers[0], slca.load_data("digits")[:256, :, :, None]
+    shipped, x = slca.load_model("mnist-lch").layers[0], slca.load_data("digits")[:32, :, :, None]
     geometry = {"stride": shipped.stride, "padding": shipped.padding}
     dt = slca.simulate(shipped, x[:1], 0.0, method="euler").config["dt"]
 
@@ -163,7 +163,7 @@ def main() -> None:
         for work in workloads if name in arguments.only else ():
             report(title, work.name, job(work))
     if "conv" in arguments.only:
-        report("400 Euler steps of a convolution", "mnist-lch, layer 1", convolution())
+        report("400 Euler steps of a convolution", "mnist-lch's lowest layer", convolution())
 
 
 if __name__ == "__main__":

@@ -161,3 +161,15 @@ def test_a_gradient_repeats_bit_for_bit():
         )
         assert first.any()
         np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("method", ["euler", "heun", "rk4"])
+def test_a_spike_that_neither_end_of_a_block_shows_is_caught(method):
+    """Group 2 rests below its threshold, is lifted over it by group 0, and is pushed back down by group 1."""
+    atoms = np.array([[1, 0, 0], [0, 1, 0], [-0.15, 0.15, np.sqrt(1 - 0.045)]])
+    layer, x = slca.Layer(atoms[:, None], 1.0, threshold="nonnegative"), np.linalg.solve(atoms, [100, 1000, 0.9])
+    options = {"method": method, "dt": 0.01, "save_at": "steps", "u0": np.array([[0], [-160], [0.9]])}
+    fast, plain = both(layer, x, 0.3, **options)
+    firing = plain.t[plain.sigma[:, 0, 2] > 0]
+    assert 0.1 < firing.min() < firing.max() < 0.24
+    np.testing.assert_allclose(fast.u, plain.u, rtol=0, atol=1e-10)
