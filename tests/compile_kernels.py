@@ -1,0 +1,27 @@
+"""Fills Numba's cache in parallel, so that the test workers don't each compile every kernel."""
+
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+import slca_sim as slca
+
+
+def simulating(layer, x):
+    slca.simulate(layer, x, t_end=0.1, backend="numba")
+    slca.simulate(layer, x, t_end=0.1, method="euler", dt=0.1, noise=0.1, backend="numba")
+
+
+def learning(layer, x):
+    slca.encode(layer, x, backend="numba")
+    slca.basis_gradient(layer, x, steps=2, dt=0.1, backend="numba")
+
+
+def in_both_dtypes(job):
+    for dtype in ("float32", "float64"):
+        job(slca.Layer(np.eye(4, dtype=dtype).reshape(2, 2, 4), lam=0.1), np.ones((64, 4), dtype))
+
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(2) as pool:
+        list(pool.map(in_both_dtypes, [simulating, learning]))
