@@ -1,6 +1,7 @@
 """The pieces that the Numba kernels are built from."""
 
 import os
+import platform
 import signal
 import threading
 
@@ -28,6 +29,15 @@ def test_a_symmetric_product_fills_both_triangles():
     a = np.random.default_rng(0).standard_normal((330, 90))
     c = multiply(Matrix.of(a, "float64"), Matrix.of(a.T, "float64"), 330, threads=2, symmetric=True)
     np.testing.assert_allclose(c.values[:, :330], a @ a.T, rtol=0, atol=1e-11)
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 is slow on subnormal numbers")
+def test_kernels_take_subnormal_numbers_for_zero_and_leave_the_callers_arithmetic_alone(dtype):
+    tiny = np.finfo(dtype).tiny
+    a, b = np.array([[tiny / 4], [tiny]], dtype), np.array([[8, 0.25]], dtype)
+    c = multiply(Matrix.of(a, dtype), Matrix.of(b, dtype), 2, threads=1).values
+    assert c[:, :2].tolist() == [[0, 0], [8 * tiny, 0]]
+    assert a[0, 0] * b[0, 0] == 2 * tiny
 
 
 @pytest.mark.parametrize("array", [np.zeros(4, np.float32), np.zeros(8)[::2]])

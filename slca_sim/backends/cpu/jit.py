@@ -13,6 +13,8 @@ from typing import Any
 import numba
 import numba.extending
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 
 # Numba's own annotations know neither how intrinsics are called nor all of its options.
 intrinsic: Any = numba.extending.intrinsic
@@ -21,6 +23,7 @@ _njit: Any = numba.njit
 
 # No fastmath, which would drop NaN checks. No reference counting, since Python allocates all the memory.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_FLUSH_BITS = 0x8040  # flush-to-zero and denormals-are-zero, in x86's MXCSR
 
 
 def routine(function: Callable[..., Any], *, inline: bool = False) -> Any:
@@ -68,22 +71,51 @@ def _cache_folder() -> str | None:
     return None
 
 
+@intrinsic
+def _set_flush_bits(typing: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        if not context.codegen().magic_tuple()[0].startswith("x86_64"):
+            return
+        word = cgutils.alloca_once(builder, ir.IntType(32))
+        address = builder.bitcast(word, cgutils.voidptr_t)
+        read, write = (
+            cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), [address.type]), name)
+            for name in ("llvm.x86.sse.stmxcsr", "llvm.x86.sse.ldmxcsr")
+        )
+        builder.call(read, [address])
+        builder.store(builder.or_(builder.load(word), ir.IntType(32)(_FLUSH_BITS)), word)
+        builder.call(write, [address])
+
+    return numba.types.void(), emit
+
+
+@kernel
+def _flush_subnormals() -> None:
+    """Make this thread take subnormal numbers for zero, for the rest of its life.
+
+    Intel's cores are many times slower on them, and learned bases and decaying states are full of them.
+    """
+    _set_flush_bits()
+
+
 def run_on_threads(
     function: Any, calls: Sequence[tuple[Any, ...]], stop: np.ndarray, tick: Callable[[], None] | None = None
 ) -> None:
     """Make each call of a kernel on a thread of its own, while this one stays free for `tick` and Ctrl-C.
 
     Kernels poll `stop`. The threads are made anew each time, which costs about 0.1 ms and, unlike a pool or Numba's
-    `parallel=True`, is safe after a fork and when several threads call at once.
+    `parallel=True`, is safe after a fork and when several threads call at once. Their floating-point mode
+    ends with them.
     """
-    signature = tuple(map(numba.typeof, calls[0]))
-    if signature not in function.overloads:
-        function.compile(signature)
+    for one, signature in ((function, tuple(map(numba.typeof, calls[0]))), (_flush_subnormals, ())):
+        if signature not in one.overloads:
+            one.compile(signature)
     errors: list[BaseException] = []
     finished = [threading.Event() for _ in calls]
 
     def work(arguments: tuple[Any, ...], done: threading.Event) -> None:
         try:
+            _flush_subnormals()
             function(*arguments)
         except BaseException as error:
             errors.append(error)

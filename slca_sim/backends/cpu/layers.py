@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slca_sim.backends.cpu.jit import kernel
+from slca_sim.backends.cpu.jit import kernel, run_on_threads
 from slca_sim.backends.cpu.matrices import ABSENT, Matrix, multiply
 from slca_sim.backends.cpu.simd import at, lane_count, whole_vectors
-from slca_sim.backends.cpu.structs import Ints, Packed, Reals, aligned, unpacker
+from slca_sim.backends.cpu.structs import Ints, Packed, Reals, aligned, integers, unpacker
 from slca_sim.backends.cpu.vectors import dot, round_up
 from slca_sim.model.link import Link
 from slca_sim.model.network import Population
@@ -114,7 +114,7 @@ class PreparedLayer:
         self.minus_weights = None if weights is None else Matrix.of(weights.T, dtype, negated=True)
         self.reach = aligned(self.padded, dtype)
         job = Packed(dtype, Preparation(*self.minus_atoms, *self.transposed, self.reach, atoms, taps, operator.members))
-        _transpose_and_bound(job.words, np.empty(0, dtype))
+        run_on_threads(_transpose_and_bound, [(job.words, np.empty(0, dtype))], integers(1))
         self.reach[: operator.neurons].reshape(-1, atoms)[1:] = self.reach[:atoms]
 
     def gram_pays(self, samples: int) -> bool:

@@ -85,9 +85,6 @@ def multiply(a: Matrix, b: Matrix, width: int, threads: int, *, symmetric: bool 
     dtype, rows, terms, flags = a.values.dtype, len(a.rows), len(b.rows), integers(2)
     c = Matrix.empty(rows, width, dtype)
     job = Packed(dtype, Product(*c, *a, rows, np.arange(terms), *b, terms, width, symmetric, flags))
-    call = (job.words, np.empty(0, dtype))
-    if rows * terms * width < 2**23:
-        _multiply(*call)
-    else:
-        run_on_threads(_multiply, [call] * min(threads, -(-rows // BAND)), flags)
+    threads = 1 if rows * terms * width < 2**23 else min(threads, -(-rows // BAND))
+    run_on_threads(_multiply, [(job.words, np.empty(0, dtype))] * threads, flags)
     return c
