@@ -26,7 +26,7 @@ from slca_sim.simulation.run import Run
 from slca_sim.simulation.simulate import simulate
 
 CHECKED = 8  # samples of each batch, evenly spread, that are held against the references
-EXACT = {"method": "rk45", "rtol": 1e-9, "atol": 1e-11}
+EXACT = {"method": "rk45", "rtol": 1e-9}
 REFUSALS = (BackendError, DivergenceError, ResourceError)
 
 
@@ -166,9 +166,9 @@ def compare(
         for size in sizes:
             checked = np.unique(np.linspace(0, size - 1, CHECKED).round().astype(int))
             reference = partial(_reference, partial(run, x[checked % len(x)]), notes)
-            exact = reference(EXACT)
+            exact = reference(EXACT | {"atol": 1e-11 * experiment.unit}, "The tight solution: ")
             for name, options in settings:
-                same = reference(options)
+                same = reference(options, "The run on numpy in float64: ")
                 for backend, dtype in product(backends, dtypes):
                     trial = Trial(backend, dtype, name, size)
                     try:
@@ -228,8 +228,7 @@ def _states(run: Run, samples: Any) -> tuple[np.ndarray, np.ndarray]:
     return u.astype(np.float64), np.dstack([one.reshape(*u.shape[:2], -1) > 0 for one in sigma])
 
 
-def _reference(run: Callable[..., Run], notes: list[str], options: dict[str, Any]) -> Any:
-    prefix = "The tight solution: " if options is EXACT else "The run on numpy in float64: "
+def _reference(run: Callable[..., Run], notes: list[str], options: dict[str, Any], prefix: str) -> Any:
     try:
         with _noting(notes, prefix):
             return _states(run(backend="numpy", dtype="float64", **options), slice(None))

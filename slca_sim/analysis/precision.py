@@ -16,7 +16,7 @@ from slca_sim.simulation.method import METHODS, as_table, stable_dt
 from slca_sim.simulation.run import Run
 from slca_sim.simulation.simulate import simulate
 
-REFERENCE: dict[str, Any] = {"method": "rk45", "rtol": 1e-12, "atol": 1e-14, "dtype": "float64"}
+REFERENCE: dict[str, Any] = {"method": "rk45", "rtol": 1e-12, "dtype": "float64"}
 CHOSEN_HERE = ("method", "dt", "rtol", "atol", "save_at", "record", "record_samples", "record_groups", "out", "resume")
 
 
@@ -48,22 +48,25 @@ def work_precision(
     """Time every method at several settings, and measure its error at 11 times against `rk45` at `rtol=1e-12`.
 
     Fixed-step methods take each of `dts`, by default a stable step and five halvings of it. Adaptive ones take each
-    of `rtols`, with `atol = rtol / 100`. Other `options` go to `simulate`; the dtype is float64 unless it is given.
+    of `rtols`, with `atol = rtol / 100`, or less for faint inputs. Other `options` go to `simulate`; the dtype is
+    float64 unless it is given.
     """
     for name in options:
         if name in (*CHOSEN_HERE, "settle_tol"):
             raise ArgumentError(f"{name} can't be given to work_precision, which chooses it for each run")
-    repeats, network = checks.integer("repeats", repeats), Experiment(model, x, warn=False).ideal
+    repeats, experiment = checks.integer("repeats", repeats), Experiment(model, x, np.float64, warn=False)
     trials = []
     for method in methods if isinstance(methods, list | tuple) else [methods]:
         table = as_table(method)
         if table and not table.adaptive:
-            steps = stable_dt(network, table) / 2 ** np.arange(6) if dts is None else np.ravel(dts)
+            steps = stable_dt(experiment.ideal, table) / 2 ** np.arange(6) if dts is None else np.ravel(dts)
             trials += [(table.name, {"method": table, "dt": checks.number("dts", dt, above=0)}) for dt in steps]
         else:
             tolerances = [checks.number("rtols", rtol, above=0) for rtol in np.ravel(rtols)]
             name = table.name if table else method
-            trials += [(name, {"method": method, "rtol": rtol, "atol": rtol / 100}) for rtol in tolerances]
+            trials += [
+                (name, {"method": method, "rtol": rtol, "atol": rtol / 100 * experiment.unit}) for rtol in tolerances
+            ]
     if not trials:
         raise ArgumentError("methods, dts and rtols leave nothing to run")
     options = {"dtype": "float64"} | options | {"save_at": 11, "record": ("u",), "progress": False}
@@ -81,6 +84,7 @@ def reference_run(model: Any, x: Any, t_end: float, options: dict[str, Any]) -> 
     if options.get("noise"):
         raise ArgumentError("noise leaves no exact trajectory to measure an error against")
     kept = {name: value for name, value in options.items() if name not in ("dt", "settle_tol", "max_steps", "backend")}
+    kept["atol"] = 1e-14 * Experiment(model, x, np.float64, warn=False).unit
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SlcaWarning)
         run = simulate(model, x, t_end, **kept | REFERENCE)

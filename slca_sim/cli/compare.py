@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--t-end", type=float, metavar="T", help="when to stop (default: 10)")
     group.add_argument("--dt", type=float, help="the step of the fixed-step methods (default: a stable one)")
     group.add_argument("--rtol", type=float, help="the adaptive methods' relative tolerance (default: 1e-4)")
-    group.add_argument("--atol", type=float, help="the adaptive methods' absolute tolerance (default: 1e-6)")
+    group.add_argument("--atol", type=float, help="the adaptive methods' absolute tolerance (default: 1e-6 or less)")
     group.add_argument("--save-at", type=int, metavar="N", help="how many times to compare at (default: 21)")
     group.add_argument("--repeats", type=int, metavar="N", help="warm calls to time (default: 3)")
     group.add_argument("--threads", type=int, metavar="N", help="the most CPU threads to use (default: all)")

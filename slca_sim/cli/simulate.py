@@ -54,7 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--method", help=f"{', '.join(METHODS)}, or a Butcher table in a .toml file (default: rk23)")
     add("--dt", type=float, help="the step of a fixed-step method (default: a stable one)")
     add("--rtol", type=float, help="the relative tolerance of an adaptive method (default: 1e-4)")
-    add("--atol", type=float, help="its absolute tolerance (default: 1e-6)")
+    add("--atol", type=float, help="its absolute tolerance (default: 1e-6 or less)")
     add("--settle-tol", type=float, metavar="TOL", help="stop each sample once it has settled to this tolerance")
     add("--max-steps", type=int, metavar="N", help="a cap on each sample's steps")
     add("--u0", action="append", type=_event(str, timed=False), metavar="[LAYER=]FILE", help="the starting state")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slca_sim import checks
+from slca_sim.errors import ArgumentError
 from slca_sim.model.conditions import Conditions
 from slca_sim.model.hierarchy import Model, build_network, check_model
 from slca_sim.model.network import Network
@@ -49,6 +50,9 @@ class Experiment:
         self.samples, self.input_shape = frames.shape[1], frames.shape[2:]
         self.ideal = build_network(model, self.input_shape, self.dtype)
         self.seen = lowest._seen(frames.reshape(-1, *self.input_shape)).reshape(len(frames), self.samples, -1)
+        self._peaks = np.maximum(self.seen.max(axis=(0, 2)), -self.seen.min(axis=(0, 2)))
+        if warn:
+            _check_scale(float(self._peaks.max()), self.dtype)
         self.conditions.check(self.ideal)
         self._network_changes = sorted({0.0} | self.conditions.changes)
         self.changes = np.union1d(self._network_changes, [] if self.frame_times is None else self.frame_times)
@@ -58,6 +62,12 @@ class Experiment:
     def input(self) -> np.ndarray | Frames:
         """The input in the form that `simulate` takes."""
         return self.frames[0] if self.frame_times is None else Frames(self.frames, self.frame_times)
+
+    @property
+    def unit(self) -> float:
+        """What absolute tolerances are multiplied by: 1, or less for a faint sample or a low `lam`, as in volts."""
+        sizes = np.append(self._peaks, [layer.lam for layer in self.model.layers])
+        return max(100 * float(sizes[sizes > 0].min(initial=0.01)), _faintest(self.dtype))
 
     @cached_property
     def _wired(self) -> Network:
@@ -88,3 +98,17 @@ class Experiment:
         for first, last in pairwise([0, *(np.flatnonzero(np.diff(index)) + 1).tolist(), len(times)]):
             if first < last:
                 yield slice(first, last), self.network_at(times[first]), self.x_at(times[first])
+
+
+def _faintest(dtype: np.dtype) -> float:
+    """Amplitudes and error norms are sums of squares, which must resolve a rounding error of the input."""
+    return float(np.sqrt(np.finfo(dtype).tiny) / np.finfo(dtype).eps)
+
+
+def _check_scale(peak: float, dtype: np.dtype) -> None:
+    if 0 < peak < (least := _faintest(dtype)):
+        fix = ", or use dtype='float64'" if dtype == np.float32 else ""
+        raise ArgumentError(
+            f"x reaches only {peak:.2g}, and below {least:.0e} its squares underflow {dtype}. "
+            f"Scale the input and lam up by the same factor{fix}."
+        )

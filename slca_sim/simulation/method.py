@@ -86,24 +86,25 @@ def resolve_method(
         raise ArgumentError(
             f"dt is for fixed-step methods, but {name!r} chooses its own steps. Set rtol, or pass method='euler'."
         )
-    rtol, atol = tolerances(rtol, atol, settle_tol, experiment.dtype if table else np.dtype(np.float64))
+    dtype = experiment.dtype if table else np.dtype(np.float64)
+    rtol, atol = tolerances(rtol, atol, settle_tol, dtype, experiment.unit)
     return Method(name, table, None, rtol, atol, settle_tol, max_steps or _default_cap(experiment, span))
 
 
-def tolerances(rtol: Any, atol: Any, settle_tol: float | None, dtype: np.dtype) -> tuple[float, float]:
+def tolerances(rtol: Any, atol: Any, settle_tol: float | None, dtype: np.dtype, unit: float) -> tuple[float, float]:
     # Near a steady state an explicit method jitters at its tolerance, so that must lie well below `settle_tol`.
     tightening = 1.0 if settle_tol is None else min(1.0, 100 * settle_tol)
     finest = max(float(np.finfo(dtype).eps) / 16, 2.3e-14)
     # `settle_tol` is relative, so `atol` must not be what limits faint inputs.
     usual = 1e-6 if settle_tol is None else 1e-10 * tightening
-    atol = usual if atol is None else checks.number("atol", atol, at_least=0)
+    atol = usual * unit if atol is None else checks.number("atol", atol, at_least=0)
     if rtol is None:
         rtol = max(1e-4 * tightening, finest)
     elif (rtol := checks.number("rtol", rtol, above=0)) < finest:
         fix = " Use dtype='float64'." if dtype == np.float32 else ""
         checks.warn(f"rtol={rtol:g} is finer than {dtype} can resolve, so {finest:.1e} is used.{fix}")
         rtol = finest
-    return rtol, max(atol, 1e-30)
+    return rtol, max(atol, 1e-30 * (unit if dtype == np.float64 else 1))
 
 
 def _default_cap(experiment: Experiment, span: float) -> int:

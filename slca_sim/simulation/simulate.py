@@ -73,7 +73,7 @@ def simulate(
         method: "rk23" (the default) or "rk45", with a step size for each sample; "euler", "heun", "rk4" or a
             `ButcherTable`, with a fixed step; or "scipy:" and one of RK23, RK45, DOP853, Radau, BDF and LSODA.
         dt: The fixed step; left out, a stable one is chosen. The last step is shortened to end on `t_end`.
-        rtol, atol: Tolerances of the adaptive methods: 1e-4 and 1e-6, or tighter to suit `settle_tol`.
+        rtol, atol: Tolerances of the adaptive methods: 1e-4 and 1e-6, or tighter for `settle_tol` or faint inputs.
         save_at: A count of evenly spaced times, a list of times, or "steps" (fixed steps, or one sample).
             Save times never change the steps taken.
         record: Which of u, a, theta, sigma, energy, gap and active to keep. The final state is always kept.

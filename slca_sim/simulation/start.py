@@ -58,7 +58,7 @@ def inherited(run: Run, given: dict[str, Any]) -> dict[str, Any]:
         # The old tolerances may be too loose for the samples to settle at all.
         settle_tol = checks.number("settle_tol", given["settle_tol"], above=0)
         dtype = checks.float_dtype(given.get("dtype", config["dtype"]) if table else np.float64)
-        rtol, atol = tolerances(None, None, settle_tol, dtype)
+        rtol, atol = tolerances(None, None, settle_tol, dtype, run._experiment.unit)
         stored |= {"rtol": min(rtol, config["rtol"]), "atol": min(atol, config["atol"])}
     return stored | given
 

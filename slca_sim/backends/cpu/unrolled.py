@@ -146,7 +146,8 @@ def _apply_derivative(layer: LayerData, tape: Tape, vector: Reals, u: Reals, lim
         state, value, strength = load(u, i), load(vector, i), sqrt(load(squares, i))
         if rectify:
             state, value = larger(zero, state), choose(state, zero, value, zero)
-        result = fma(load(limits, i) / strength, state * load(along, i) / load(squares, i) - value, value)
+        # The quotient first: a product of three potentials underflows on faint inputs.
+        result = fma(load(limits, i) / strength, state * (load(along, i) / load(squares, i)) - value, value)
         store(vector, i, choose(strength, load(limits, i), result, zero))
 
 
