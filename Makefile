@@ -12,7 +12,7 @@ demo: $(VENV)/.base
 	$(BIN)/slca demo
 
 test: $(VENV)/.test
-	$(BIN)/python tests/compile_kernels.py
+	$(BIN)/python tests/support/compile_kernels.py
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.lint

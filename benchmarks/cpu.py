@@ -27,11 +27,13 @@ from harness import (
 )
 
 import slca_sim as slca
-from slca_sim.backends.machine import thread_count
+from slca_sim.machine import thread_count
+from slca_sim.model.layers import population_of
 
 Result = tuple[float, str, float]  # our time, the peer's form, and its time
 OURS, THEIRS = 15, 3  # timed calls
-ERROR, GAP = 3e-4, 1e-5
+ERROR = 3e-4
+GAP = 1e-5
 TOLERANCES = [10 ** (-step / 8) for step in range(16, 57)]  # each side gets the loosest that meets the error
 EULER = {"method": "euler", "dt": 0.025, "backend": "numba"}
 
@@ -80,8 +82,9 @@ def accurate(work: Workload) -> Result:
 
 def steady(work: Workload) -> Result:
     """skglm solves one sample at a time on one core. It is timed on 32, and credited with perfect scaling."""
-    few, code = work.x[:32], slca.encode(work.layer(), work.x, tol=GAP, backend="numba")
-    population = work.layer()._population(work.x.shape[1:], np.float64)
+    few = work.x[:32]
+    code = slca.encode(work.layer(), work.x, tol=GAP, backend="numba")
+    population = population_of(work.layer(), work.x.shape[1:], np.float64)
     for tol in (10 ** (-step / 2) for step in range(8, 25)):
         a = peers.skglm_solve(work.basis, few, work.lam, tol)
         energy, gap, _ = population.certificate(a.reshape(len(few), -1), few)
@@ -121,7 +124,8 @@ def logged(work: Workload) -> Result:
 
 
 def convolution() -> Result:
-    shipped, x = slca.load_model("mnist-lch").layers[0], slca.load_data("digits")[:32, :, :, None]
+    shipped = slca.load_model("mnist-lch").layers[0]
+    x = slca.load_data("digits")[:32, :, :, None]
     geometry = {"stride": shipped.stride, "padding": shipped.padding}
     dt = slca.simulate(shipped, x[:1], 0.0, method="euler").config["dt"]
 

@@ -22,12 +22,15 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import slca_sim as slca
-from slca_sim.backends import get_backend, gpu
+from slca_sim.backends import cupy, get_backend
 from slca_sim.cli import common
 from slca_sim.model.experiment import Experiment
 
-T_END, STEPS, TIMES = 10.0, 400, np.linspace(0, 10, 21)
-MOST_ERROR, CHECKED = 3e-4, 8
+T_END = 10.0
+STEPS = 400
+TIMES = np.linspace(0, 10, 21)
+MOST_ERROR = 3e-4
+CHECKED = 8
 RTOLS = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6)
 PEERS = ("jax", "diffrax", "torch")
 Solver = Callable[..., np.ndarray]  # x, and for the adaptive job rtol, to u as (times, samples, neurons)
@@ -54,7 +57,8 @@ class Problem:
 
     def slope(self, xp: Any, array: Callable[[np.ndarray], Any], factored: bool) -> tuple[Callable, Callable]:
         """The drive and `du/dt` in a peer's array library."""
-        phi, layer = array(self.phi), self.layer
+        phi = array(self.phi)
+        layer = self.layer
         weights = None if factored else array(self.phi @ self.phi.T - np.eye(len(self.phi), dtype=np.float32))
 
         def slope(u: Any, drive: Any) -> Any:
@@ -68,11 +72,12 @@ class Problem:
 
 def ours(problem: Problem, path: str) -> Solver:
     def solve(*args: Any) -> np.ndarray:
-        with mock.patch.object(gpu.paths, "MOST_BLOCK_SAMPLES", 2**62 if path == "block" else 0):
+        with mock.patch.object(cupy.launches, "MOST_BLOCK_SAMPLES", 2**62 if path == "block" else 0):
             return problem.simulate(*args, backend="cupy")
 
-    card, network = gpu.CupyBackend().card, Experiment(problem.layer, problem.x).ideal
-    if path == "block" and not gpu.paths.suits_blocks(card, network, 3, 1, path):
+    card = cupy.CupyBackend().card
+    network = Experiment(problem.layer, problem.x).ideal
+    if path == "block" and not cupy.launches.suits_blocks(card, network, 3, 1):
         raise RuntimeError("the layer does not fit in this card's shared memory")
     return solve
 
@@ -107,10 +112,12 @@ def diffrax_vmap(problem: Problem, method: str) -> Solver:
     import diffrax
 
     drive_of, slope = problem.slope(jax.numpy, jax.numpy.asarray, 2 * problem.phi.shape[1] < len(problem.phi))
-    term, solver = diffrax.ODETerm(lambda t, u, drive: slope(u, drive)), getattr(diffrax, method)()
+    term = diffrax.ODETerm(lambda t, u, drive: slope(u, drive))
+    solver = getattr(diffrax, method)()
 
     def one(drive: Any, rtol: Any) -> Any:
-        control, start = diffrax.PIDController(rtol=rtol, atol=rtol / 100), jax.numpy.zeros_like(drive)
+        control = diffrax.PIDController(rtol=rtol, atol=rtol / 100)
+        start = jax.numpy.zeros_like(drive)
         options = {"saveat": diffrax.SaveAt(ts=TIMES), "stepsize_controller": control, "throw": False}
         return diffrax.diffeqsolve(term, solver, 0.0, T_END, 0.02, start, drive, **options).ys
 
@@ -159,7 +166,8 @@ def entrants(problem: Problem, peers: list[str]) -> list[tuple[str, str, Callabl
 def error(u: np.ndarray, reference: np.ndarray) -> float:
     """For the worst checked sample, `max_t ‖u − u_ref‖ / max_t ‖u_ref‖`."""
     count = min(u.shape[1], reference.shape[1])
-    u, reference = u[:, :count], reference[:, :count]
+    u = u[:, :count]
+    reference = reference[:, :count]
     return float((np.linalg.norm(u - reference, axis=2).max(0) / np.linalg.norm(reference, axis=2).max(0)).max())
 
 
@@ -187,7 +195,10 @@ def release_memory(problem: Problem) -> None:
 
 
 def measure(problem: Problem, sizes: list[int], peers: list[str], deadline: float) -> list[dict[str, Any]]:
-    checked, solvers, rtols, rows = problem.batch(CHECKED), entrants(problem, peers), {}, []
+    checked = problem.batch(CHECKED)
+    solvers = entrants(problem, peers)
+    rtols = {}
+    rows = []
     exact = partial(problem.simulate, checked, backend="numpy", dtype="float64")
     references = {"fixed": exact(), "adaptive": exact(1e-7, method="rk45")}
     for size in sorted(sizes):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import slca_sim as slca
-from slca_sim.backends import machine
+from slca_sim import machine
 
 REFERENCE_SAMPLES = 8
 
@@ -40,11 +40,14 @@ def load_workload(path: Path | None) -> Workload:
         model = slca.load_model("mnist-slca")
         x = slca.load_data("digits")[:256].reshape(256, -1)
         x = model.preprocessing.apply(x) if model.preprocessing else x
-        name, arrays = "mnist-slca", {"basis": model.basis, "x": x, "lam": model.lam}
+        name = "mnist-slca"
+        arrays = {"basis": model.basis, "x": x, "lam": model.lam}
     else:
         with np.load(path) as file:
-            name, arrays = path.stem, dict(file)
-    basis, lam = arrays["basis"].reshape(*arrays["basis"].shape[:2], -1).astype(np.float32), float(arrays["lam"])
+            name = path.stem
+            arrays = dict(file)
+    basis = arrays["basis"].reshape(*arrays["basis"].shape[:2], -1).astype(np.float32)
+    lam = float(arrays["lam"])
     x = arrays["x"].reshape(len(arrays["x"]), -1).astype(np.float32)
     if "u_ref" in arrays:
         return Workload(name, basis, x, lam, arrays["t_ref"], arrays["u_ref"])

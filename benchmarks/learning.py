@@ -8,11 +8,12 @@ import numpy as np
 
 import slca_sim as slca
 from slca_sim.analysis import drifting_gratings
-from slca_sim.backends.machine import cpu_name
 from slca_sim.cli.common import table
+from slca_sim.machine import cpu_name
 
 SHIPPED = ("natural-slca", "mnist-slca")
-STEPS, DT = 30, 0.05
+STEPS = 30
+DT = 0.05
 ACTIVE = 0.10
 RATES = (0.03, 0.1, 0.3, 1.0, 3.0)
 RULES = {
@@ -32,7 +33,8 @@ def shipped() -> None:
     """Retrain the shipped dense models. mnist-slca needs MNIST, which is downloaded unless SLCA_DATA has it."""
     rows = []
     for name in SHIPPED:
-        (layer, seconds), (history,) = timed_training(name), slca.load_history(name)
+        (layer, seconds) = timed_training(name)
+        (history,) = slca.load_history(name)
         deviation = np.abs(layer.basis - slca.load_model(name).basis).max()
         rows.append((name, seconds, deviation, history.error[0], history.error[-1], 100 * history.active[-1]))
     print(table(rows, ("recipe", "CPU s", "deviation from shipped", "error at start", "error", "% active")))
@@ -40,7 +42,8 @@ def shipped() -> None:
 
 def gratings() -> None:
     """Medians over the groups that respond. The controls have the same preprocessing and lam."""
-    trained, recipe = slca.load_model("natural-slca"), slca.load_recipe("natural-slca")
+    trained = slca.load_model("natural-slca")
+    recipe = slca.load_recipe("natural-slca")
     noise = slca.train(replace(recipe, layers=[replace(recipe.layers[0], start="noise", phases=[])]))
     atoms = np.random.default_rng(0).permutation(trained.basis.reshape(-1, *trained.input_shape))
     regrouped = replace(trained, basis=atoms.reshape(trained.basis.shape))
@@ -54,7 +57,8 @@ def gratings() -> None:
 
 def error_at_equal_sparsity(layer: slca.Layer, x: np.ndarray, settled: bool) -> float:
     """`‖r‖²/‖x‖²` about the mean, at the lam that leaves the fraction ACTIVE of the groups active."""
-    low, high = 0.1, 6.0
+    low = 0.1
+    high = 6.0
     for _ in range(14):
         trial = replace(layer, lam=(low * high) ** 0.5)
         if settled:

@@ -27,7 +27,9 @@ class Dense:
     def __init__(self, basis: Any, lam: Any, form: str) -> None:
         self.factored, self.members_first = FORMS[form]
         basis = basis.swapaxes(0, 1) if self.members_first else basis
-        self.shape, self.lam, self.atoms = basis.shape[:2], lam, basis.reshape(-1, basis.shape[2])
+        self.shape = basis.shape[:2]
+        self.lam = lam
+        self.atoms = basis.reshape(-1, basis.shape[2])
         self.weights = self.atoms @ self.atoms.T - jnp.eye(len(self.atoms))
 
     def code(self, u: Any) -> Any:
@@ -93,10 +95,8 @@ def skglm_solve(basis: np.ndarray, x: np.ndarray, lam: float, tol: float) -> np.
     groups, members, features = basis.shape
     design = np.asfortranarray(basis.reshape(-1, features).T, np.float64)
     indices, starts = grp_converter(members, groups * members)
-    datafit, penalty = (
-        QuadraticGroup(starts, indices),
-        WeightedGroupL2(lam / features, np.ones(groups), starts, indices),
-    )
+    datafit = QuadraticGroup(starts, indices)
+    penalty = WeightedGroupL2(lam / features, np.ones(groups), starts, indices)
     solver = GroupBCD(tol=tol, fit_intercept=False)
     return np.array([solver.solve(design, sample.astype(np.float64), datafit, penalty)[0] for sample in x]).reshape(
         len(x), groups, members

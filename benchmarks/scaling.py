@@ -20,10 +20,10 @@ import numpy as np
 from harness import Workload, load_workload, milliseconds, print_hardware, print_row, seconds
 
 import slca_sim as slca
-from slca_sim.backends.cpu import simd
-from slca_sim.backends.cpu.matrices import Matrix, Product
-from slca_sim.backends.cpu.product import product
-from slca_sim.backends.cpu.structs import Packed, unpacker
+from slca_sim.backends.numba import simd
+from slca_sim.backends.numba.matrices import Matrix, Product
+from slca_sim.backends.numba.product import product
+from slca_sim.backends.numba.structs import Packed, unpacker
 
 SMALL = (
     "import numpy as np, slca_sim as s; s.simulate(s.Layer(np.eye(4).reshape(2, 2, 4), 1.0), [3, 4, 0.3, 0.4], 10.0)"
@@ -48,7 +48,8 @@ def long_gradient(work: Workload) -> Callable[[], object]:
 
 def image(work: Workload, side: int) -> Callable[[], object]:
     """The shipped first layer on a sheet of digits."""
-    layer, count = slca.load_model("mnist-lch").layers[0], -(-side // 28)
+    layer = slca.load_model("mnist-lch").layers[0]
+    count = -(-side // 28)
     sheet = (
         slca.load_data("digits")[: count**2]
         .reshape(count, count, 28, 28)
@@ -80,23 +81,41 @@ def repeat_product(words: np.ndarray, like: np.ndarray, repeats: int) -> None:
 def repeat_fma(words: np.ndarray, like: np.ndarray, repeats: int) -> float:
     """Twelve independent chains of multiply-adds in registers: all that the core can do."""
     data = unpack(words, 0, like).b
-    s, load = simd.load(data, 0), simd.load
-    a, b, c, d, e, f = load(data, 1), load(data, 2), load(data, 3), load(data, 4), load(data, 5), load(data, 6)
-    g, h, i, j, k, m = load(data, 7), load(data, 8), load(data, 9), load(data, 10), load(data, 11), load(data, 12)
+    s = simd.load(data, 0)
+    load = simd.load
+    a = load(data, 1)
+    b = load(data, 2)
+    c = load(data, 3)
+    d = load(data, 4)
+    e = load(data, 5)
+    f = load(data, 6)
+    g = load(data, 7)
+    h = load(data, 8)
+    i = load(data, 9)
+    j = load(data, 10)
+    k = load(data, 11)
+    m = load(data, 12)
     for _ in range(repeats):
-        a, b, c, d = simd.fma(s, s, a), simd.fma(s, s, b), simd.fma(s, s, c), simd.fma(s, s, d)
-        e, f, g, h = simd.fma(s, s, e), simd.fma(s, s, f), simd.fma(s, s, g), simd.fma(s, s, h)
-        i, j, k, m = simd.fma(s, s, i), simd.fma(s, s, j), simd.fma(s, s, k), simd.fma(s, s, m)
+        a = simd.fma(s, s, a)
+        b = simd.fma(s, s, b)
+        c = simd.fma(s, s, c)
+        d = simd.fma(s, s, d)
+        e = simd.fma(s, s, e)
+        f = simd.fma(s, s, f)
+        g = simd.fma(s, s, g)
+        h = simd.fma(s, s, h)
+        i = simd.fma(s, s, i)
+        j = simd.fma(s, s, j)
+        k = simd.fma(s, s, k)
+        m = simd.fma(s, s, m)
     return simd.total(a + b + c + d + e + f + g + h + i + j + k + m)
 
 
 def product_rate(rows: int, terms: int, width: int, loop: Callable[..., object] = repeat_product) -> float:
     """GFLOP/s on one core."""
     c, a, b = (Matrix.of(np.full(shape, 1e-3), np.float32) for shape in ((rows, width), (rows, terms), (terms, width)))
-    job, repeats = (
-        Packed(np.float32, Product(*c, *a, rows, np.arange(terms), *b, terms, width, False, None)),
-        2**31 // (rows * terms * width),
-    )
+    job = Packed(np.float32, Product(*c, *a, rows, np.arange(terms), *b, terms, width, False, None))
+    repeats = 2**31 // (rows * terms * width)
     return 2e-9 * repeats * rows * terms * width / seconds(lambda: loop(job.words, np.empty(0, np.float32), repeats), 5)
 
 

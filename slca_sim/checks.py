@@ -1,23 +1,24 @@
 """Validation of users' arguments, with messages that name the argument."""
 
 import difflib
+import inspect
 import math
 import numbers
-import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim.errors import ArgumentError, SlcaWarning
 
-# A NumPy array or, in code that every back end shares, a CuPy array.
-Array: TypeAlias = Any
+# Positions along an axis: one index, a list of them, a slice or a mask.
+Indices: TypeAlias = ArrayLike | slice
 
 
-def number(name: str, value: Any, *, above: float | None = None, at_least: float | None = None) -> float:
+def number(name: str, value: object, *, above: float | None = None, at_least: float | None = None) -> float:
     """`value` as a finite float within the given bounds."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
@@ -31,7 +32,7 @@ def number(name: str, value: Any, *, above: float | None = None, at_least: float
     return result
 
 
-def integer(name: str, value: Any, *, at_least: int = 1, at_most: int | None = None) -> int:
+def integer(name: str, value: object, *, at_least: int = 1, at_most: int | None = None) -> int:
     """`value` as an int within the given bounds."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise ArgumentError(f"{name} must be a whole number, not {value!r}")
@@ -43,7 +44,7 @@ def integer(name: str, value: Any, *, at_least: int = 1, at_most: int | None = N
     return result
 
 
-def choice(name: str, value: Any, options: Iterable[str]) -> str:
+def choice(name: str, value: object, options: Iterable[str]) -> str:
     """`value` if it is one of `options`; the error offers the nearest."""
     options = list(options)
     if isinstance(value, str) and value in options:
@@ -54,7 +55,7 @@ def choice(name: str, value: Any, options: Iterable[str]) -> str:
     raise ArgumentError(f"{name} must be one of {', '.join(options)}, not {value!r}.{hint}")
 
 
-def float_dtype(value: Any) -> np.dtype:
+def float_dtype(value: DTypeLike) -> np.dtype:
     """float32 or float64, in this machine's byte order."""
     try:
         dtype = np.dtype(value).newbyteorder("=")
@@ -65,10 +66,15 @@ def float_dtype(value: Any) -> np.dtype:
     return dtype
 
 
-def real_array(name: str, value: Any) -> np.ndarray:
+def is_on_gpu(value: object) -> bool:
+    """Whether `value` is a CuPy array, told without importing CuPy."""
+    return type(value).__module__.partition(".")[0] == "cupy"
+
+
+def real_array(name: str, value: object) -> np.ndarray:
     """`value` as a NumPy array of real numbers, copied from the GPU if it is there."""
-    if type(value).__module__.partition(".")[0] == "cupy":
-        value = value.get()
+    if is_on_gpu(value):
+        value = value.get()  # type: ignore[attr-defined]
     if np.ma.is_masked(value):
         raise ArgumentError(f"{name} has masked entries; fill them first")
     try:
@@ -81,7 +87,7 @@ def real_array(name: str, value: Any) -> np.ndarray:
     return array
 
 
-def finite_copy(name: str, array: np.ndarray, dtype: Any, *, item: str | None = None) -> np.ndarray:
+def finite_copy(name: str, array: np.ndarray, dtype: DTypeLike, *, item: str | None = None) -> np.ndarray:
     """A C-ordered copy in `dtype`. The error names the first `item` (index on axis 0) that is not finite."""
     with np.errstate(over="ignore"):
         result = np.array(array, dtype=dtype, order="C")
@@ -95,15 +101,15 @@ def finite_copy(name: str, array: np.ndarray, dtype: Any, *, item: str | None = 
     raise ArgumentError(f"{name} has a non-finite value ({array[index]}){where}")
 
 
-def frozen_array(name: str, value: Any, dtype: Any = np.float64, *, item: str | None = None) -> np.ndarray:
+def frozen_array(name: str, value: object, dtype: DTypeLike = np.float64, *, item: str | None = None) -> np.ndarray:
     """A finite, read-only copy, which the caller's later changes can't reach."""
     result = finite_copy(name, real_array(name, value), dtype, item=item)
     result.flags.writeable = False
     return result
 
 
-def indices(name: str, value: Any, count: int) -> np.ndarray:
-    """Distinct positions among `count`, from an int, a sequence, a slice or a mask."""
+def indices(name: str, value: object, count: int) -> np.ndarray:
+    """Distinct positions among `count`, from any form of `Indices`."""
     chosen = np.arange(count)[value] if isinstance(value, slice) else np.atleast_1d(real_array(name, value))
     if chosen.dtype == bool and chosen.size == count:
         chosen = np.flatnonzero(chosen)
@@ -120,9 +126,23 @@ def indices(name: str, value: Any, count: int) -> np.ndarray:
     return chosen
 
 
+def set_fields(instance: object, **values: object) -> None:
+    """Store checked values in a frozen dataclass that is being made."""
+    for name, value in values.items():
+        object.__setattr__(instance, name, value)
+
+
+def given(**options: object) -> dict[str, Any]:
+    """The options that were not left at None."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def warn(message: str) -> None:
     """Issue an `SlcaWarning` that points at the user's line, however deep the call."""
-    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
+    package = str(Path(__file__).parent)
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, SlcaWarning, stacklevel=level)

@@ -15,10 +15,11 @@ except ImportError as error:
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
-from slca_sim.io.modelfile import load_model
 from slca_sim.learning.train import train
 from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model
+from slca_sim.model.layers import as_samples
 from slca_sim.simulation.encode import encode
+from slca_sim.storage.modelfile import load_model
 
 __all__ = ["SubspaceLCA"]
 
@@ -62,10 +63,19 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         threads: int | None = None,
         random_state: Any = 0,
     ) -> None:
-        self.model, self.lam, self.output, self.layer = model, lam, output, layer
-        self.groups, self.members, self.threshold = groups, members, threshold
-        self.updates, self.batch_size, self.random_state = updates, batch_size, random_state
-        self.tol, self.backend, self.threads = tol, backend, threads
+        self.model = model
+        self.lam = lam
+        self.output = output
+        self.layer = layer
+        self.groups = groups
+        self.members = members
+        self.threshold = threshold
+        self.updates = updates
+        self.batch_size = batch_size
+        self.random_state = random_state
+        self.tol = tol
+        self.backend = backend
+        self.threads = threads
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn a layer from `X`, or check that the given model fits it. `X` has flat samples, or images."""
@@ -75,7 +85,8 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         model = self._up_to_layer(self._learn(x, settings) if self.model is None else self._given(settings))
         network = build_network(model, _samples(model, x).shape[1:], x.dtype)
         operator = network.populations[-1].operator
-        self.model_, self._output = model, self.output
+        self.model_ = model
+        self._output = self.output
         self._n_features_out = operator.groups if self.output == "sigma" else operator.neurons
         return self
 
@@ -123,7 +134,7 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
 def _samples(model: Model, x: np.ndarray) -> np.ndarray:
     """In scikit-learn the first axis always counts samples, even where the whole array could pass for one image."""
-    samples = model.layers[0]._samples(x, "X")
+    samples = as_samples(model.layers[0], x, "X")
     if len(samples) != len(x):
         raise ArgumentError(
             f"X has shape {x.shape}, which this model takes for one image; pass (samples, height, width)"

@@ -9,8 +9,8 @@ import os
 import pytest
 
 from slca_sim import backends
-from slca_sim.backends import gpu
-from tests.gpu.stand_in import StandIn
+from slca_sim.backends import cupy as gpu
+from tests.support.cuda.stand_in import StandIn
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 
@@ -49,7 +49,7 @@ def stand_in(monkeypatch):
     def install(path=None, **options):
         monkeypatch.setattr(gpu, "obstacle", lambda: None)  # the probe has tests of its own
         if path:
-            monkeypatch.setattr(gpu.paths, "MOST_BLOCK_SAMPLES", BLOCK_SAMPLES[path])
+            monkeypatch.setattr(gpu.launches, "MOST_BLOCK_SAMPLES", BLOCK_SAMPLES[path])
         return StandIn(**options).install(monkeypatch)
 
     return install
@@ -62,7 +62,7 @@ def _cupy(request, **options):
     elif reason := gpu.obstacle():
         pytest.exit(f"-m gpu needs a working GPU. {reason}", returncode=1)
     else:
-        request.getfixturevalue("monkeypatch").setattr(gpu.paths, "MOST_BLOCK_SAMPLES", BLOCK_SAMPLES[path])
+        request.getfixturevalue("monkeypatch").setattr(gpu.launches, "MOST_BLOCK_SAMPLES", BLOCK_SAMPLES[path])
     return "cupy"
 
 

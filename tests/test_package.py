@@ -14,7 +14,9 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"model"},
     {"integrators"},
-    {"backends", "io"},
+    {"backends", "results"},
+    {"storage"},
+    {"data"},
     {"simulation"},
     {"learning"},
     {"analysis"},

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import slca_sim as slca
-from tests.problems import P_CODE, P_X, hierarchy_problem, p_layer
+from tests.support.problems import P_CODE, P_X, hierarchy_problem, p_layer
 
 pytest.importorskip("sklearn")
 
@@ -41,7 +41,8 @@ def test_a_layer_of_a_stored_hierarchy(tmp_path):
 
 def test_learned_amplitudes_separate_subspaces_that_no_plane_does():
     rng = np.random.default_rng(0)
-    planes, y = np.linalg.qr(rng.standard_normal((8, 4)))[0].T.reshape(2, 2, 8), np.arange(200) % 2
+    planes = np.linalg.qr(rng.standard_normal((8, 4)))[0].T.reshape(2, 2, 8)
+    y = np.arange(200) % 2
     angles = rng.uniform(0, 2 * np.pi, 200)
     x = np.cos(angles)[:, None] * planes[y, 0] + np.sin(angles)[:, None] * planes[y, 1]
     pipeline = make_pipeline(SubspaceLCA(groups=4, updates=20), LogisticRegression())

@@ -27,7 +27,8 @@ def test_the_tutorial(tmp_path, monkeypatch):
             assert program == "slca" and main(words) == 0
     for name in ("convergence.png", "group.png", "waves-report.html", "waves/figure.png"):
         assert Path(name).stat().st_size > 10_000
-    course, strongest = names["course"], names["run"].sigma[-1].argmax(axis=1)
+    course = names["course"]
+    strongest = names["run"].sigma[-1].argmax(axis=1)
     assert (np.abs(names["cycles"][:6, :, 0] - (1 + strongest[:, None] / 2)).min(axis=1) < 0.5).all()
     assert np.isfinite(course.settling_time).all()
     halfway = np.searchsorted(course.t, course.settling_time / 2)

@@ -5,12 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
 
 from slca_sim import checks
-from slca_sim.backends.machine import thread_count
 from slca_sim.backends.protocol import Backend
 from slca_sim.errors import BackendError
+from slca_sim.machine import thread_count
 
 BACKENDS = ("numpy", "numba", "cupy")
 
@@ -19,7 +18,7 @@ BACKENDS = ("numpy", "numba", "cupy")
 class Availability:
     name: str
     reason: str | None  # why it can't be used, and what to do; None if it can
-    hardware: dict[str, Any]
+    hardware: dict[str, object]
 
     @property
     def available(self) -> bool:
@@ -32,16 +31,16 @@ def get_backend(name: str = "auto", threads: int | None = None) -> Backend:
     count = thread_count(threads)
     name = _automatic() if name == "auto" else name
     if name == "cupy":
-        from slca_sim.backends import gpu
+        from slca_sim.backends import cupy as gpu
 
         if reason := gpu.obstacle():
             raise BackendError(f"backend 'cupy' is not available: {reason}")
         return gpu.CupyBackend()
     if name == "numba":
-        from slca_sim.backends.cpu import NumbaBackend
+        from slca_sim.backends.numba import NumbaBackend
 
         return NumbaBackend(count)
-    from slca_sim.backends.reference import NumpyBackend
+    from slca_sim.backends.numpy.backend import NumpyBackend
 
     return NumpyBackend()
 
@@ -51,7 +50,7 @@ def _automatic() -> str:
     """Decided once, so that a fallback is announced once."""
     if find_spec("cupy") is None:
         return "numba"
-    from slca_sim.backends import gpu
+    from slca_sim.backends import cupy as gpu
 
     if reason := gpu.obstacle():
         checks.warn(f"backend: using Numba, not the GPU. {reason} Pass backend='numba' to silence this.")

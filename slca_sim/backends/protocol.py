@@ -1,17 +1,29 @@
 """What a back end provides. All arrays that cross this boundary are C-ordered NumPy arrays on the host."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from slca_sim.integrators.control import Control
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.experiment import Segment
-from slca_sim.model.network import Population
+from slca_sim.model.features import Features
+from slca_sim.model.network import Network
+from slca_sim.model.population import Population
 
 RUNNING, SETTLED, CAPPED, FAILED = range(4)
+NEVER_AT_REST = -1.0
+PATH_NOTES = 4  # numbers a sample
+
+
+@dataclass(frozen=True)
+class Path:
+    """One way of doing a job, and all the features that it has. `backends.paths` lists them."""
+
+    name: str
+    supports: Features
 
 
 class State(NamedTuple):
@@ -19,50 +31,65 @@ class State(NamedTuple):
 
     u: np.ndarray  # (samples, neurons)
     t: np.ndarray  # float64
-    h: np.ndarray  # float64: the next adaptive step
+    next_step: np.ndarray  # float64: the length that an adaptive method will try
     steps: np.ndarray  # int64: accepted steps, which also count the noise
     rejected: np.ndarray  # int64
-    strikes: np.ndarray  # int64: fixed steps that looked unstable
+    unstable_steps: np.ndarray  # int64: fixed steps that looked unstable
     status: np.ndarray  # int64: RUNNING, SETTLED, CAPPED or FAILED
-    calm: np.ndarray  # float64: the sample settles at `‖τ du/dt‖ ≤ calm`; negative for never
-    keys: np.ndarray  # uint64: the sample's noise key
-    hints: np.ndarray  # float64 (samples, 4): the stepper's own notes, zeroed at the start of a segment
-    log: np.ndarray  # float64 (samples, n): the time after each of the first n accepted steps; n is usually 0
+    rest_speed: np.ndarray  # float64: the sample settles once `‖τ du/dt‖` is no more; or NEVER_AT_REST
+    noise_keys: np.ndarray  # uint64
+    path_notes: np.ndarray  # float64 (samples, PATH_NOTES): the stepper's own, zeroed at the start of a segment
+    step_times: np.ndarray  # float64 (samples, n): the time after each of the first n accepted steps; n is usually 0
 
     @classmethod
     def start(cls, u: np.ndarray) -> "State":
         """Samples at `u` and time 0."""
         count = len(u)
-        steps, rejected, strikes, status = np.zeros((4, count), np.int64)
-        t, h, calm = np.zeros(count), np.zeros(count), np.full(count, -1.0)
-        keys, hints, log = np.zeros(count, np.uint64), np.zeros((count, 4)), np.zeros((count, 0))
-        return cls(u, t, h, steps, rejected, strikes, status, calm, keys, hints, log)
+        return cls(
+            u=u,
+            t=np.zeros(count),
+            next_step=np.zeros(count),
+            steps=np.zeros(count, np.int64),
+            rejected=np.zeros(count, np.int64),
+            unstable_steps=np.zeros(count, np.int64),
+            status=np.full(count, RUNNING, np.int64),
+            rest_speed=np.full(count, NEVER_AT_REST),
+            noise_keys=np.zeros(count, np.uint64),
+            path_notes=np.zeros((count, PATH_NOTES)),
+            step_times=np.zeros((count, 0)),
+        )
 
     def part(self, samples: slice) -> "State":
         """A view of some samples."""
         return State(*(array[samples] for array in self))
 
-    def copy(self) -> "State":
-        return State(*(array.copy() for array in self))
+
+class Leg(NamedTuple):
+    """What one call of `Stepper.advance` is to cover."""
+
+    until: float  # at most the segment's end
+    times: np.ndarray  # to save at; they increase, and lie between each running sample's `t` and `until`
+    out: np.ndarray  # (times, samples, neurons): takes `u` at those times
+    tick: Callable[[], None] = lambda: None  # for the progress bar, which reads `State.t`; it may raise
+
+    def part(self, samples: slice) -> "Leg":
+        """The same leg, with a view of some samples' rows."""
+        return self._replace(out=self.out[:, samples])
 
 
 class Stepper(Protocol):
     """Integrates one run. It may keep whatever it derives from the network between calls."""
 
-    def advance(
-        self, segment: Segment, state: State, until: float, times: np.ndarray, out: np.ndarray, tick: Callable[[], None]
-    ) -> None:
-        """Step every RUNNING sample towards `until`, and write its `u` at `times` to `out` (times, samples, neurons).
+    def advance(self, segment: Segment, state: State, leg: Leg) -> None:
+        """Step every RUNNING sample towards `leg.until`, and call `leg.tick` now and then from the calling thread.
 
-        `times` increase and lie between each running sample's `t` and `until`, which is at most `segment.end`.
         A step that ends after `until` is used for interpolation and then forgotten, to be taken again by the next
         call: that is how save times never change the steps. So a sample stays at or before `until`, and reaches
         `segment.end` exactly when `until` does.
 
         Before each step, and at `segment.end`, a sample is checked in this order: it is FAILED if its state is not
-        finite or its step has vanished, SETTLED if it meets `calm`, and CAPPED if it has taken `max_steps` and has not
-        reached the end. The driver fills a stopped sample's rows after its `t`. Call `tick` now and then, from the
-        calling thread, for the progress bar, which reads `state.t`. It may raise.
+        finite or its step has vanished, SETTLED if it meets `rest_speed`, and CAPPED if it has taken `max_steps` and
+        has not reached the end. The driver fills a stopped sample's rows after its `t`.
         """
 
 
@@ -98,16 +125,23 @@ class Gradient:
     loss: np.ndarray  # (samples,) float64
     total: np.ndarray  # like the operator's atoms: the gradient summed over the samples
     a: np.ndarray  # (samples, neurons): the final codes
-    strikes: np.ndarray  # (samples,) as in `State`
+    unstable_steps: np.ndarray  # (samples,) as in `State`
 
 
 class Backend(Protocol):
-    name: str
+    """It lists its paths, fastest first. `backends.paths` chooses among them, and refuses what none supports."""
 
-    def hardware(self) -> dict[str, Any]:
+    name: str
+    steady_paths: Sequence[Path]
+    adjoint_paths: Sequence[Path]
+
+    def hardware(self) -> dict[str, object]:
         """What the work runs on, for the run's record."""
 
-    def stepper(self, control: Control) -> Stepper: ...
+    def stepping_paths(self, network: Network, table: ButcherTable, samples: int) -> Sequence[Path]:
+        """Those that suit a job of this size, whatever its features."""
+
+    def stepper(self, path: Path, control: Control) -> Stepper: ...
 
     def energy(self, population: Population, u: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The energy of states (rows, neurons) in float64. `x` has one row each, or repeats along them."""
@@ -116,9 +150,3 @@ class Backend(Protocol):
         """Minimise a convex energy until each relative gap is at most `tol`, or no progress is left to make."""
 
     def gradient(self, population: Population, x: np.ndarray, unrolling: Unrolling) -> Gradient: ...
-
-
-def batches(count: int, numbers_each: int, budget: int = 2**22) -> list[slice]:
-    """Slices of `count` items, each of which holds about `budget` numbers at most."""
-    size = max(1, budget // max(1, numbers_each))
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]

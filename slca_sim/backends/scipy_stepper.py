@@ -1,11 +1,11 @@
 """SciPy's solvers behind the same contract as a back end's stepper."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED, State
-from slca_sim.integrators.scipy_solvers import ActiveSystem, SampleSolver
+from slca_sim.backends import paths
+from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED, Leg, Path, State
+from slca_sim.integrators.scipy_solvers import SampleSolver, SolverSettings
+from slca_sim.integrators.scipy_systems import ActiveSystem, System, WholeSystem
 from slca_sim.model.experiment import Segment
 from slca_sim.model.network import Network
 
@@ -13,67 +13,71 @@ from slca_sim.model.network import Network
 class ScipyStepper:
     """These solvers keep history and can't retake a step, so each lives, up to a step ahead, until its segment ends."""
 
-    def __init__(self, method: str, rtol: float, atol: float, max_steps: int, samples: int) -> None:
-        self.method, self.rtol, self.atol, self.max_steps = method, rtol, atol, max_steps
+    def __init__(self, path: Path, settings: SolverSettings, samples: int) -> None:
+        self.path = path
+        self.settings = settings
         self.evaluations = np.zeros(samples, np.int64)
         self._solvers: dict[int, SampleSolver] = {}
-        self._latest: tuple[Network, Network | ActiveSystem] | None = None
+        self._latest: tuple[Network, System] | None = None
 
-    def _system(self, network: Network) -> Network | ActiveSystem:
-        if self._latest is None or self._latest[0] is not network:
-            double = network.mapped(lambda array: array.astype(np.float64, copy=False))
-            self._latest = network, ActiveSystem(double) if ActiveSystem.suits(double) else double
-        return self._latest[1]
-
-    def advance(
-        self, segment: Segment, state: State, until: float, times: np.ndarray, out: np.ndarray, tick: Callable[[], None]
-    ) -> None:
+    def advance(self, segment: Segment, state: State, leg: Leg) -> None:
         system = self._system(segment.network)
         for sample in np.flatnonzero(state.status == RUNNING).tolist():
-            one = state.part(slice(sample, sample + 1))
-            out[times == one.t[0], sample] = one.u[0]
-            if one.t[0] >= segment.end and one.calm[0] < 0:
+            alone = slice(sample, sample + 1)
+            one = state.part(alone)
+            leg.out[leg.times == one.t[0], sample] = one.u[0]
+            if one.t[0] >= segment.end and one.rest_speed[0] < 0:
                 continue
             # A network that is itself unstable overflows before it is reported as such.
             with np.errstate(over="ignore", invalid="ignore"):
-                solver = self._solvers.pop(sample, None) or SampleSolver(
-                    self.method, system, segment.x[sample], (one.t[0], segment.end), one.u[0], self.rtol, self.atol
-                )
-                self._follow(solver, segment, one, until, times, out[:, sample], tick)
+                solver = self._solvers.pop(sample, None)
+                if solver is None:
+                    solver = SampleSolver(self.settings, system, segment.x[sample], (one.t[0], segment.end), one.u[0])
+                self._follow(solver, segment, one, leg.part(alone))
             self.evaluations[sample] += solver.evaluations
             solver.evaluations = 0
-            if one.status[0] == RUNNING and until < segment.end:
+            if one.status[0] == RUNNING and leg.until < segment.end:
                 self._solvers[sample] = solver
 
-    def _follow(
-        self,
-        solver: SampleSolver,
-        segment: Segment,
-        one: State,
-        until: float,
-        times: np.ndarray,
-        out: np.ndarray,
-        tick: Callable[[], None],
-    ) -> None:
-        inner = solver.solver
+    def _system(self, network: Network) -> System:
+        if self._latest is None or self._latest[0] is not network:
+            double = network.mapped(lambda array: array.astype(np.float64, copy=False))
+            system = ActiveSystem(double) if self.path is paths.SCIPY_ACTIVE_COLUMNS else WholeSystem(double)
+            self._latest = (network, system)
+        return self._latest[1]
+
+    def _follow(self, solver: SampleSolver, segment: Segment, one: State, leg: Leg) -> None:
+        """Advance one sample. The solver may already be a step ahead of it, from the leg before."""
+        ode = solver.ode
         while True:
-            tick()
-            if inner.t == one.t[0]:
-                if one.calm[0] >= 0 and np.linalg.norm(solver.slope(inner.y) / segment.network.rates) <= one.calm[0]:
-                    one.status[0] = SETTLED
-                elif one.steps[0] >= self.max_steps and inner.t < segment.end:
-                    one.status[0] = CAPPED
-                elif inner.t < until and not solver.step():
+            leg.tick()
+            if ode.t == one.t[0]:
+                one.status[0] = self._status(solver, segment, one)
+                if one.status[0] == RUNNING and ode.t < leg.until and not solver.step():
                     one.status[0] = FAILED
-                if one.status[0] != RUNNING or inner.t == one.t[0]:
+                if one.status[0] != RUNNING or ode.t == one.t[0]:
                     return
-            first, last = np.searchsorted(times, [one.t[0], inner.t], side="right")
+            first, last = np.searchsorted(leg.times, [one.t[0], ode.t], side="right")
             if last > first:
-                out[first:last] = solver.interpolate(times[first:last])
-            if inner.t > until:
+                leg.out[first:last, 0] = solver.interpolate(leg.times[first:last])
+            if ode.t > leg.until:
                 return
-            if one.steps[0] < one.log.shape[1]:
-                one.log[0, one.steps[0]] = inner.t
-            one.u[0], one.t[0], one.h[0] = inner.y, inner.t, inner.step_size
-            one.steps[0] += 1
-            one.rejected[0] += solver.rejected
+            _commit(solver, one)
+
+    def _status(self, solver: SampleSolver, segment: Segment, one: State) -> int:
+        rest_speed = one.rest_speed[0]
+        if rest_speed >= 0 and np.linalg.norm(solver.slope(solver.ode.y) / segment.network.rates) <= rest_speed:
+            return SETTLED
+        if one.steps[0] >= self.settings.max_steps and solver.ode.t < segment.end:
+            return CAPPED
+        return RUNNING
+
+
+def _commit(solver: SampleSolver, one: State) -> None:
+    if one.steps[0] < one.step_times.shape[1]:
+        one.step_times[0, one.steps[0]] = solver.ode.t
+    one.u[0] = solver.ode.y
+    one.t[0] = solver.ode.t
+    one.next_step[0] = solver.ode.step_size
+    one.steps[0] += 1
+    one.rejected[0] += solver.rejected

@@ -1,6 +1,6 @@
 """The `slca` command.
 
-A command is a module of this package with `configure(parser)` and `run(args)`, and a line in `COMMANDS`. Its docstring
+A command is a module in `commands/` with `configure(parser)` and `run(args)`, and a line in `COMMANDS`. Its docstring
 opens its `--help`, and its `EXAMPLES` closes it. Only the chosen command is imported.
 """
 
@@ -34,7 +34,10 @@ COMMANDS = {
     "sweep": "run a grid of simulations from a study file",
 }
 # A shell reports a process that a signal ended as 128 plus the signal's number.
-FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+FAILED = 1
+MISUSED = 2
+INTERRUPTED = 130
+PIPE_CLOSED = 141
 
 
 class _Parser(argparse.ArgumentParser):
@@ -86,7 +89,7 @@ def _dispatch(prog: str, words: list[str]) -> int:
     try:
         if prog == "slca":
             return _overview(words)
-        command = importlib.import_module(f"{__name__}.{words[0]}")
+        command = importlib.import_module(f"{__name__}.commands.{words[0]}")
         examples = getattr(command, "EXAMPLES", "").strip("\n")
         parser = _Parser(prog=prog, description=command.__doc__, epilog=f"examples:\n{examples}" if examples else None)
         command.configure(parser)

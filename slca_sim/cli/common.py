@@ -1,11 +1,10 @@
 """Arguments and output that commands share. Each `add_*` declares flags, which a `read_*` or `*_options` then uses."""
 
 import argparse
-import json
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import h5py
@@ -13,16 +12,17 @@ import numpy as np
 
 from slca_sim import checks
 from slca_sim.backends import BACKENDS
+from slca_sim.data.loading import load_data, open_data
+from slca_sim.data.user_basis import load_basis
 from slca_sim.errors import ArgumentError
-from slca_sim.io import files
-from slca_sim.io.data import load_data, open_data
-from slca_sim.io.modelfile import load_model, shipped_models
-from slca_sim.io.runfile import partial_path, whole_path
-from slca_sim.io.user_basis import load_basis
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import Layer
 from slca_sim.model.stimulus import Frames
 from slca_sim.model.threshold import THRESHOLDS
+from slca_sim.storage import files
+from slca_sim.storage.modelfile import load_model, shipped_models
+from slca_sim.storage.plain import json_text
+from slca_sim.storage.runfile import partial_path, whole_path
 
 LAYER_SETTINGS = ("lam", "tau", "threshold")
 Picks = tuple[int | slice, ...]
@@ -116,7 +116,8 @@ def _own_layer(args: argparse.Namespace, x: Any) -> Layer:
 
 
 def _altered(model: Model, args: argparse.Namespace) -> Model:
-    layers, count = list(model.layers), len(model.layers)
+    layers = list(model.layers)
+    count = len(model.layers)
     for name, values in given(args, *LAYER_SETTINGS).items():
         values = [values] if isinstance(values, str) else values
         # Each layer's lam is on a scale of its own, so one value for all would be a slip.
@@ -236,25 +237,6 @@ def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 def report(args: argparse.Namespace, facts: Any, text: str) -> None:
     """Print `facts` with --json, and otherwise `text`."""
     print(json_text(facts) if args.json else text)
-
-
-def json_text(value: Any) -> str:
-    """Strict JSON of dicts, lists, dataclasses, arrays and paths. NaN and infinities become null."""
-    return json.dumps(_jsonable(value), indent=2, allow_nan=False)
-
-
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _jsonable(item) for key, item in value.items()}
-    if is_dataclass(value):
-        return {field.name: _jsonable(getattr(value, field.name)) for field in fields(value)}
-    if isinstance(value, list | tuple):
-        return [_jsonable(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, str | int | None) else str(value)
 
 
 def table(rows: Iterable[Sequence[Any]], header: Sequence[str] | None = None, *, indent: int = 0) -> str:

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from slca_sim.backends.protocol import batches
 from slca_sim.cli.common import cell, table
-from slca_sim.io.runwriter import describe_bytes
+from slca_sim.machine import describe_bytes
+from slca_sim.model.arrays import batches
+from slca_sim.model.conditions import CONDITION_OPTIONS
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import BaseLayer, ConvLayer
 from slca_sim.model.variables import TOTALS
-from slca_sim.simulation.run import Run
-from slca_sim.simulation.simulate import CONDITION_OPTIONS
+from slca_sim.results.run import Run, contents_of
 
 Facts = dict[str, Any]
 SCANNED_NUMBERS = 2**26  # of a data file, for its range of values
@@ -73,7 +73,8 @@ def brief(value: Any) -> str:
 
 
 def run_facts(run: Run) -> Facts:
-    stats, rows = run.stats, len(run.t)
+    stats = run.stats
+    rows = len(run.t)
     known = bool((stats.steps >= 0).all())
     return {
         "kind": "run",
@@ -94,12 +95,13 @@ def run_facts(run: Run) -> Facts:
 
 def _last_mean(layer: Run, name: str) -> float | None:
     """Over the recorded samples that have a value in the last row; capped ones have none."""
-    values = getattr(layer, name)[-1] if len(layer.t) and layer._has(name) else np.empty(0)
+    values = getattr(layer, name)[-1] if len(layer.t) and contents_of(layer).has(name) else np.empty(0)
     return float(np.nanmean(values)) if np.isfinite(values).any() else None
 
 
 def run_text(run: Run, facts: Facts) -> str:
-    config, path = run.config, shown(run.path)
+    config = run.config
+    path = shown(run.path)
     advice = f": {ADVICE[run.status].format(path=path)}" if run.status in ADVICE else ""
     settings = {name: config[name] for name in ("dt", "rtol", "atol", "settle_tol") if config[name] is not None}
     ended = ", ".join(f"{count:,} {status}" for status, count in facts["sample_status"].items() if status != "unknown")
@@ -108,7 +110,7 @@ def run_text(run: Run, facts: Facts) -> str:
     short = f", of a run to {config['t_end']:g}" if not len(run.t) or run.t[-1] < config["t_end"] else ""
     some = [f"{len(run.samples):,} of the samples"] * (config["record_samples"] is not None)
     some += ["some groups"] * any(groups is not None for groups in config["record_groups"])
-    frames = run._experiment.frame_times
+    frames = contents_of(run).experiment.frame_times
     rows = [
         ("run", path + (f" ({describe_bytes(facts['bytes'])})" if facts["bytes"] else "")),
         ("status", run.status + advice),
@@ -155,10 +157,14 @@ def data_facts(rows: Any, labels: np.ndarray | None) -> Facts:
     """Of samples that `open_data` reads on demand. The values of a large file are those of its first samples."""
     size = math.prod(rows.shape[1:])
     scanned = min(len(rows), max(1, SCANNED_NUMBERS // size))
-    low, high, total = math.inf, -math.inf, 0.0
+    low = math.inf
+    high = -math.inf
+    total = 0.0
     for part in batches(scanned, size):
         block = rows[part]
-        low, high, total = min(low, block.min()), max(high, block.max()), total + block.sum(dtype=np.float64)
+        low = min(low, block.min())
+        high = max(high, block.max())
+        total = total + block.sum(dtype=np.float64)
     return {
         "kind": "data",
         "samples": len(rows),
@@ -170,7 +176,8 @@ def data_facts(rows: Any, labels: np.ndarray | None) -> Facts:
 
 
 def data_text(name: str, facts: Facts) -> str:
-    values, labels = facts["values"], facts["labels"] or {}
+    values = facts["values"]
+    labels = facts["labels"] or {}
     part = f", in the first {values['samples']:,} samples" if values["samples"] < facts["samples"] else ""
     counts = [f"{label} ({count:,})" for label, count in list(labels.items())[:12]]
     return table(
@@ -200,6 +207,7 @@ def sweep_text(facts: Facts) -> str:
 
 def shown(path: Any) -> str:
     """A path as it can be pasted into a command: short, and quoted if it must be."""
-    path, here = Path(path), Path.cwd()
+    path = Path(path)
+    here = Path.cwd()
     text = str(path.relative_to(here) if path.is_relative_to(here) else path)
     return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)

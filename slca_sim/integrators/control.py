@@ -6,7 +6,7 @@ neurons hide the few that matter, and it can be bounded for neurons that are not
 
 **Instability.** Between two successive evaluations, `μ = −Δ(du/dt)·Δa / max(Δa·Δu, Δa·Δa)` is a Rayleigh quotient
 of the Jacobian: the decay rate of the motion that is actually under way. It never exceeds `max(1, L) / τ`. A fixed
-step earns a strike when `dt·μ` reaches the method's stability limit, which catches oscillations that stay finite.
+step counts as unstable when `dt·μ` reaches the method's stability limit, which catches oscillations that stay finite.
 """
 
 from dataclasses import dataclass
@@ -14,13 +14,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from slca_sim.integrators.tableau import ButcherTable
+from slca_sim.model.features import Features, Stepping
 
 GRID_SLACK = 1e-6  # in steps: times this close to a grid point are on it
 FIRST_STEP = 0.02  # in units of the shortest time constant
-SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 5.0
+SAFETY = 0.9  # aims the next step's error a little below the tolerance
+LEAST_FACTOR = 0.2  # between one adaptive step and the next
+MOST_FACTOR = 5.0
 SHORTEST_STEP = 1e-14  # relative to the time; a method that needs less has failed
-STRIKE_LEVEL = 0.98  # of the stability limit; a bounded oscillation hovers around 1
-STRIKE_FLOOR = 1000.0  # in rounding errors of `u`; a smaller change in `a` is not evidence
+UNSTABLE_LEVEL = 0.98  # of the stability limit; a bounded oscillation hovers around 1
+EVIDENCE_FLOOR = 1000.0  # in rounding errors of `u`; a smaller change in `a` is not evidence
+NO_CAP = 2**62  # steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,21 +35,30 @@ class Control:
     dt: float = 0.0
     rtol: float = 1e-4
     atol: float = 1e-6
-    max_steps: int = 2**62
+    max_steps: int = NO_CAP
     noise: float = 0.0
+
+    @property
+    def features(self) -> Features:
+        kind = Stepping.ADAPTIVE if self.table.adaptive else Stepping.FIXED
+        return frozenset([kind, Stepping.NOISE] if self.noise else [kind])
 
 
 def grid_step(t: np.ndarray, origin: float, dt: float, end: float) -> tuple[np.ndarray, np.ndarray]:
     """The length and the end of the next fixed step. Times are multiples of `dt`, so rounding never accumulates."""
     following = origin + (np.floor((t - origin) / dt + GRID_SLACK) + 1) * dt
     following = np.where(following > end - GRID_SLACK * dt, end, following)
-    return np.where(np.abs(following - t - dt) <= GRID_SLACK * dt, dt, following - t), following
+    whole = np.abs(following - t - dt) <= GRID_SLACK * dt
+    return np.where(whole, dt, following - t), following
 
 
 def grid_size(start: float, origin: float, dt: float, end: float) -> tuple[int, int]:
     """The index of the first grid point after `start`, and how many steps `grid_step` takes from there to `end`."""
     first = int(np.floor((start - origin) / dt + GRID_SLACK)) + 1
-    return first, 0 if end <= start else max(1, int(np.ceil((end - origin) / dt - GRID_SLACK)) - first + 1)
+    if end <= start:
+        return first, 0
+    last = int(np.ceil((end - origin) / dt - GRID_SLACK))
+    return first, max(1, last - first + 1)
 
 
 def free_step(t: np.ndarray, proposed: np.ndarray, end: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,16 +1,16 @@
 """Explicit Runge-Kutta methods as tables. A new method is one entry in `TABLEAUS`, and runs on every back end."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class ButcherTable:
     """An explicit Runge-Kutta method, which `simulate` and `basis_gradient` take as `method`.
 
@@ -26,40 +26,43 @@ class ButcherTable:
         name: What runs and plots call the method.
     """
 
-    a: Any
-    b: Any
-    c: Any = None
-    _: KW_ONLY
-    order: Any = None
-    error: Any = None
-    dense: Any = None
-    name: str = "custom"
+    a: np.ndarray
+    b: np.ndarray
+    c: np.ndarray
+    order: int
+    error: np.ndarray | None
+    dense: np.ndarray
+    name: str
 
-    def __post_init__(self) -> None:
-        a, b = checks.frozen_array("a", self.a), checks.frozen_array("b", self.b)
+    def __init__(
+        self,
+        a: ArrayLike,
+        b: ArrayLike,
+        c: ArrayLike | None = None,
+        *,
+        order: int | None = None,
+        error: ArrayLike | None = None,
+        dense: ArrayLike | None = None,
+        name: str = "custom",
+    ) -> None:
+        a = checks.frozen_array("a", a)
+        b = checks.frozen_array("b", b)
         if b.ndim != 1 or a.shape != (b.size, b.size):
             raise ArgumentError(f"a must be (stages, stages) and b (stages,), not {a.shape} and {b.shape}")
         if np.triu(a).any():
             raise ArgumentError("a must be strictly lower triangular; for an implicit method, use 'scipy:Radau'")
-        c = a.sum(axis=1)
-        if self.c is not None and (np.shape(self.c) != c.shape or not np.allclose(self.c, c, rtol=0, atol=1e-9)):
-            raise ArgumentError(f"c must equal the row sums of a, {c.tolist()}")
-        reached = _order(a, b, c)
+        nodes = a.sum(axis=1)
+        if c is not None and (np.shape(c) != nodes.shape or not np.allclose(c, nodes, rtol=0, atol=1e-9)):
+            raise ArgumentError(f"c must equal the row sums of a, {nodes.tolist()}")
+        reached = _order(a, b, nodes)
         if reached == 0:
             raise ArgumentError(f"b must sum to 1, not {b.sum():.12g}")
-        order = reached if self.order is None else checks.integer("order", self.order)
+        order = reached if order is None else checks.integer("order", order)
         if min(order, 4) > reached:
             raise ArgumentError(f"order is {order}, but the table meets the conditions only up to order {reached}")
-        values = {
-            "a": a,
-            "b": b,
-            "c": c,
-            "order": order,
-            "error": _error(self.error, b),
-            "dense": _dense(self.dense, b),
-        }
-        for name, value in values.items():
-            object.__setattr__(self, name, value)
+        checks.set_fields(
+            self, a=a, b=b, c=nodes, order=order, error=_error(error, b), dense=_dense(dense, b), name=name
+        )
 
     @property
     def stages(self) -> int:
@@ -82,23 +85,28 @@ class ButcherTable:
         """The largest `dt·μ` at which a mode that decays at the rate `μ` does not grow: 2 for Euler."""
         powers = [self.b @ np.linalg.matrix_power(-self.a, power).sum(axis=1) for power in range(self.stages)]
         growth = np.polynomial.Polynomial([1.0, *np.negative(powers)])
+        # The first grid is wide enough for any table, and each later one refines the cell where growth sets in.
         grid = np.linspace(0, 2 * self.stages**2 + 1, 200 * self.stages**2)
-        first = int(np.argmax(np.abs(growth(grid)) > 1 + 1e-12))
-        low, high = grid[first - 1], grid[first]
-        for _ in range(3):
-            grid = np.linspace(low, high, 1025)
-            first = int(np.argmax(np.abs(growth(grid)) > 1 + 1e-12))
-            low, high = grid[first - 1], grid[first]
-        return round(float(low), 9)
-
-    def _as_json(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, name) for name in ("a", "b", "error", "dense")}
-        lists = {name: None if array is None else array.tolist() for name, array in arrays.items()}
-        return {"name": self.name, "order": self.order, **lists}
+        for _ in range(4):
+            first_unstable = int(np.argmax(np.abs(growth(grid)) > 1 + 1e-12))
+            grid = np.linspace(grid[first_unstable - 1], grid[first_unstable], 1025)
+        return round(float(grid[0]), 9)
 
     def __repr__(self) -> str:
         kind = "adaptive" if self.adaptive else "fixed step"
         return f"ButcherTable({self.name!r}, {self.stages} stages, order {self.order}, {kind})"
+
+
+def table_as_json(table: ButcherTable) -> dict[str, object]:
+    """The arguments that make the table again."""
+    return {
+        "name": table.name,
+        "order": table.order,
+        "a": table.a.tolist(),
+        "b": table.b.tolist(),
+        "error": None if table.error is None else table.error.tolist(),
+        "dense": table.dense.tolist(),
+    }
 
 
 def _order(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> int:
@@ -112,7 +120,7 @@ def _order(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> int:
     return next((order for order, some in enumerate(defects) if np.abs(some).max() > 1e-9), 4)
 
 
-def _error(value: Any, b: np.ndarray) -> np.ndarray | None:
+def _error(value: ArrayLike | None, b: np.ndarray) -> np.ndarray | None:
     if value is None:
         return None
     error = checks.frozen_array("error", value)
@@ -121,7 +129,7 @@ def _error(value: Any, b: np.ndarray) -> np.ndarray | None:
     return np.pad(error, (0, len(b) + 1 - len(error)))
 
 
-def _dense(value: Any, b: np.ndarray) -> np.ndarray:
+def _dense(value: ArrayLike | None, b: np.ndarray) -> np.ndarray:
     step = np.append(b, 0.0)
     if value is None:
         first, last = np.eye(len(step))[[0, -1]]
@@ -134,6 +142,7 @@ def _dense(value: Any, b: np.ndarray) -> np.ndarray:
 
 
 def _lower(*rows: list[float]) -> np.ndarray:
+    """A strictly lower triangular matrix, from its rows after the first."""
     return np.array([row + [0] * (len(rows) + 1 - len(row)) for row in ([], *rows)], float)
 
 

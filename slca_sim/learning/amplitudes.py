@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from slca_sim.io import files
 from slca_sim.learning.samples import Samples
+from slca_sim.storage import files
 
 MEMORY_BYTES = 2**29  # a larger cache goes to a temporary file
 
@@ -30,11 +30,14 @@ class Cache:
         cleanup: ExitStack,
     ) -> None:
         self.samples = Samples(below.count, shape, self._read)
-        self._below, self._encode, self._dtype = below, encode, np.dtype(dtype)
+        self._below = below
+        self._encode = encode
+        self._dtype = np.dtype(dtype)
         self._block = max(1, min(512, 2**22 // max(below.size, self.samples.size)))
         self._done = np.zeros(math.ceil(below.count / self._block), bool)
         self._row_bytes = self.samples.size * self._dtype.itemsize
-        self._folder, self._file = folder or Path(tempfile.gettempdir()), None
+        self._folder = folder or Path(tempfile.gettempdir())
+        self._file = None
         if below.count * self._row_bytes <= MEMORY_BYTES:
             self._rows = np.empty((below.count, self.samples.size), dtype)
         else:

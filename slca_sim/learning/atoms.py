@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from slca_sim.backends.protocol import batches
 from slca_sim.learning.samples import Samples
-from slca_sim.model.arrays import length, ratio
+from slca_sim.model.arrays import batches, length, ratio
 from slca_sim.model.operators import Operator
 
 
@@ -38,7 +37,8 @@ def patch_pool(samples: Samples, operator: Operator, rng: np.random.Generator) -
     wanted = max(64, min(max(4096, 16 * operator.kernels), 2**25 // operator.atoms.shape[1]))
     positions = operator.rows * operator.cols
     count = min(samples.count, max(2, min(math.ceil(wanted / min(positions, 8)), 2**27 // operator.footprint)))
-    chosen, parts = rng.choice(samples.count, count, replace=False), []
+    chosen = rng.choice(samples.count, count, replace=False)
+    parts = []
     for part in batches(count, operator.footprint):
         patches = operator.patches(samples.read(chosen[part]))
         filled = np.flatnonzero(patches.any(axis=1))

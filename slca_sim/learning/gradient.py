@@ -30,7 +30,8 @@ def unrolling_for(threshold: str, *, steps: Any, dt: Any, method: Any, loss: Any
         raise ArgumentError(
             "rule='unrolled' needs a continuous threshold, but the hard one jumps; use rule='fixed-code'"
         )
-    steps, dt = checks.integer("steps", steps), checks.number("dt", dt, above=0)
+    steps = checks.integer("steps", steps)
+    dt = checks.number("dt", dt, above=0)
     return Unrolling(table, steps, dt, checks.choice("loss", loss, LOSSES) == "energy", unrolled)
 
 
@@ -67,11 +68,14 @@ def basis_gradient(
         raise ArgumentError("x must be constant for a gradient; pass one frame")
     unrolling = unrolling_for(layer.threshold, steps=steps, dt=dt, method=method, loss=loss, rule=rule)
     experiment = Experiment(layer, x, dtype)
-    network, engine = experiment.ideal, get_backend(backend, threads)
+    network = experiment.ideal
+    engine = get_backend(backend, threads)
     stability.check_leak(network, unrolling.table, unrolling.dt)
     with limited_blas(threads):
         result = engine.gradient(network.populations[0], experiment.seen[0], unrolling)
     if not (np.isfinite(result.loss).all() and np.isfinite(result.total).all()):
         raise stability.overflow(network, unrolling.table, unrolling.dt, int(np.argmax(result.loss)))
-    stability.check_strikes(network, unrolling.table, unrolling.dt, result.strikes, np.full(experiment.samples, steps))
+    stability.check_oscillation(
+        network, unrolling.table, unrolling.dt, result.unstable_steps, np.full(experiment.samples, steps)
+    )
     return float(result.loss.mean()), (result.total / experiment.samples).reshape(layer.basis.shape)

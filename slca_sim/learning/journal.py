@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from slca_sim.io.trainingfile import History
+from slca_sim.storage.trainingfile import History
 
 GROWING = {
     "phase": np.int16,

@@ -6,18 +6,18 @@ from itertools import accumulate
 
 import numpy as np
 
-from slca_sim.backends.protocol import Backend, Unrolling, batches
+from slca_sim.backends.protocol import Backend, Unrolling
 from slca_sim.errors import ArgumentError, DivergenceError
 from slca_sim.integrators.tableau import TABLEAUS
-from slca_sim.io.trainingfile import Checkpoint
 from slca_sim.learning import atoms, optimisers
 from slca_sim.learning.journal import Journal
 from slca_sim.learning.recipe import Phase, Recipe
 from slca_sim.learning.samples import REDRAW, Samples, batch_positions, stream
-from slca_sim.model.arrays import length
-from slca_sim.model.layers import BaseLayer
-from slca_sim.model.network import Population
+from slca_sim.model.arrays import batches, length
+from slca_sim.model.layers import BaseLayer, population_of
 from slca_sim.model.operators import Operator
+from slca_sim.model.population import Population
+from slca_sim.storage.trainingfile import Checkpoint
 
 # L costs as much as an update, so it is measured less often while it holds still, and trusted with a margin.
 MARGIN = 1.15
@@ -26,7 +26,8 @@ LONGEST_WAIT = 32
 
 SILENT_SAMPLES = 1000  # with this many in a row, and ten batches, that wake no group, training stops
 REDRAW_UNTIL = 0.8  # of the updates: a group drawn later would not have the time to learn
-EXAMPLES, EXAMPLE_NUMBERS = 10, 2**15
+EXAMPLES = 10
+EXAMPLE_NUMBERS = 2**15
 SNAPSHOT_NUMBERS = 2**14
 
 
@@ -45,11 +46,16 @@ class Learner:
     def __init__(
         self, recipe: Recipe, index: int, layer: BaseLayer, samples: Samples, engine: Backend, journal: Journal
     ) -> None:
-        self.recipe, self.index, self.settings = recipe, index, recipe.layers[index]
-        self.samples, self.engine, self.journal = samples, engine, journal
+        self.recipe = recipe
+        self.index = index
+        self.settings = recipe.layers[index]
+        self.samples = samples
+        self.engine = engine
+        self.journal = journal
         self.basis = layer.basis.reshape(layer.groups, layer.members, -1)
         self.counters = Counters()
-        self._first, self._template = layer, layer._population(samples.shape, layer.dtype)
+        self._first = layer
+        self._template = population_of(layer, samples.shape, layer.dtype)
         self._memory: dict[str, np.ndarray] = {}
         self._usage = np.zeros(layer.groups, np.int64)  # activations since the last look for dead groups
         phases = self.settings.phases
@@ -67,15 +73,20 @@ class Learner:
         return Checkpoint(asdict(self.counters), {"usage": self._usage, **self._memory})
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self.counters, self._memory = Counters(**checkpoint.counters), dict(checkpoint.arrays)
+        self.counters = Counters(**checkpoint.counters)
+        self._memory = dict(checkpoint.arrays)
         self._usage = self._memory.pop("usage")
 
     def update(self) -> None:
-        counters, constraint = self.counters, self.settings.constraint
+        counters = self.counters
+        constraint = self.settings.constraint
         number = int(np.searchsorted(self._starts, counters.update, side="right")) - 1
-        phase, within = self.settings.phases[number], counters.update - self._starts[number]
+        phase = self.settings.phases[number]
+        within = counters.update - self._starts[number]
         if within == 0:
-            self._memory, counters.measure_at, counters.wait = {}, counters.update, 1
+            self._memory = {}
+            counters.measure_at = counters.update
+            counters.wait = 1
         x = self.samples.read(self._batches[number](within))
         rate = optimisers.learning_rate(phase, within, self._starts[number + 1] - self._starts[number])
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
@@ -96,8 +107,11 @@ class Learner:
 
     def report(self, monitored: Samples) -> None:
         """Score the basis on held-out samples, and take a snapshot. It changes nothing that training depends on."""
-        population, (groups, members, size) = self._population(), self.basis.shape
-        operator, totals, usage = population.operator, np.zeros(3), np.zeros(groups)
+        population = self._population()
+        (groups, members, size) = self.basis.shape
+        operator = population.operator
+        totals = np.zeros(3)
+        usage = np.zeros(groups)
         for part in batches(monitored.count, operator.neurons + operator.inputs):
             x = monitored.read(np.arange(part.start, part.stop))
             with np.errstate(over="ignore", invalid="ignore"):
@@ -137,36 +151,48 @@ class Learner:
 
     def _unrolling(self, phase: Phase, lipschitz: float) -> Unrolling:
         """The phase's span of time, in more and shorter steps if its own could be unstable at any state."""
-        table, tau = TABLEAUS[phase.method], self.settings.tau
-        steps, dt = phase.steps or 1, phase.dt or 0.1 * tau
+        table = TABLEAUS[phase.method]
+        tau = self.settings.tau
+        steps = phase.steps or 1
+        dt = phase.dt or 0.1 * tau
         stable = 0.95 * table.stability_limit * tau / max(1.0, lipschitz)
         count = max(steps, math.ceil(steps * dt / stable))
         return Unrolling(table, count, steps * dt / count, phase.loss == "energy", phase.rule == "unrolled")
 
     def _gradient(self, phase: Phase, x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, float]:
         """The batch's mean loss, its summed gradient, its codes, and the time step."""
-        counters, population = self.counters, self._population()
-        operator, measured = population.operator, counters.update >= counters.measure_at
+        counters = self.counters
+        population = self._population()
+        operator = population.operator
+        measured = counters.update >= counters.measure_at
         if measured:
             steady = abs(operator.lipschitz - counters.lipschitz) <= STEADY * counters.lipschitz
             counters.wait = min(2 * counters.wait, LONGEST_WAIT) if steady else max(1, counters.wait // 4)
-            counters.lipschitz, counters.measure_at = operator.lipschitz, counters.update + counters.wait
+            counters.lipschitz = operator.lipschitz
+            counters.measure_at = counters.update + counters.wait
         else:
             operator.lipschitz = MARGIN * counters.lipschitz
         if phase.steps is None:
             solution = self.engine.solve(population, x, phase.tol)
             residual = x - operator.synthesise(solution.a)
             losses = solution.energy if phase.loss == "energy" else 0.5 * length(residual) ** 2
-            total, a, dt = -operator.outer(solution.a, residual), solution.a, math.nan
+            total = -operator.outer(solution.a, residual)
+            a = solution.a
+            dt = math.nan
             sound = bool((solution.gap <= phase.tol).all())
         else:
             unrolling = self._unrolling(phase, MARGIN * counters.lipschitz)
             result = self.engine.gradient(population, x, unrolling)
-            losses, total, a, dt, sound = result.loss, result.total, result.a, unrolling.dt, not result.strikes.any()
+            losses = result.loss
+            total = result.total
+            a = result.a
+            dt = unrolling.dt
+            sound = not result.unstable_steps.any()
         finite = np.isfinite(losses).all() and np.isfinite(total).all()
         if not (measured or (sound and finite)):
             # L may have outgrown its margin.
-            counters.measure_at, counters.wait = counters.update, 1
+            counters.measure_at = counters.update
+            counters.wait = 1
             return self._gradient(phase, x)
         if not finite:
             raise self._diverged(
@@ -179,7 +205,8 @@ class Learner:
         return DivergenceError(f"layers[{self.index}] diverged at update {self.counters.update + 1}: {cause}. {fix}.")
 
     def _watch_silence(self, fired: bool, phase: Phase, x: np.ndarray) -> None:
-        counters, lam = self.counters, self.settings.lam
+        counters = self.counters
+        lam = self.settings.lam
         counters.silent = 0 if fired else counters.silent + 1
         if counters.silent < min(self.total, max(10, min(SILENT_SAMPLES, self.samples.count) // phase.batch_size)):
             return
@@ -197,7 +224,8 @@ class Learner:
         )
 
     def _redraw(self) -> None:
-        counters, settings = self.counters, self.settings
+        counters = self.counters
+        settings = self.settings
         # Too few activations can't tell a dead group from an unlucky one, so the count goes on.
         if self._usage.mean() < 10:
             return
@@ -213,6 +241,7 @@ class Learner:
         self.basis[dead] = atoms.constrained(new, settings.constraint)
         for array in self._memory.values():
             array[dead] = 0 if array is not self._memory.get("square") else array.mean()
-        counters.measure_at, counters.wait = counters.update, min(counters.wait, 4)
+        counters.measure_at = counters.update
+        counters.wait = min(counters.wait, 4)
         for group in np.flatnonzero(dead):
             self.journal.add(redrawn_at=counters.update, redrawn=group)

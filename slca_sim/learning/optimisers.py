@@ -13,7 +13,8 @@ ADAM_DECAY = 0.99
 
 def learning_rate(phase: Phase, update: int, updates: int) -> float:
     """Falls from `learning_rate` at the phase's first update to `final_rate` times that at its last."""
-    done, final = update / max(1, updates - 1), phase.final_rate
+    done = update / max(1, updates - 1)
+    final = phase.final_rate
     factors = {
         "constant": 1.0,
         "linear": 1 - (1 - final) * done,

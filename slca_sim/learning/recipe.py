@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from slca_sim import checks
+from slca_sim.data import datasets
 from slca_sim.errors import ArgumentError, FileContentError, MissingFileError
 from slca_sim.integrators.tableau import TABLEAUS
-from slca_sim.io import datasets, files
-from slca_sim.io.modelfile import shipped_folder
-from slca_sim.io.tomlfile import check_keys, read_toml
 from slca_sim.learning.gradient import LOSSES, RULES
 from slca_sim.model.link import Link
 from slca_sim.model.threshold import THRESHOLDS
+from slca_sim.storage import files
+from slca_sim.storage.modelfile import shipped_folder
+from slca_sim.storage.tomlfile import check_keys, read_toml
+from slca_sim.storage.versions import NEWEST, check_version
 
-FORMAT_VERSION = 1
 STARTS = ("data", "noise")
 
 
@@ -206,7 +207,7 @@ class PreprocessingRecipe(_Section):
 class Recipe(_Section):
     """What `train` does. The fields are the keys of a recipe file, and each table may be given as a dict."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = NEWEST["recipe"]
     description: str = ""
     seed: int = 0
     dtype: str = "float32"
@@ -218,7 +219,7 @@ class Recipe(_Section):
 
     def __post_init__(self) -> None:
         self._integers("format_version", "reports")
-        _check_version(self.format_version)
+        check_version("recipe", self.format_version)
         self._integers("seed", at_least=0)
         self._typed(str, "description")
         self._positive("encode_tol")
@@ -248,20 +249,14 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _check_version(version: Any) -> None:
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise ArgumentError(
-            f"format_version is {version}, but this release reads up to {FORMAT_VERSION}. Upgrade slca_sim."
-        )
-
-
 def shipped_recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped_folder().glob("*.toml"))}
 
 
 def load_recipe(name_or_path: Any) -> Recipe:
     """The `Recipe` of a shipped name or a TOML file. Paths in the file are relative to its folder."""
-    path, shipped = files.as_path("recipe", name_or_path), shipped_recipes()
+    path = files.as_path("recipe", name_or_path)
+    shipped = shipped_recipes()
     if not path.is_file() and str(path) in shipped:
         path = shipped[str(path)]
     elif not path.exists():
@@ -269,7 +264,7 @@ def load_recipe(name_or_path: Any) -> Recipe:
     table = read_toml(path)
     try:
         # A newer format may have keys that this release does not know.
-        _check_version(table.get("format_version"))
+        check_version("recipe", table.get("format_version", 1))
         recipe = _built(Recipe, "", table)
     except ArgumentError as error:
         raise FileContentError(f"{path}: {error}") from None

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from slca_sim import checks
-from slca_sim.backends.protocol import batches
+from slca_sim.data.loading import load_images, open_data
+from slca_sim.data.rows import Rows, to_grey
 from slca_sim.errors import ArgumentError
-from slca_sim.io.data import load_images, open_data
-from slca_sim.io.readers.rows import Rows, to_grey
 from slca_sim.learning.recipe import Recipe
+from slca_sim.model.arrays import batches
 
 # The uses of randomness. Each draw has its own stream, so that a resumed run has no generator to restore.
 SPLIT, PATCHES, ORDER, START, REDRAW = range(5)
@@ -142,7 +142,8 @@ def _pictures(data: Any) -> Any:
 
 def _patches(pictures: Any, recipe: Recipe) -> tuple[Samples, Samples]:
     """Held-out patches share no pixel with the others: they come from a strip at the foot of each picture."""
-    patch, listed = recipe.data.patch, isinstance(pictures, list)
+    patch = recipe.data.patch
+    listed = isinstance(pictures, list)
     shapes = [picture.shape for picture in pictures] if listed else [pictures.shape[1:]]
     if not listed and shapes[0][:2] == patch:
         return _rows(pictures, recipe)
@@ -161,7 +162,8 @@ def _patches(pictures: Any, recipe: Recipe) -> tuple[Samples, Samples]:
         # Small pictures are held out whole.
         chosen = stream(recipe.seed, SPLIT).permutation(len(heights))[: len(heights) // 20]
         strips[chosen] = heights[chosen]
-    cuts, shape = heights - strips * (recipe.data.held_out > 0), (*patch, *channels.pop())
+    cuts = heights - strips * (recipe.data.held_out > 0)
+    shape = (*patch, *channels.pop())
 
     def subset(which: int, count: int, top: np.ndarray, bottom: np.ndarray) -> Samples:
         across = widths - patch[1] + 1

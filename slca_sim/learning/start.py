@@ -5,20 +5,27 @@ from dataclasses import replace
 
 import numpy as np
 
+from slca_sim.data.rows import require_memory
 from slca_sim.errors import ArgumentError
-from slca_sim.io.modelfile import load_model
-from slca_sim.io.readers.rows import require_memory
 from slca_sim.learning import atoms
 from slca_sim.learning.recipe import STARTS, Recipe
 from slca_sim.learning.samples import START, Samples, stream
-from slca_sim.model.layers import BaseLayer, ConvLayer, Layer, Shape
+from slca_sim.model.arrays import Shape
+from slca_sim.model.layers import (
+    BaseLayer,
+    ConvLayer,
+    Layer,
+    geometry_of,
+)
+from slca_sim.storage.modelfile import load_model
 
 
 def blank_layers(recipe: Recipe, shape: Shape) -> list[BaseLayer]:
     """Every layer with a basis of zeros, or that of its `start` file, so that a misfit shows before any work."""
     layers: list[BaseLayer] = []
     for index, settings in enumerate(recipe.layers):
-        where, options = f"layers[{index}]", {"tau": settings.tau, "threshold": settings.threshold}
+        where = f"layers[{index}]"
+        options = {"tau": settings.tau, "threshold": settings.threshold}
         if settings.kernel and len(shape) not in (2, 3):
             raise ArgumentError(
                 f"data has samples of shape {shape}, but {where} has a kernel and needs (height, width[, channels])"
@@ -38,7 +45,7 @@ def blank_layers(recipe: Recipe, shape: Shape) -> list[BaseLayer]:
             options |= {"stride": settings.stride or 1, "padding": settings.padding or 0}
         layers.append((ConvLayer if settings.kernel else Layer)(basis, settings.lam, **options))  # type: ignore[arg-type]
         try:
-            shape = layers[-1]._operator(shape, recipe.dtype).state_shape[:-1]
+            shape = geometry_of(layers[-1]).operator(shape, recipe.dtype).state_shape[:-1]
         except ArgumentError:
             raise ArgumentError(
                 f"{where}.kernel is {atom[0]}×{atom[1]}, larger even with padding than its input of "
@@ -59,12 +66,13 @@ def _stored_basis(path: str, index: int, shape: Shape) -> np.ndarray:
 
 def started(recipe: Recipe, index: int, blank: BaseLayer, samples: Samples) -> BaseLayer:
     """`blank` with its first basis."""
-    settings, rng = recipe.layers[index], stream(recipe.seed, START, index)
+    settings = recipe.layers[index]
+    rng = stream(recipe.seed, START, index)
     basis = blank.basis.reshape(blank.groups, blank.members, -1)
     if settings.start == "noise":
         basis = rng.standard_normal(basis.shape).astype(basis.dtype)
     elif settings.start == "data":
-        pool = atoms.patch_pool(samples, blank._operator(samples.shape, blank.dtype), rng)
+        pool = atoms.patch_pool(samples, geometry_of(blank).operator(samples.shape, blank.dtype), rng)
         basis = atoms.groups_from_data(pool, blank.groups, blank.members, settings.neighbours, rng, None)
     elif not settings.phases:
         return blank

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from slca_sim.data.rows import require_memory
 from slca_sim.errors import ArgumentError
-from slca_sim.io.readers.rows import require_memory
 from slca_sim.learning.recipe import PreprocessingRecipe, Recipe
 from slca_sim.learning.samples import Samples
 from slca_sim.model.preprocessing import Preprocessing
@@ -20,7 +20,8 @@ def value_range(samples: Samples) -> list[float]:
 
 
 def fit_preprocessing(recipe: Recipe, samples: Samples) -> Preprocessing | None:
-    wanted, samples = recipe.preprocessing, survey(samples)
+    wanted = recipe.preprocessing
+    samples = survey(samples)
     if wanted == PreprocessingRecipe(noise_floor=wanted.noise_floor):
         return None
     stages: dict = {"remove_dc": wanted.remove_dc}

@@ -11,10 +11,7 @@ import numpy as np
 
 from slca_sim import checks
 from slca_sim.backends import get_backend, limited_blas
-from slca_sim.backends.machine import thread_count
 from slca_sim.errors import ArgumentError, ExistingFileError, FileContentError, SlcaError
-from slca_sim.io import files
-from slca_sim.io.trainingfile import Checkpoint, History, checkpoint_path, read_training, write_training
 from slca_sim.learning.amplitudes import Cache
 from slca_sim.learning.journal import Journal
 from slca_sim.learning.learner import Learner
@@ -22,13 +19,16 @@ from slca_sim.learning.recipe import Recipe, as_recipe
 from slca_sim.learning.samples import Samples, split
 from slca_sim.learning.start import blank_layers, started
 from slca_sim.learning.statistics import fit_preprocessing, value_range
+from slca_sim.machine import thread_count
 from slca_sim.model.arrays import length
 from slca_sim.model.hierarchy import Hierarchy, Model
-from slca_sim.model.layers import BaseLayer
+from slca_sim.model.layers import BaseLayer, population_of
 from slca_sim.model.link import Link
 from slca_sim.model.preprocessing import Preprocessing
 from slca_sim.progress import progress_bar
 from slca_sim.simulation.encode import encode
+from slca_sim.storage import files
+from slca_sim.storage.trainingfile import Checkpoint, History, checkpoint_path, read_training, write_training
 from slca_sim.version import __version__
 
 CHECKPOINT_SECONDS = 10.0
@@ -115,7 +115,10 @@ class Training:
     def __init__(
         self, recipe: Recipe, data: Any, out: Path | None, backend: str, threads: int | None, cleanup: ExitStack
     ) -> None:
-        self.recipe, self.out, self.threads, self.cleanup = recipe, out, threads, cleanup
+        self.recipe = recipe
+        self.out = out
+        self.threads = threads
+        self.cleanup = cleanup
         self.engine = get_backend(backend, threads)
         self.training, self.held_out = split(data, recipe)
         self.blanks = blank_layers(recipe, self.training.shape)
@@ -134,14 +137,17 @@ class Training:
     def restore(self, path: Path) -> Model:
         """Take up what the file holds, if it comes from the same recipe and data."""
         model, histories, self.unfinished = read_training(path)
-        before, afresh = model.layers[0].info, "To start afresh, leave out resume and pass overwrite (--overwrite)."
+        before = model.layers[0].info
+        afresh = "To start afresh, leave out resume and pass overwrite (--overwrite)."
         if change := _difference(_essence(before["recipe"]), _essence(self.info["recipe"])):
             raise FileContentError(f"{path} was trained by another recipe: {change}. {afresh}")
         if before["trained_on"] != self.info["trained_on"]:
             raise FileContentError(f"{path} was trained on other data. {afresh}")
         if self.unfinished and (change := _difference(before["trained_with"], self.info["trained_with"])):
             checks.warn(f"resume: {change}, so the model may differ by rounding from an unbroken run's")
-        self.layers, self.histories, self.kept = list(model.layers), list(histories), True
+        self.layers = list(model.layers)
+        self.histories = list(histories)
+        self.kept = True
         self.may_replace = bool(self.unfinished and self.unfinished.counters.get("overwrite"))
         return model
 
@@ -165,13 +171,15 @@ class Training:
         return model
 
     def _learn_all(self, progress: bool | None) -> None:
-        recipe, resumed = self.recipe, len(self.layers) - 1
+        recipe = self.recipe
+        resumed = len(self.layers) - 1
         preprocessing = self.layers[0].preprocessing if self.layers else fit_preprocessing(recipe, self.training)
         pair = [self.training, self.held_out if self.held_out.count else self.training.first(FALLBACK_SAMPLES)]
         if preprocessing:
             pair = [samples.mapped(preprocessing.apply) for samples in pair]
         for index, settings in enumerate(recipe.layers):
-            label, caches = f"layer {index}" if len(recipe.layers) > 1 else "training", []
+            label = f"layer {index}" if len(recipe.layers) > 1 else "training"
+            caches = []
             if index:
                 caches = [self._amplitudes(index, samples) for samples in pair]
                 pair = [cache.samples for cache in caches]
@@ -185,9 +193,11 @@ class Training:
                 with progress_bar(progress, f"encoding for {label}") as report:
                     caches[0].fill(samples.count, report)
             if index == resumed:
-                layer, journal = self.layers.pop(), Journal(self.held_out.count, self.histories.pop())
+                layer = self.layers.pop()
+                journal = Journal(self.held_out.count, self.histories.pop())
             else:
-                layer, journal = self._start(index, samples, preprocessing), Journal(self.held_out.count)
+                layer = self._start(index, samples, preprocessing)
+                journal = Journal(self.held_out.count)
             learner = Learner(recipe, index, layer, samples, self.engine, journal)
             if index == resumed and self.unfinished:
                 counters = {key: value for key, value in self.unfinished.counters.items() if key != "overwrite"}
@@ -207,7 +217,8 @@ class Training:
         return started(self.recipe, index, layer, samples)
 
     def _learn(self, learner: Learner, monitored: Samples, label: str, progress: bool | None) -> None:
-        every, saved_at = math.ceil(learner.total / self.recipe.reports), time.monotonic()
+        every = math.ceil(learner.total / self.recipe.reports)
+        saved_at = time.monotonic()
         with progress_bar(progress, label) as report:
             while learner.counters.update < learner.total:
                 learner.update()
@@ -224,8 +235,10 @@ class Training:
 
     def _amplitudes(self, index: int, below: Samples) -> Cache:
         """The input of layer `index`, from that of the finished layer below."""
-        layer, link = replace(self.layers[index - 1], preprocessing=None, info={}), self._link(index)
-        population, tol = layer._population(below.shape, layer.dtype), self.recipe.encode_tol
+        layer = replace(self.layers[index - 1], preprocessing=None, info={})
+        link = self._link(index)
+        population = population_of(layer, below.shape, layer.dtype)
+        tol = self.recipe.encode_tol
         state_shape = population.operator.state_shape
 
         def linked(x: np.ndarray) -> np.ndarray:
@@ -249,7 +262,8 @@ class Training:
     def _save(self, learner: Learner) -> None:
         if self.out is None:
             return
-        model, histories = self._model([*self.layers, learner.layer()]), [*self.histories, learner.journal.history()]
+        model = self._model([*self.layers, learner.layer()])
+        histories = [*self.histories, learner.journal.history()]
         state = learner.checkpoint()
         state = replace(state, counters={**state.counters, "overwrite": self.may_replace})
         write_training(checkpoint_path(self.out), model, histories, state, overwrite=True)
@@ -277,7 +291,8 @@ def _difference(before: Any, now: Any, where: str = "") -> str:
 
 def _warn_of_scale(layer: BaseLayer, samples: Samples) -> None:
     """A recipe made for values in [0, 1] would slowly learn a dense code from pixels in 0-255."""
-    high, block = layer.info["input_range"][1], next(samples.first(256).blocks())
+    high = layer.info["input_range"][1]
+    block = next(samples.first(256).blocks())
     typical = math.sqrt(np.square(block, dtype=np.float64).mean() * layer.basis[0, 0].size)
     if 10 < high <= 65535 and layer.lam < 0.003 * typical:
         checks.warn(

@@ -1,116 +1,61 @@
-"""What hardware and brains impose on a network: lesions, currents, a changing threshold, noise and imperfections."""
+"""The conditions of a run, checked as one object, and what they do to a network."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
-from slca_sim.model.network import Network, Population
+from slca_sim.model.features import Equation, Features, Stepping
+from slca_sim.model.interventions import Current, Lesion, Mismatch
+from slca_sim.model.network import Network
 from slca_sim.model.noise import fixed_draws
+from slca_sim.model.population import Population
 from slca_sim.model.stimulus import increasing_times
 
 # Imperfect synapses need W spelt out: at this size, 2 GB in float64.
 MOST_IMPERFECT_NEURONS = 16_384
+# Each layer has one stream of draws for each kind of mismatch. Stored runs rest on this order.
+MISMATCH_STREAMS = ("weights", "thresholds", "taus")
 
-
-@dataclass(frozen=True)
-class Lesion:
-    """Silences `groups` of one layer from `start` on. They still integrate their input, but their code is zero.
-
-    In a `ConvLayer`, a group is silenced at every position.
-    """
-
-    groups: Any
-    start: float = 0.0
-    layer: int = 0
-
-    def __post_init__(self) -> None:
-        groups = np.atleast_1d(checks.real_array("groups", self.groups))
-        object.__setattr__(self, "groups", tuple(groups.tolist()))
-        _check_onset(self)
-
-
-@dataclass(frozen=True, eq=False)
-class Current:
-    """Adds `values` to one layer's drive from `start` on. They broadcast to the state of one sample.
-
-    Currents add up, so a second one of opposite sign ends a pulse.
-    """
-
-    values: Any
-    start: float = 0.0
-    layer: int = 0
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "values", checks.frozen_array("values", self.values))
-        _check_onset(self)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Mismatch:
-    """Relative spreads of fabrication errors, drawn once from the run's seed and shared by all samples.
-
-    With `ξ` standard normal, each lateral weight is multiplied by `1 + weights·ξ`, each group's threshold by
-    `exp(thresholds·ξ)`, and each neuron's time constant by `exp(taus·ξ)`.
-    """
-
-    weights: float = 0.0
-    thresholds: float = 0.0
-    taus: float = 0.0
-
-    def __post_init__(self) -> None:
-        for name in ("weights", "thresholds", "taus"):
-            object.__setattr__(self, name, checks.number(f"mismatch {name}", getattr(self, name), at_least=0))
-
-
-def _check_onset(event: Lesion | Current) -> None:
-    object.__setattr__(event, "start", checks.number("start", event.start, at_least=0))
-    object.__setattr__(event, "layer", checks.integer("layer", event.layer, at_least=0))
-
-
-def _as(kind: type, name: str, value: Any) -> Any:
-    """`value` as a `kind`, which a mapping of its fields may stand for, as it does in files."""
-    if isinstance(value, kind):
-        return value
-    if not isinstance(value, Mapping):
-        raise ArgumentError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
-    for key in value:
-        checks.choice(f"a key of {name}", key, kind.__annotations__)
-    try:
-        return kind(**value)
-    except TypeError:
-        raise ArgumentError(f"{name} lacks {next(iter(kind.__annotations__))!r}") from None
+Schedule: TypeAlias = Sequence[tuple[float, ArrayLike]] | Mapping[float, ArrayLike]
+Intervention = TypeVar("Intervention", Lesion, Current, Mismatch)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conditions:
-    """The options of `simulate` that change the network."""
+    """The options of `simulate` that change the network. It takes each in every form that `simulate` does."""
 
-    lam_schedule: Any = ()
-    lesions: Any = ()
-    currents: Any = ()
+    lam_schedule: tuple[tuple[float, tuple[float, ...]], ...] = ()  # (time, one lam a layer)
+    lesions: tuple[Lesion, ...] = ()
+    currents: tuple[Current, ...] = ()
     noise: float = 0.0
     weight_bits: int | None = None
-    mismatch: Any = Mismatch()
+    mismatch: Mismatch = Mismatch()
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, kind in (("lesions", Lesion), ("currents", Current)):
-            value = getattr(self, name)
-            events = value if isinstance(value, Sequence) else [value]
-            object.__setattr__(self, name, tuple(_as(kind, name, event) for event in events))
-        object.__setattr__(self, "mismatch", _as(Mismatch, "mismatch", self.mismatch))
-        object.__setattr__(self, "lam_schedule", _schedule(self.lam_schedule))
-        object.__setattr__(self, "noise", checks.number("noise", self.noise, at_least=0))
-        object.__setattr__(self, "seed", checks.integer("seed", self.seed, at_least=0, at_most=2**63 - 1))
+        checks.set_fields(
+            self,
+            lesions=_events(Lesion, "lesions", self.lesions),
+            currents=_events(Current, "currents", self.currents),
+            mismatch=_intervention(Mismatch, "mismatch", self.mismatch),
+            lam_schedule=_schedule(self.lam_schedule),
+            noise=checks.number("noise", self.noise, at_least=0),
+            seed=checks.integer("seed", self.seed, at_least=0, at_most=2**63 - 1),
+        )
         if self.weight_bits is not None:
-            bits = checks.integer("weight_bits", self.weight_bits, at_least=2, at_most=52)
-            object.__setattr__(self, "weight_bits", bits)
+            checks.set_fields(self, weight_bits=checks.integer("weight_bits", self.weight_bits, at_least=2, at_most=52))
 
-    def as_json(self) -> dict[str, Any]:
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> "Conditions":
+        """From the options of `simulate`, or a run's config. Other keys are passed over."""
+        return cls(**{name: options[name] for name in CONDITION_OPTIONS if name in options})
+
+    def as_json(self) -> dict[str, object]:
         return asdict(self) | {
             "lam_schedule": [[time, list(lams)] for time, lams in self.lam_schedule],
             "lesions": [asdict(lesion) | {"groups": list(lesion.groups)} for lesion in self.lesions],
@@ -118,13 +63,35 @@ class Conditions:
         }
 
     @property
+    def features(self) -> Features:
+        """What these conditions ask of a path, at any time of the run."""
+        present = {
+            Equation.LESION: bool(self.lesions),
+            Equation.CURRENT: bool(self.currents),
+            Equation.UNEQUAL_LAM: self.mismatch.thresholds > 0,
+            Equation.UNEQUAL_TAU: self.mismatch.taus > 0,
+            Equation.OWN_WEIGHTS: self.alters_synapses,
+            Stepping.NOISE: self.noise > 0,
+        }
+        return frozenset(feature for feature, needed in present.items() if needed)
+
+    @property
+    def alters_synapses(self) -> bool:
+        return self.weight_bits is not None or self.mismatch.weights > 0
+
+    @property
+    def events(self) -> tuple[Lesion | Current, ...]:
+        return (*self.lesions, *self.currents)
+
+    @property
     def changes(self) -> set[float]:
-        return {time for time, _ in self.lam_schedule} | {event.start for event in self.lesions + self.currents}
+        """The times at which the network changes."""
+        return {time for time, _ in self.lam_schedule} | {event.start for event in self.events}
 
     def check(self, network: Network) -> None:
         """Refuse now what would otherwise fail when its time comes."""
         layers = len(network.populations)
-        for event in self.lesions + self.currents:
+        for event in self.events:
             if event.layer >= layers:
                 raise ArgumentError(f"layer of a {type(event).__name__} is {event.layer}, but the last is {layers - 1}")
         if any(len(lams) != layers for _, lams in self.lam_schedule):
@@ -133,18 +100,20 @@ class Conditions:
 
     def synapses(self, network: Network) -> Network:
         """The network with its lateral weights quantised and mismatched."""
-        if self.weight_bits is None and not self.mismatch.weights:
+        if not self.alters_synapses:
             return network
-        return Network(tuple(self._imperfect(index, one) for index, one in enumerate(network.populations)))
+        return Network(tuple(self._imperfect(layer, one) for layer, one in enumerate(network.populations)))
 
     def acting(self, network: Network, time: float) -> Network:
         """The network with the thresholds, time constants and currents that hold at `time`."""
-        return Network(tuple(self._acting(index, one, time) for index, one in enumerate(network.populations)))
+        return Network(tuple(self._acting(layer, one, time) for layer, one in enumerate(network.populations)))
 
-    def _draw(self, layer: int, stream: int, count: int, row: int = 0) -> np.ndarray:
-        return fixed_draws(self.seed, 3 * layer + stream, np.array([row]), count)[0]
+    def _mismatch_draws(self, layer: int, kind: str, count: int, row: int = 0) -> np.ndarray:
+        """`spread·ξ` for one kind of mismatch."""
+        stream = len(MISMATCH_STREAMS) * layer + MISMATCH_STREAMS.index(kind)
+        return getattr(self.mismatch, kind) * fixed_draws(self.seed, stream, np.array([row]), count)[0]
 
-    def _imperfect(self, index: int, population: Population) -> Population:
+    def _imperfect(self, layer: int, population: Population) -> Population:
         if population.operator.neurons > MOST_IMPERFECT_NEURONS:
             raise ArgumentError(
                 f"weight_bits and mismatch in weights need every synapse spelt out, which is done for up to "
@@ -156,37 +125,81 @@ class Conditions:
             weights = np.round(weights / quantum) * quantum
         if self.mismatch.weights:
             for target, row in enumerate(weights):
-                row *= 1 + self.mismatch.weights * self._draw(index, 0, len(row), target)
+                row *= 1 + self._mismatch_draws(layer, "weights", len(row), target)
         return replace(population, weights=weights.astype(population.rates.dtype))
 
-    def _acting(self, index: int, population: Population, time: float) -> Population:
-        operator, dtype = population.operator, population.rates.dtype
-        lam = ([population.lam] + [lams[index] for start, lams in self.lam_schedule if start <= time])[-1]
-        limits, rates, current = np.full(operator.groups, lam), population.rates, None
+    def _acting(self, layer: int, population: Population, time: float) -> Population:
+        scheduled = [lams[layer] for start, lams in self.lam_schedule if start <= time]
+        lam = scheduled[-1] if scheduled else population.lam
+        return replace(
+            population,
+            lam=lam,
+            group_lam=self._group_lam(layer, population, lam, time),
+            rates=self._rates(layer, population),
+            current=self._current(layer, population, time),
+        )
+
+    def _group_lam(self, layer: int, population: Population, lam: float, time: float) -> np.ndarray:
+        operator = population.operator
+        group_lam = np.full(operator.groups, lam)
         if self.mismatch.thresholds:
-            limits *= np.exp(self.mismatch.thresholds * self._draw(index, 1, operator.groups))
-        if self.mismatch.taus:
-            factors = np.exp(self.mismatch.taus * self._draw(index, 2, operator.neurons))
-            rates = (1 / (population.tau * factors)).astype(dtype)
+            group_lam *= np.exp(self._mismatch_draws(layer, "thresholds", operator.groups))
         for lesion in self.lesions:
-            if lesion.layer == index and lesion.start <= time:
+            if lesion.layer == layer and lesion.start <= time:
                 silenced = checks.indices("groups of a Lesion", lesion.groups, operator.kernels)
-                limits.reshape(-1, operator.kernels)[:, silenced] = np.inf
-        for event in self.currents:
-            if event.layer == index and event.start <= time:
-                try:
-                    values = np.broadcast_to(event.values, operator.state_shape).reshape(-1).astype(dtype)
-                except ValueError:
-                    raise ArgumentError(
-                        f"values of a Current have shape {event.values.shape}, which does not broadcast to the "
-                        f"layer's state, {operator.state_shape}"
-                    ) from None
-                current = values if current is None else current + values
-        return replace(population, lam=lam, limits=limits.astype(dtype), rates=rates, current=current)
+                group_lam.reshape(-1, operator.kernels)[:, silenced] = np.inf
+        return group_lam.astype(population.rates.dtype)
+
+    def _rates(self, layer: int, population: Population) -> np.ndarray:
+        if not self.mismatch.taus:
+            return population.rates
+        factors = np.exp(self._mismatch_draws(layer, "taus", population.operator.neurons))
+        return (1 / (population.tau * factors)).astype(population.rates.dtype)
+
+    def _current(self, layer: int, population: Population, time: float) -> np.ndarray | None:
+        total = None
+        for current in self.currents:
+            if current.layer == layer and current.start <= time:
+                values = _spread_over(population, current)
+                total = values if total is None else total + values
+        return total
 
 
-def _schedule(value: Any) -> tuple[tuple[float, tuple[float, ...]], ...]:
-    """(time, one lam a layer) pairs."""
+CONDITION_OPTIONS = tuple(field.name for field in fields(Conditions))
+
+
+def _spread_over(population: Population, current: Current) -> np.ndarray:
+    shape = population.operator.state_shape
+    try:
+        return np.broadcast_to(current.values, shape).reshape(-1).astype(population.rates.dtype)
+    except ValueError:
+        raise ArgumentError(
+            f"values of a Current have shape {current.values.shape}, which does not broadcast to the "
+            f"layer's state, {shape}"
+        ) from None
+
+
+def _events(kind: type[Intervention], name: str, value: object) -> tuple[Intervention, ...]:
+    events = value if isinstance(value, Sequence) else [value]
+    return tuple(_intervention(kind, name, event) for event in events)
+
+
+def _intervention(kind: type[Intervention], name: str, value: object) -> Intervention:
+    """`value` as a `kind`, which a mapping of its fields may stand for, as it does in files."""
+    if isinstance(value, kind):
+        return value
+    if not isinstance(value, Mapping):
+        raise ArgumentError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+    keys = [field.name for field in fields(kind)]
+    for key in value:
+        checks.choice(f"a key of {name}", key, keys)
+    try:
+        return kind(**value)
+    except TypeError:
+        raise ArgumentError(f"{name} lacks {keys[0]!r}") from None
+
+
+def _schedule(value: Schedule) -> tuple[tuple[float, tuple[float, ...]], ...]:
     try:
         pairs = [(time, lams) for time, lams in (value.items() if isinstance(value, Mapping) else value)]
     except (TypeError, ValueError):

@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from slca_sim.errors import ArgumentError
-from slca_sim.model.layers import BaseLayer, ConvLayer, Layer, Shape
+from slca_sim.model.arrays import Shape
+from slca_sim.model.layers import BaseLayer, ConvLayer, Layer, population_of
 from slca_sim.model.link import Link
 from slca_sim.model.network import Network
 
@@ -50,20 +52,21 @@ class Hierarchy:
 Model: TypeAlias = BaseLayer | Hierarchy
 
 
-def check_model(model: Any) -> Model:
+def check_model(model: object) -> Model:
     if not isinstance(model, BaseLayer | Hierarchy):
         fix = " Read it with load_model first." if isinstance(model, str) or hasattr(model, "suffix") else ""
         raise ArgumentError(f"model must be a Layer, ConvLayer or Hierarchy, not {type(model).__name__}.{fix}")
     return model
 
 
-def build_network(model: Model, shape: Shape, dtype: Any) -> Network:
+def build_network(model: Model, shape: Shape, dtype: DTypeLike) -> Network:
     """The model's ideal network for samples of this shape."""
-    populations = [model.layers[0]._population(shape, dtype)]
-    for index, link in enumerate(model.links if isinstance(model, Hierarchy) else (), 1):
+    populations = [population_of(model.layers[0], shape, dtype)]
+    links = model.links if isinstance(model, Hierarchy) else ()
+    for index, link in enumerate(links, 1):
         below = populations[-1].operator.state_shape[:-1]
         try:
-            populations.append(replace(model.layers[index]._population(below, dtype), link=link))
+            populations.append(replace(population_of(model.layers[index], below, dtype), link=link))
         except ArgumentError:
             raise ArgumentError(
                 f"x has samples of shape {shape}, which give layers[{index}] amplitudes of shape {below}; "

@@ -1,20 +1,24 @@
-"""Dense and convolutional layers: a basis with its threshold and time constant."""
+"""Dense and convolutional layers: a basis with its threshold and time constant.
+
+The classes are public. The functions below them bind a layer to an input, for the rest of the package.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
-from slca_sim.model.network import Network, Population
-from slca_sim.model.operators import Operator
+from slca_sim.model.arrays import Shape
+from slca_sim.model.geometry import ConvGeometry, DenseGeometry, Geometry, listed
+from slca_sim.model.network import Network
+from slca_sim.model.population import Population
 from slca_sim.model.preprocessing import Preprocessing
 from slca_sim.model.threshold import THRESHOLDS
-
-Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,10 +39,13 @@ class BaseLayer:
         if basis.size == 0:
             raise ArgumentError(f"basis is empty: its shape is {basis.shape}")
         single = basis.dtype.kind == "f" and basis.dtype.itemsize <= 4
-        self._set("basis", checks.frozen_array("basis", basis, np.float32 if single else np.float64, item="group"))
-        self._set("lam", checks.number("lam", self.lam, at_least=0))
-        self._set("tau", checks.number("tau", self.tau, above=0))
-        self._set("info", dict(self.info))
+        checks.set_fields(
+            self,
+            basis=checks.frozen_array("basis", basis, np.float32 if single else np.float64, item="group"),
+            lam=checks.number("lam", self.lam, at_least=0),
+            tau=checks.number("tau", self.tau, above=0),
+            info=dict(self.info),
+        )
         checks.choice("threshold", self.threshold, THRESHOLDS)
         if not isinstance(self.preprocessing, Preprocessing | None):
             raise ArgumentError(f"preprocessing must be a Preprocessing, not {type(self.preprocessing).__name__}")
@@ -60,86 +67,39 @@ class BaseLayer:
         """This layer alone, so that code can treat it like a hierarchy."""
         return (self,)
 
-    def decode(self, a: Any, *, shape: Shape | None = None) -> np.ndarray:
+    def decode(self, a: ArrayLike, *, shape: Shape | None = None) -> np.ndarray:
         """The reconstruction `Φᵀa` in the units of `x`, for codes with any leading axes.
 
         A `ConvLayer` takes the image's `shape`, since strides map several sizes to one grid. Left out, it is the
         size that the layer was trained on if that fits, and otherwise the smallest that does.
         """
-        a, leading, shape = self._states("a", a, shape)
-        x = self._operator(shape, a.dtype).synthesise(a)
-        return (self.preprocessing.invert(x) if self.preprocessing else x).reshape(*leading, *shape)
+        codes = as_states(self, "a", a, shape)
+        x = geometry_of(self).operator(codes.input_shape, codes.flat.dtype).synthesise(codes.flat)
+        if self.preprocessing:
+            x = self.preprocessing.invert(x)
+        return x.reshape(*codes.leading, *codes.input_shape)
 
-    def rhs(self, u: Any, x: Any) -> np.ndarray:
+    def rhs(self, u: ArrayLike, x: ArrayLike) -> np.ndarray:
         """`du/dt = (Φx − W a − u) / τ`, shaped like `u`. `x` has one sample, or one for each of `u`."""
-        x = self._samples(x)
-        u, leading, shape = self._states("u", u, x.shape[1:])
-        if len(x) not in (1, leading[-1]):
-            raise ArgumentError(f"x has {len(x)} samples, but u has {leading[-1]}")
-        seen = self._seen(checks.finite_copy("x", x, u.dtype, item="sample"))
-        seen = np.broadcast_to(seen, (*leading, seen.shape[1])).reshape(len(u), -1)
-        population = self._population(shape, u.dtype)
-        return Network((population,)).evaluate(u, seen)[0].reshape(*leading, *population.operator.state_shape)
+        samples = as_samples(self, x)
+        flat, leading, shape = as_states(self, "u", u, samples.shape[1:])
+        if len(samples) not in (1, leading[-1]):
+            raise ArgumentError(f"x has {len(samples)} samples, but u has {leading[-1]}")
+        seen = preprocessed(self, checks.finite_copy("x", samples, flat.dtype, item="sample"))
+        seen = np.broadcast_to(seen, (*leading, seen.shape[1])).reshape(len(flat), -1)
+        population = population_of(self, shape, flat.dtype)
+        slope, _ = Network((population,)).evaluate(flat, seen)
+        return slope.reshape(*leading, *population.operator.state_shape)
 
-    def jacobian(self, u: Any, *, shape: Shape | None = None) -> np.ndarray:
+    def jacobian(self, u: ArrayLike, *, shape: Shape | None = None) -> np.ndarray:
         """`∂(du/dt)/∂u = −(I + W J) / τ` as (samples, neurons, neurons). `shape` is as in `decode`."""
-        u, leading, shape = self._states("u", u, shape)
-        network = Network((self._population(shape, u.dtype),))
-        matrices = np.array([network.jacobian(row) for row in u], u.dtype)
-        return matrices.reshape(*leading, network.size, network.size)
-
-    def _set(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)
+        states = as_states(self, "u", u, shape)
+        network = Network((population_of(self, states.input_shape, states.flat.dtype),))
+        matrices = np.array([network.jacobian(row) for row in states.flat], states.flat.dtype)
+        return matrices.reshape(*states.leading, network.size, network.size)
 
     def _check_basis(self, shape: Shape) -> None:
         raise NotImplementedError
-
-    def _samples(self, x: Any, name: str = "x") -> np.ndarray:
-        """`x` as (samples, *input_shape), not yet converted or checked for NaN."""
-        array = checks.real_array(name, x)
-        if array.size == 0:
-            raise ArgumentError(f"{name} is empty: its shape is {array.shape}")
-        return self._batched(array, name)
-
-    def _batched(self, x: np.ndarray, name: str) -> np.ndarray:
-        raise NotImplementedError
-
-    def _seen(self, x: np.ndarray) -> np.ndarray:
-        """Samples flattened and preprocessed."""
-        flat = x.reshape(len(x), -1)
-        return self.preprocessing.apply(flat) if self.preprocessing else flat
-
-    def _warn_of_range(self, x: np.ndarray) -> None:
-        high = self.info.get("input_range", (0, math.inf))[1]
-        if 0 < high <= 1.5 and x.max() > 10:
-            checks.warn(
-                f"x reaches {x.max():g}, but the model was trained on values up to {high:g}. "
-                "If these are pixels in 0-255, divide them by 255 (--divide-by 255)."
-            )
-
-    def _operator(self, shape: Shape, dtype: Any) -> Operator:
-        """The basis as a map on samples of this shape."""
-        raise NotImplementedError
-
-    def _input_shape(self, state_shape: Shape) -> Shape:
-        """The shape of a sample that leads to states of this shape."""
-        raise NotImplementedError
-
-    def _population(self, shape: Shape, dtype: Any) -> Population:
-        operator = self._operator(shape, dtype)
-        limits, rates = np.full(operator.groups, self.lam, dtype), np.full(operator.neurons, 1 / self.tau, dtype)
-        return Population(operator, THRESHOLDS[self.threshold], self.lam, self.tau, limits, rates)
-
-    def _states(self, name: str, value: Any, shape: Shape | None) -> tuple[np.ndarray, Shape, Shape]:
-        """States or codes as (rows, neurons), with their leading axes and the shape of a sample."""
-        array = checks.real_array(name, value)
-        shape = self._input_shape(array.shape) if shape is None else self._samples(np.empty(shape), "shape").shape[1:]
-        expected = self._operator(shape, self.dtype).state_shape
-        if array.shape[-len(expected) :] != expected or array.size == 0:
-            raise ArgumentError(f"{name} has shape {array.shape}, but this layer needs (samples, {_axes(expected)})")
-        dtype = np.float32 if self.dtype == np.float32 and array.dtype == np.float32 else np.float64
-        flat = checks.finite_copy(name, array.reshape(-1, math.prod(expected)), dtype, item="sample")
-        return flat, array.shape[: -len(expected)] or (1,), shape
 
     def _describe(self, geometry: str) -> str:
         extra = f", {self.preprocessing}" if self.preprocessing else ""
@@ -178,29 +138,6 @@ class Layer(BaseLayer):
                 "With one atom a row, use basis.reshape(-1, members, basis.shape[-1])."
             )
 
-    def _batched(self, x: np.ndarray, name: str) -> np.ndarray:
-        shape, features = self.input_shape, math.prod(self.input_shape)
-        flat = len(shape) == 1 and x.ndim > 2 and math.prod(x.shape[1:]) == features
-        if flat or x.shape in (shape, (features,)) or x.shape[1:] in (shape, (*shape, 1), (features,)):
-            return x.reshape(-1, *shape)
-        if x.ndim == 2 and len(x) == features:
-            fix = "Its samples seem to be columns: transpose it."
-        elif x.shape[:-1] == shape or x.shape[1:-1] == shape:
-            fix = "If its last axis is colour, convert it to grey; if it counts the samples, move it first."
-        elif x.size == features:
-            fix = "If it is one sample, flatten it."
-        else:
-            fix = f"Resize or crop each sample to {features} values, or use a basis made for this data."
-        raise ArgumentError(f"{name} has shape {x.shape}, but the layer needs (samples, {_axes(shape)}). {fix}")
-
-    def _operator(self, shape: Shape, dtype: Any) -> Operator:
-        if math.prod(shape) != math.prod(self.input_shape):
-            raise ArgumentError(f"x has samples of shape {shape}, but the layer needs {self.input_shape}")
-        return Operator(self.basis.astype(dtype, copy=False))
-
-    def _input_shape(self, state_shape: Shape) -> Shape:
-        return self.input_shape
-
     def __repr__(self) -> str:
         return self._describe(f"input {'×'.join(map(str, self.input_shape))}")
 
@@ -220,11 +157,11 @@ class ConvLayer(BaseLayer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, least in (("stride", 1), ("padding", 0)):
-            value = getattr(self, name)
-            down, across = value if np.shape(value) == (2,) else (value, value)
-            down, across = checks.integer(name, down, at_least=least), checks.integer(name, across, at_least=least)
-            self._set(name, down if down == across else (down, across))
+        checks.set_fields(
+            self,
+            stride=_checked_spacing("stride", self.stride, at_least=1),
+            padding=_checked_spacing("padding", self.padding, at_least=0),
+        )
 
     def _check_basis(self, shape: Shape) -> None:
         if len(shape) != 5:
@@ -233,51 +170,70 @@ class ConvLayer(BaseLayer):
                 f"basis has shape {shape}, but it needs (groups, members, height, width, channels).{fix}"
             )
 
-    def _batched(self, x: np.ndarray, name: str) -> np.ndarray:
-        channels, trained = self.basis.shape[4], tuple(self.info.get("input_shape", ()))
-        if trained and x.ndim <= 2 and x.shape[-1:] == (math.prod(trained),):
-            return x.reshape(-1, *trained)
-        # Grey samples one pixel wide are far rarer than one image with its channel axis.
-        if (x.ndim == 3 and x.shape[2] == channels) or (x.ndim == 2 and channels == 1):
-            return x[None]
-        if (x.ndim == 4 and x.shape[3] == channels) or (x.ndim == 3 and channels == 1):
-            return x
-        fix = " Move its channels to the last axis." if x.ndim == 4 and x.shape[1] == channels else ""
-        raise ArgumentError(
-            f"{name} has shape {x.shape}, but the layer needs (samples, height, width, {channels}).{fix}"
-        )
-
-    def _operator(self, shape: Shape, dtype: Any) -> Operator:
-        channels = self.basis.shape[4]
-        if len(shape) not in (2, 3) or math.prod(shape[2:]) != channels:
-            raise ArgumentError(f"x has samples of shape {shape}, but the layer needs (height, width, {channels})")
-        basis = self.basis.astype(dtype, copy=False)
-        operator = Operator(basis, (shape[0], shape[1], channels), _pair(self.stride), _pair(self.padding))
-        if min(operator.rows, operator.cols) < 1:
-            raise ArgumentError(
-                f"x has images of {shape[0]}×{shape[1]}, smaller even with padding than the layer's "
-                f"{operator.window[0]}×{operator.window[1]} kernels"
-            )
-        return operator
-
-    def _input_shape(self, state_shape: Shape) -> Shape:
-        if len(state_shape) < 4:
-            raise ArgumentError(f"a state of shape {state_shape} lacks the axes (rows, cols, groups, members)")
-        grid, trained = state_shape[-4:-2], tuple(self.info.get("input_shape", ()))
-        if trained and self._operator(trained, self.dtype).grid == grid:
-            return trained
-        geometry = zip(grid, _pair(self.stride), self.basis.shape[2:4], _pair(self.padding), strict=True)
-        size = tuple(max(1, (count - 1) * stride + window - 2 * pad) for count, stride, window, pad in geometry)
-        return size if self.basis.shape[4] == 1 else (*size, self.basis.shape[4])
-
     def __repr__(self) -> str:
         kernel = "×".join(map(str, self.basis.shape[2:]))
         return self._describe(f"kernel {kernel}, stride={self.stride}, padding={self.padding}")
 
 
-def _pair(value: int | tuple[int, int]) -> tuple[int, int]:
-    return value if isinstance(value, tuple) else (value, value)
+def _checked_spacing(name: str, value: int | tuple[int, int], at_least: int) -> int | tuple[int, int]:
+    """One number if both directions agree, and otherwise a pair."""
+    down, across = (checks.integer(name, size, at_least=at_least) for size in _pair(value))
+    return down if down == across else (down, across)
 
 
-def _axes(shape: Shape) -> str:
-    return ", ".join(map(str, shape))
+def _pair(value: Any) -> tuple[int, int]:
+    return tuple(value) if np.shape(value) == (2,) else (value, value)
+
+
+class FlatStates(NamedTuple):
+    """A user's states or codes, and what is needed to give a result their shape."""
+
+    flat: np.ndarray  # (rows, neurons)
+    leading: Shape  # the axes that were merged into rows
+    input_shape: Shape  # of the sample that a row belongs to
+
+
+def geometry_of(layer: BaseLayer) -> Geometry:
+    if isinstance(layer, ConvLayer):
+        trained_shape = tuple(layer.info.get("input_shape", ()))
+        return ConvGeometry(layer.basis, _pair(layer.stride), _pair(layer.padding), trained_shape)
+    return DenseGeometry(layer.basis)
+
+
+def population_of(layer: BaseLayer, shape: Shape, dtype: DTypeLike) -> Population:
+    """The layer's ideal neurons, for samples of this shape."""
+    operator = geometry_of(layer).operator(shape, dtype)
+    group_lam = np.full(operator.groups, layer.lam, dtype)
+    rates = np.full(operator.neurons, 1 / layer.tau, dtype)
+    return Population(operator, THRESHOLDS[layer.threshold], layer.lam, layer.tau, group_lam, rates)
+
+
+def as_samples(layer: BaseLayer, x: object, name: str = "x") -> np.ndarray:
+    """`x` as (samples, *input_shape), not yet converted or checked for NaN."""
+    array = checks.real_array(name, x)
+    if array.size == 0:
+        raise ArgumentError(f"{name} is empty: its shape is {array.shape}")
+    return geometry_of(layer).batched(array, name)
+
+
+def preprocessed(layer: BaseLayer, samples: np.ndarray) -> np.ndarray:
+    """Samples as the neurons see them: flat, and after the layer's preprocessing."""
+    flat = samples.reshape(len(samples), -1)
+    return layer.preprocessing.apply(flat) if layer.preprocessing else flat
+
+
+def as_states(layer: BaseLayer, name: str, value: object, shape: Shape | None) -> FlatStates:
+    """States or codes with any leading axes. `shape` is that of a sample, if it is known."""
+    array = checks.real_array(name, value)
+    geometry = geometry_of(layer)
+    if shape is None:
+        input_shape = geometry.input_shape(array.shape)
+    else:
+        input_shape = as_samples(layer, np.empty(shape), "shape").shape[1:]
+    expected = geometry.operator(input_shape, layer.dtype).state_shape
+    if array.shape[-len(expected) :] != expected or array.size == 0:
+        raise ArgumentError(f"{name} has shape {array.shape}, but this layer needs (samples, {listed(expected)})")
+    single = layer.dtype == np.float32 and array.dtype == np.float32
+    rows = array.reshape(-1, math.prod(expected))
+    flat = checks.finite_copy(name, rows, np.float32 if single else np.float64, item="sample")
+    return FlatStates(flat, array.shape[: -len(expected)] or (1,), input_shape)

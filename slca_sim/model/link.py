@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from slca_sim import checks
-from slca_sim.checks import Array
 from slca_sim.errors import ArgumentError
-from slca_sim.model.arrays import namespace
+from slca_sim.model.arrays import Array, namespace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,41 +26,56 @@ class Link:
     soften: float = 0.01
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "pool", checks.integer("pool", self.pool))
-        object.__setattr__(self, "power", checks.number("power", self.power, above=0))
-        object.__setattr__(self, "soften", checks.number("soften", self.soften, above=0))
-        object.__setattr__(self, "normalize", bool(self.normalize))
+        checks.set_fields(
+            self,
+            pool=checks.integer("pool", self.pool),
+            power=checks.number("power", self.power, above=0),
+            soften=checks.number("soften", self.soften, above=0),
+            normalize=bool(self.normalize),
+        )
         if self.pool % 2 == 0:
             raise ArgumentError(f"pool must be odd, so that a neighbourhood has a centre, not {self.pool}")
 
     def apply(self, sigma: Array) -> Array:
         """The next layer's input, shaped like `sigma`: (samples, [rows, cols,] groups)."""
-        result = self._pooled(sigma)
-        if self.power != 1:
-            # In this form, silence maps to exactly zero.
-            result = self.soften**self.power * ((1 + result / self.soften) ** self.power - 1)
+        result = _raised(self, pooled(self, sigma))
         if self.normalize:
-            squares = (result * result).sum(axis=tuple(range(1, result.ndim)), keepdims=True)
-            result = result / namespace(sigma).sqrt(squares + self.soften**2)
+            result = result / namespace(sigma).sqrt(_sample_sums(result * result) + self.soften**2)
         return result
 
-    def _derivative(self, sigma: np.ndarray, changes: np.ndarray) -> np.ndarray:
-        """The link's derivative at one sample (1, ...), applied to each of `changes`."""
-        pooled, result = self._pooled(sigma), self._pooled(changes)
-        result = result * self.power * (pooled + self.soften) ** (self.power - 1)
-        if self.normalize:
-            value = (pooled + self.soften) ** self.power - self.soften**self.power
-            square = (value * value).sum() + self.soften**2
-            along = (result * value).sum(axis=tuple(range(1, result.ndim)), keepdims=True)
-            result = (result - value * along / square) / np.sqrt(square)
-        return result
 
-    def _pooled(self, sigma: Array) -> Array:
-        if self.pool == 1:
-            return sigma
-        samples, rows, cols, groups = sigma.shape
-        reach = self.pool // 2
-        padded = namespace(sigma).zeros((samples, rows + 2 * reach, cols + 2 * reach, groups), sigma.dtype)
-        padded[:, reach : reach + rows, reach : reach + cols] = sigma
-        shifts = np.ndindex(self.pool, self.pool)
-        return sum(padded[:, row : row + rows, col : col + cols] for row, col in shifts) / self.pool**2
+def pooled(link: Link, sigma: Array) -> Array:
+    """The link's first stage."""
+    if link.pool == 1:
+        return sigma
+    samples, rows, cols, groups = sigma.shape
+    reach = link.pool // 2
+    xp = namespace(sigma)
+    padded = xp.zeros((samples, rows + 2 * reach, cols + 2 * reach, groups), sigma.dtype)
+    padded[:, reach : reach + rows, reach : reach + cols] = sigma
+    total = xp.zeros(sigma.shape, sigma.dtype)
+    for row, col in np.ndindex(link.pool, link.pool):
+        total += padded[:, row : row + rows, col : col + cols]
+    return total / link.pool**2
+
+
+def link_derivative(link: Link, sigma: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """The link's derivative at one sample (1, ...), applied to each of `changes`."""
+    smooth = pooled(link, sigma)
+    result = pooled(link, changes) * link.power * (smooth + link.soften) ** (link.power - 1)
+    if link.normalize:
+        value = _raised(link, smooth)
+        square = (value * value).sum() + link.soften**2
+        result = (result - value * _sample_sums(result * value) / square) / np.sqrt(square)
+    return result
+
+
+def _raised(link: Link, values: Array) -> Array:
+    if link.power == 1:
+        return values
+    # In this form, silence maps to exactly zero.
+    return link.soften**link.power * ((1 + values / link.soften) ** link.power - 1)
+
+
+def _sample_sums(values: Array) -> Array:
+    return values.sum(axis=tuple(range(1, values.ndim)), keepdims=True)

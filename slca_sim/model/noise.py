@@ -7,14 +7,14 @@ finaliser hashes the four keys in turn, and Box-Muller turns the two halves of t
 import numpy as np
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+MULTIPLIERS = (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB))
 
 
 def _hash(key: np.ndarray, counter: np.ndarray) -> np.ndarray:
-    z = key + GOLDEN * (counter.astype(np.uint64) + np.uint64(1))
-    z = (z ^ (z >> np.uint64(30))) * MULTIPLIERS[0]
-    z = (z ^ (z >> np.uint64(27))) * MULTIPLIERS[1]
-    return z ^ (z >> np.uint64(31))
+    bits = key + GOLDEN * (counter.astype(np.uint64) + np.uint64(1))
+    bits = (bits ^ (bits >> np.uint64(30))) * MULTIPLIERS[0]
+    bits = (bits ^ (bits >> np.uint64(27))) * MULTIPLIERS[1]
+    return bits ^ (bits >> np.uint64(31))
 
 
 def sample_keys(seed: int, samples: int) -> np.ndarray:

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from slca_sim.checks import Array
-from slca_sim.model.arrays import namespace
+from slca_sim.model.arrays import Array, Shape, namespace
+from slca_sim.model.lanczos import largest_eigenvalue
 
 
 class Operator:
@@ -26,13 +26,14 @@ class Operator:
         stride: tuple[int, int] = (1, 1),
         padding: tuple[int, int] = (0, 0),
     ) -> None:
-        self.basis_shape: tuple[int, ...] = basis.shape
+        self.basis_shape: Shape = basis.shape
         self.kernels, self.members = basis.shape[:2]
         self.atoms = basis.reshape(self.kernels * self.members, -1)
         self.dense = image is None
         self.image = image or (1, 1, self.atoms.shape[1])
-        self.window: tuple[int, int] = (1, 1) if self.dense else basis.shape[2:4]
-        self.stride, self.padding = stride, padding
+        self.window = (1, 1) if self.dense else (basis.shape[2], basis.shape[3])
+        self.stride = stride
+        self.padding = padding
         self.padded = (self.image[0] + 2 * padding[0], self.image[1] + 2 * padding[1], self.image[2])
         self.rows, self.cols = ((self.padded[axis] - self.window[axis]) // stride[axis] + 1 for axis in (0, 1))
         self.grid = () if self.dense else (self.rows, self.cols)
@@ -116,28 +117,5 @@ class Operator:
         down, across = self.stride
         for row, col in np.ndindex(self.window):
             rows = slice(row, row + down * (self.rows - 1) + 1, down)
-            yield row, col, (slice(None), rows, slice(col, col + across * (self.cols - 1) + 1, across))
-
-
-def largest_eigenvalue(apply: Callable[[np.ndarray], np.ndarray], size: int) -> float:
-    """The top eigenvalue of a positive semi-definite map on rows, by Lanczos, plus its error estimate.
-
-    Written out because SciPy's solver takes longer to import than a small simulation takes to run.
-    """
-    vector = np.random.default_rng(0).standard_normal((1, size))
-    vector /= np.linalg.norm(vector)
-    previous, beta = np.zeros_like(vector), 0.0
-    diagonal: list[float] = []
-    beside: list[float] = []
-    for count in range(1, 101):
-        image = apply(vector) - beta * previous
-        diagonal.append(float(np.vdot(vector, image)))
-        image -= diagonal[-1] * vector
-        beta = float(np.linalg.norm(image))
-        values, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(beside, -1))
-        error = beta * abs(vectors[-1, -1])
-        if beta <= 1e-12 * values[-1] or (count >= 12 and error <= 2e-3 * values[-1]):
-            break
-        beside.append(beta)
-        previous, vector = vector, image / beta
-    return float(values[-1] + error)
+            cols = slice(col, col + across * (self.cols - 1) + 1, across)
+            yield row, col, (slice(None), rows, cols)

@@ -22,15 +22,14 @@ class Preprocessing:
     scale: float = 1.0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "remove_dc", bool(self.remove_dc))
-        object.__setattr__(self, "scale", checks.number("scale", self.scale, above=0))
+        checks.set_fields(self, remove_dc=bool(self.remove_dc), scale=checks.number("scale", self.scale, above=0))
         if self.mean is not None:
-            object.__setattr__(self, "mean", checks.frozen_array("mean", self.mean).reshape(-1))
+            checks.set_fields(self, mean=checks.frozen_array("mean", self.mean).reshape(-1))
         if self.whitening is not None:
             whitening = checks.frozen_array("whitening", self.whitening)
             if whitening.ndim != 2 or len(whitening) != whitening.shape[1]:
                 raise ArgumentError(f"whitening must be a square matrix, not of shape {whitening.shape}")
-            object.__setattr__(self, "whitening", whitening)
+            checks.set_fields(self, whitening=whitening)
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         """Flat samples (samples, features) as the neurons see them, in the dtype of `x`."""
@@ -63,4 +62,5 @@ class Preprocessing:
 
     def __repr__(self) -> str:
         used = {"remove_dc": self.remove_dc, "mean": self.mean is not None, "whitening": self.whitening is not None}
-        return f"Preprocessing({', '.join([name for name in used if used[name]] + [f'scale={self.scale:g}'])})"
+        stages = [name for name, is_used in used.items() if is_used] + [f"scale={self.scale:g}"]
+        return f"Preprocessing({', '.join(stages)})"

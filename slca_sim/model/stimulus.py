@@ -1,9 +1,10 @@
 """Inputs that change over time."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
@@ -21,20 +22,23 @@ class Frames:
     times: np.ndarray
 
     def __post_init__(self) -> None:
-        frames, times = checks.real_array("frames", self.frames), increasing_times("times", self.times)
+        frames = checks.real_array("frames", self.frames)
+        times = increasing_times("times", self.times)
         if frames.ndim < 2 or len(frames) != len(times):
             raise ArgumentError(
                 f"frames has shape {frames.shape}, but {len(times)} times need ({len(times)}, samples, *input_shape)"
             )
         dtype = np.float32 if frames.dtype == np.float32 else np.float64
-        object.__setattr__(self, "frames", checks.frozen_array("frames", frames, dtype, item="frame"))
-        object.__setattr__(self, "times", times)
+        checks.set_fields(self, frames=checks.frozen_array("frames", frames, dtype, item="frame"), times=times)
 
     def __repr__(self) -> str:
         return f"Frames(shape {self.frames.shape}, from t={self.times[0]:g}, last change at t={self.times[-1]:g})"
 
 
-def increasing_times(name: str, value: Any) -> np.ndarray:
+Input: TypeAlias = ArrayLike | Frames
+
+
+def increasing_times(name: str, value: object) -> np.ndarray:
     """A non-empty, strictly increasing float64 array of times from 0 on."""
     times = checks.frozen_array(name, value)
     if times.ndim != 1 or times.size == 0:

@@ -1,15 +1,19 @@
 """The quantities that a run can keep, and how each follows from `u`."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from slca_sim import checks
+from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
+from slca_sim.model.arrays import Shape
 from slca_sim.model.experiment import Experiment
-from slca_sim.model.network import Network, Population
+from slca_sim.model.network import Network
+from slca_sim.model.population import Population
 
 LONG_NAMES = {
     "u": "membrane potential",
@@ -22,6 +26,9 @@ LONG_NAMES = {
 }
 TOTALS = ("energy", "gap", "active")  # one number a sample, for which every group counts
 
+Key: TypeAlias = tuple[int, str]  # (layer, variable)
+GroupChoice: TypeAlias = Indices | Mapping[int, Indices | None] | None  # for a hierarchy, by layer
+
 
 @dataclass(frozen=True, eq=False)
 class Recording:
@@ -33,35 +40,31 @@ class Recording:
     groups: tuple[np.ndarray | None, ...]
 
     @classmethod
-    def of(cls, experiment: Experiment, record: Any, samples: Any, groups: Any) -> "Recording":
+    def of(
+        cls, experiment: Experiment, record: str | Collection[str], samples: Indices | None, groups: GroupChoice
+    ) -> "Recording":
         """From the `record`, `record_samples` and `record_groups` of `simulate`."""
-        names = record if isinstance(record, list | tuple | set | frozenset) else [record]
-        names = {checks.choice("record", name, LONG_NAMES) for name in names}
-        layers = experiment.model.layers
-        if not isinstance(groups, Mapping):
-            if groups is not None and len(layers) > 1:
-                raise ArgumentError("record_groups of a hierarchy must map a layer's index to its groups: {0: [1, 2]}")
-            groups = {0: groups}
-        for index in groups:
-            checks.integer("a layer in record_groups", index, at_least=0, at_most=len(layers) - 1)
-        kept = [
-            None if groups.get(index) is None else checks.indices("record_groups", groups[index], layer.groups)
-            for index, layer in enumerate(layers)
-        ]
-        samples = None if samples is None else checks.indices("record_samples", samples, experiment.samples)
-        return cls(experiment, tuple(name for name in LONG_NAMES if name in names), samples, tuple(kept))
+        listed = record if isinstance(record, list | tuple | set | frozenset) else [record]
+        names = {checks.choice("record", name, LONG_NAMES) for name in listed}
+        variables = tuple(name for name in LONG_NAMES if name in names)
+        kept_groups = _kept_groups(experiment, groups)
+        kept_samples = None if samples is None else checks.indices("record_samples", samples, experiment.samples)
+        return cls(experiment, variables, kept_samples, kept_groups)
 
     @classmethod
     def from_json(cls, experiment: Experiment, config: Mapping[str, Any]) -> "Recording":
         return cls.of(experiment, config["record"], config["record_samples"], dict(enumerate(config["record_groups"])))
 
-    def as_json(self) -> dict[str, Any]:
-        samples, *groups = (None if one is None else one.tolist() for one in (self.samples, *self.groups))
-        return {"record": list(self.variables), "record_samples": samples, "record_groups": groups}
+    def as_json(self) -> dict[str, object]:
+        return {
+            "record": list(self.variables),
+            "record_samples": None if self.samples is None else self.samples.tolist(),
+            "record_groups": [None if groups is None else groups.tolist() for groups in self.groups],
+        }
 
     @property
-    def keys(self) -> list[tuple[int, str]]:
-        """(layer, variable) for everything that is kept."""
+    def keys(self) -> list[Key]:
+        """Everything that is kept."""
         return [(layer, name) for layer in range(len(self.groups)) for name in self.variables]
 
     @property
@@ -74,12 +77,13 @@ class Recording:
         axes = {"sample": np.arange(self.experiment.samples) if self.samples is None else self.samples}
         if name in TOTALS:
             return axes
-        operator, groups = self.experiment.ideal.populations[layer].operator, self.groups[layer]
+        operator = self.experiment.ideal.populations[layer].operator
+        groups = self.groups[layer]
         axes |= {axis: np.arange(size) for axis, size in zip(("row", "col"), operator.grid, strict=False)}
         axes["group"] = np.arange(operator.kernels) if groups is None else groups
         return axes if name == "sigma" else axes | {"member": np.arange(operator.members)}
 
-    def shape(self, layer: int, name: str) -> tuple[int, ...]:
+    def shape(self, layer: int, name: str) -> Shape:
         return tuple(len(axis) for axis in self.axes(layer, name).values())
 
     def dtype(self, name: str) -> np.dtype:
@@ -88,24 +92,41 @@ class Recording:
 
     @property
     def row_bytes(self) -> int:
-        return 8 + sum(int(np.prod(self.shape(layer, name))) * self.dtype(name).itemsize for layer, name in self.keys)
+        """The size of one save time, with the time itself."""
+        return 8 + sum(math.prod(self.shape(layer, name)) * self.dtype(name).itemsize for layer, name in self.keys)
+
+
+def _kept_groups(experiment: Experiment, groups: GroupChoice) -> tuple[np.ndarray | None, ...]:
+    layers = experiment.model.layers
+    if groups is not None and not isinstance(groups, Mapping) and len(layers) > 1:
+        raise ArgumentError("record_groups of a hierarchy must map a layer's index to its groups: {0: [1, 2]}")
+    by_layer = groups if isinstance(groups, Mapping) else {0: groups}
+    for index in by_layer:
+        checks.integer("a layer in record_groups", index, at_least=0, at_most=len(layers) - 1)
+    return tuple(
+        None if by_layer.get(index) is None else checks.indices("record_groups", by_layer[index], layer.groups)
+        for index, layer in enumerate(layers)
+    )
 
 
 def local_variable(name: str, population: Population, u: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """`u`, `a`, `theta` or `sigma`, from states (..., [rows, cols,] groups, members) that hold only `groups`."""
-    limits = population.limits.reshape(population.operator.state_shape[:-1])
-    limits = limits if groups is None else limits[..., groups]
+    group_lam = population.group_lam.reshape(population.operator.state_shape[:-1])
+    if groups is not None:
+        group_lam = group_lam[..., groups]
     if name == "a":
-        return population.threshold.activate(u, limits)
+        return population.threshold.activate(u, group_lam)
     if name == "sigma":
-        return population.threshold.sigma(u, limits)
+        return population.threshold.sigma(u, group_lam)
     return population.threshold.theta(u) if name == "theta" else u
 
 
 def total_variable(name: str, network: Network, layer: int, u: np.ndarray, x: np.ndarray) -> np.ndarray:
     """`energy`, `gap` or `active` for flat states (samples, neurons), which need only reach up to `layer`."""
-    population, own = network.populations[layer], u[:, network.slices[layer]]
+    population = network.populations[layer]
+    own = u[:, network.slices[layer]]
     if name == "active":
         return np.sign(population.sigma(own)).reshape(len(u), -1).sum(axis=1, dtype=np.float64)
-    a, seen = population.activate(own), network.input_of(layer, u, x)
-    return population.energy(a, seen) if name == "energy" else population.certificate(a, seen)[1]
+    a = population.activate(own)
+    seen = network.input_of(layer, u, x)
+    return population.energy(a, seen) if name == "energy" else population.certificate(a, seen).gap

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from slca_sim.analysis.compare import Comparison
+from slca_sim.analysis.methods.compare import Comparison
 from slca_sim.backends import BACKENDS
 from slca_sim.errors import ArgumentError
 from slca_sim.plots import style
@@ -54,7 +54,8 @@ def _deviations(ax: Any, result: Comparison, name: str, title: str) -> None:
     largest = max((trial.samples for trial in done), default=0)
     dashes = dict(zip(dict.fromkeys((trial.method, trial.dtype) for trial in done), cycle(DASHES), strict=False))
     for trial in (trial for trial in done if trial.samples == largest):
-        values, order = getattr(trial, name), BACKENDS.index(trial.backend)
+        values = getattr(trial, name)
+        order = BACKENDS.index(trial.backend)
         # Lines often coincide, so each back end is thinner than the one under it.
         look = {
             "color": style.colour(order),

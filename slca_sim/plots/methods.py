@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from slca_sim.analysis.optimisers import OptimiserComparison
-from slca_sim.analysis.precision import WorkPrecision
-from slca_sim.analysis.study import MEASURES, label
-from slca_sim.analysis.sweep_table import Sweep, median
+from slca_sim.analysis.methods.optimisers import OptimiserComparison
+from slca_sim.analysis.methods.precision import WorkPrecision
+from slca_sim.analysis.studies.study import MEASURES, label
+from slca_sim.analysis.studies.sweep_table import Sweep, median
 from slca_sim.plots import style
 from slca_sim.plots.scales import expect, logarithmic, series_look
 
@@ -39,13 +39,17 @@ def optimisers(result: OptimiserComparison) -> Figure:
     """How near the minimum each optimiser ends at each step size, and its course at its best one."""
     expect(result, OptimiserComparison, "compare_optimisers")
     figure, grid = style.new_panels(1, 2, size=(11, 4), sharey=True)
-    (by_step, by_iteration), order = grid[0], np.argsort(result.steps)
-    least, count = np.where(result.least_energy > 0, result.least_energy, 1), len(result.optimisers)
+    (by_step, by_iteration) = grid[0]
+    order = np.argsort(result.steps)
+    least = np.where(result.least_energy > 0, result.least_energy, 1)
+    count = len(result.optimisers)
     with np.errstate(over="ignore"):
         course = np.maximum(np.median((result.energy - result.least_energy) / least, axis=3), FLOOR)
-    top, scaled = 3 * max(1.0, course[:, :, 0].max()), result.steps[order] * result.lipschitz
+    top = 3 * max(1.0, course[:, :, 0].max())
+    scaled = result.steps[order] * result.lipschitz
     for index, name in enumerate(result.optimisers):
-        final, failed = course[index, order, -1], result.diverged[index, order].mean(axis=1) >= 0.5
+        final = course[index, order, -1]
+        failed = result.diverged[index, order].mean(axis=1) >= 0.5
         by_step.plot(scaled, np.where(failed, np.nan, final), label=NAMES[name], **series_look(index))
         by_step.plot(scaled[failed], np.full(failed.sum(), top * 2.0**index), "x", color=style.colour(index))
         # The best step loses no sample, and among those that reach the floor it gets there first.
@@ -68,7 +72,8 @@ def optimisers(result: OptimiserComparison) -> Figure:
 def sweep(result: Sweep) -> Figure:
     """The figure that a study describes: medians over samples and seeds, with a row of panels for each layer."""
     expect(result, Sweep, "sweep")
-    table, chart = result.table, result.chart
+    table = result.table
+    chart = result.chart
     layers = np.unique(table["layer"][table["layer"] >= 0]).tolist() or [0]
     size = 4.2 * len(chart.y) + 1.8 * bool(chart.by), 3.6 * len(layers)
     figure, grid = style.new_panels(len(layers), len(chart.y), size=size)
@@ -85,7 +90,8 @@ def sweep(result: Sweep) -> Figure:
 
 
 def _panel(ax: Axes, result: Sweep, y: str, rows: np.ndarray) -> None:
-    table, chart = result.table, result.chart
+    table = result.table
+    chart = result.chart
     series: dict[str, dict[object, list[int]]] = {}
     for point in np.unique(table["point"][rows]).tolist():
         settings = result.points[point]
@@ -99,7 +105,8 @@ def _panel(ax: Axes, result: Sweep, y: str, rows: np.ndarray) -> None:
             continue
         series.setdefault(name, {}).setdefault(place, []).append(point)
     values = np.where(table["status"] == "diverged", np.nan, table[y])
-    words, shown = table[chart.x].dtype == object, []
+    words = table[chart.x].dtype == object
+    shown = []
     for index, (name, places) in enumerate(series.items()):
         chosen = [rows & np.isin(table["point"], points) for points in places.values()]
         xs = [style.plain(table[chart.x][one][0]) if words else np.median(table[chart.x][one]) for one in chosen]

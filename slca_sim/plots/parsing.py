@@ -10,7 +10,7 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
 from slca_sim import checks
-from slca_sim.analysis.parsing import Node, ParseTree
+from slca_sim.analysis.hierarchy.parsing import Node, ParseTree
 from slca_sim.errors import ArgumentError
 from slca_sim.plots import style
 
@@ -29,12 +29,14 @@ def parse_tree(tree: ParseTree, *, parts: int = 4, children: int = 3, ax: Axes |
     """
     if not isinstance(tree, ParseTree):
         raise ArgumentError(f"tree must be the result of parse, not {type(tree).__name__}")
-    parts, children = checks.integer("parts", parts), checks.integer("children", children)
+    parts = checks.integer("parts", parts)
+    children = checks.integer("children", children)
     branch = min(1, tree.depth - 1)  # the layer whose capsules get a colour each
     rows = {layer: _covering(tree, tree.layer(layer), parts) for layer in range(branch, tree.depth)}
     rows[branch].sort(key=lambda node: _centre(tree, node))
     slot = max(children, 2) + 0.35 if branch else 2.0
-    width, height = max(parts * slot, 2 * parts + 4.5), ROW * (tree.depth - 1) + 2.3 + (ROW if tree.depth < 3 else 0)
+    width = max(parts * slot, 2 * parts + 4.5)
+    height = ROW * (tree.depth - 1) + 2.3 + (ROW if tree.depth < 3 else 0)
     figure, ax = style.one_panel(ax, (0.78 * width, 0.78 * height))
     sheet = _Sheet(ax, tree)
     hues = {node: HUES[index % len(HUES)] for index, node in enumerate(rows[branch])}
@@ -45,7 +47,8 @@ def parse_tree(tree: ParseTree, *, parts: int = 4, children: int = 3, ax: Axes |
     places: dict[Node, tuple[float, float]] = {}
     for layer in sorted(rows, reverse=True):
         for index, node in enumerate(rows[layer]):
-            x, y = (index - (len(rows[layer]) - 1) / 2) * (slot if layer == branch else 1.9), ROW * layer
+            x = (index - (len(rows[layer]) - 1) / 2) * (slot if layer == branch else 1.9)
+            y = ROW * layer
             places[node] = x, y
             label = f"{_name(tree, node)}\nσ {node.sigma:.2f}, draws {node.weight:.0%}"
             sheet.tile(x, y, LARGE, sheet.glow({node: hues.get(node, WHITE)}), label)
@@ -56,7 +59,8 @@ def parse_tree(tree: ParseTree, *, parts: int = 4, children: int = 3, ax: Axes |
     for parent in rows[1] if branch else ():
         leaves = _leaves(tree, parent, children)
         for index, node in enumerate(leaves):
-            x, y = places[parent][0] + index - (len(leaves) - 1) / 2, 0.35
+            x = places[parent][0] + index - (len(leaves) - 1) / 2
+            y = 0.35
             label = f"{_name(tree, node)}\nshare {node.shares[parent.id]:.0%}"
             sheet.tile(x, y, SMALL, sheet.glow({node: hues[parent]}), label, below=True)
             sheet.line(places[parent], (x, y + SMALL / 2), node.shares[parent.id], hues[parent])
@@ -76,7 +80,8 @@ def _name(tree: ParseTree, node: Node) -> str:
 def _covering(tree: ParseTree, nodes: Sequence[Node], count: int) -> list[Node]:
     """Greedily, the capsules that add most to what those before them draw, so that few cover the whole image."""
     pictures = {node: tree.picture(node) for node in nodes[: 8 * count]}
-    left, chosen = np.abs(tree.image).astype(float), list[Node]()
+    left = np.abs(tree.image).astype(float)
+    chosen = list[Node]()
     while pictures and len(chosen) < count:
         best = max(pictures, key=lambda node: float(np.vdot(left, np.abs(pictures[node]))))
         picture = np.abs(pictures.pop(best))
@@ -107,7 +112,8 @@ class _Sheet:
     """Tiles and lines on one pair of axes."""
 
     def __init__(self, ax: Axes, tree: ParseTree) -> None:
-        self.ax, self.tree = ax, tree
+        self.ax = ax
+        self.tree = tree
         self.ghost = GHOST * self.whole(tree.image)
 
     @staticmethod
@@ -118,12 +124,15 @@ class _Sheet:
 
     def glow(self, hues: dict[Node, str]) -> np.ndarray:
         """The positive part of each node's picture in its colour. Where they overlap, the strongest shows most."""
-        total, weights, peak = np.zeros_like(self.ghost), np.zeros(self.ghost.shape[:2]), 0.0
+        total = np.zeros_like(self.ghost)
+        weights = np.zeros(self.ghost.shape[:2])
+        peak = 0.0
         for node, hue in hues.items():
             picture = np.maximum(_grey(self.tree.picture(node)), 0)
             picture = picture / (picture.max() or 1)
             total += picture[..., None] ** 3 * to_rgb(hue)
-            weights, peak = weights + picture**3, np.maximum(peak, picture)
+            weights = weights + picture**3
+            peak = np.maximum(peak, picture)
         alpha = np.minimum(1.2 * np.asarray(peak), 1)[..., None]
         return np.clip((1 - alpha) * self.ghost + alpha * total / np.maximum(weights, 1e-12)[..., None], 0, 1)
 

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slca_sim import checks
-from slca_sim.analysis.decoding import Reconstruction
-from slca_sim.analysis.parts import Parts, Steering
+from slca_sim.analysis.hierarchy.decoding import Reconstruction
+from slca_sim.analysis.hierarchy.parts import Parts, Steering
 from slca_sim.errors import ArgumentError
 from slca_sim.plots import style
 
@@ -20,7 +20,8 @@ WIDTH, LABEL_ROOM, MARGIN = 9.0, 3.3, 0.08  # inches
 def layer_reconstructions(reconstructions: Sequence[Reconstruction], *, count: int = 10) -> Figure:
     """The first `count` samples of `analysis.reconstruct` above their targets. The PSNR is the mean over all."""
     reconstructions = _several("reconstructions", reconstructions, Reconstruction, "reconstruct")
-    count, targets = checks.integer("count", count), reconstructions[0].targets
+    count = checks.integer("count", count)
+    targets = reconstructions[0].targets
     rows = [(f"{one.name}: {one.psnr.mean():.1f} dB", f"uses {one.uses}", one.images) for one in reconstructions]
     rows = [*reversed(rows), ("target", f"PSNR is the mean of {len(targets):,}", targets)]
     sheets = [style.tile(style.as_pictures(images[:count]), count) for *_, images in rows]
@@ -33,7 +34,8 @@ def layer_reconstructions(reconstructions: Sequence[Reconstruction], *, count: i
 
 def atlas(pages: Sequence[Parts], *, most: int = 120) -> Figure:
     """Each layer of `analysis.atlas`, top first, with up to `most` of its parts in order, each scaled to its peak."""
-    pages, most = _several("pages", pages, Parts, "atlas"), checks.integer("most", most)
+    pages = _several("pages", pages, Parts, "atlas")
+    most = checks.integer("most", most)
     sheets = []
     for page in pages:
         pictures = style.as_pictures(page.pictures[:most])
@@ -41,7 +43,8 @@ def atlas(pages: Sequence[Parts], *, most: int = 120) -> Figure:
         sheets.append(style.tile(pictures / np.where(peaks > 0, peaks, 1), 20 if len(pictures) % 16 else 16))
     figure, axes = _strips(sheets[::-1], WIDTH, 0, [0.35] * len(sheets))
     for ax, layer in zip(axes, reversed(range(len(pages))), strict=True):
-        sheet, usage = sheets[layer], pages[layer].usage
+        sheet = sheets[layer]
+        usage = pages[layer].usage
         signed = np.nanmin(sheet) < -0.9
         style.show_picture(ax, sheet, limits=(-1 if signed else 0, 1))
         shown = f"the first {most} of " if len(usage) > most else ""
@@ -60,8 +63,11 @@ def steering(turns: Steering | Sequence[Steering]) -> Figure:
         sheets += [style.tile(one, len(one)) for one in pictures]
     figure, axes = _strips(sheets, WIDTH - LABEL_ROOM, 1.4, [0.3, 0.03] * len(turns))
     for index, turn in enumerate(turns):
-        (above, below), (images, change) = axes[2 * index : 2 * index + 2], sheets[2 * index : 2 * index + 2]
-        low, high, reach = turn.unturned.min(), turn.unturned.max(), np.nanmax(np.abs(change)) or 1
+        (above, below) = axes[2 * index : 2 * index + 2]
+        (images, change) = sheets[2 * index : 2 * index + 2]
+        low = turn.unturned.min()
+        high = turn.unturned.max()
+        reach = np.nanmax(np.abs(change)) or 1
         style.show_picture(above, images, limits=(0 if -low < 0.3 * high else low, high))
         style.show_picture(below, change, limits=(-reach, reach), cmap=style.SIGNED_MAP)
         where = f" at {turn.position}" if turn.position else ""
@@ -85,7 +91,8 @@ def _strips(
 ) -> tuple[Figure, list[Axes]]:
     """Axes one above the other, each as tall as its sheet, with a gap above each and room on the right. In inches."""
     heights = [float(np.clip(width * sheet.shape[0] / sheet.shape[1], 0.45, 0.7 * width)) for sheet in sheets]
-    wide, tall = width + room + 2 * MARGIN, sum(heights) + sum(gaps) + MARGIN
+    wide = width + room + 2 * MARGIN
+    tall = sum(heights) + sum(gaps) + MARGIN
     figure = style.new_figure((wide, tall))
     figure.set_layout_engine("none")
     bottoms = tall - np.cumsum(np.add(heights, gaps))

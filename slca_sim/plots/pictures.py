@@ -11,10 +11,12 @@ from slca_sim import checks
 from slca_sim.model.hierarchy import Model, check_model
 from slca_sim.plots import style
 from slca_sim.plots.view import View
-from slca_sim.simulation.choosing import time_rows
-from slca_sim.simulation.run import Run
+from slca_sim.results.choosing import time_rows
+from slca_sim.results.run import Run, contents_of
 
-MOST_SAMPLES, MOST_GROUPS, MOST_ATOMS = 6, 256, 600
+MOST_SAMPLES = 6
+MOST_GROUPS = 256
+MOST_ATOMS = 600
 # Fractions of a run. Most of the change under a constant input comes early.
 MOMENTS = np.array([0.01, 0.02, 0.04, 0.08, 0.16, 0.4, 1.0])
 
@@ -32,14 +34,19 @@ def reconstruction(run: Run, *, samples: Any = None, times: Any = None, ax: Axes
     its own.
     """
     view = View.of(run)
-    columns, t, changing = view.columns(samples, MOST_SAMPLES), view.run.t, len(view.run._experiment.changes) > 1
+    columns = view.columns(samples, MOST_SAMPLES)
+    t = view.run.t
+    changing = len(contents_of(view.run).experiment.changes) > 1
     if times is None:
         fractions = (np.arange(8) + 0.9) / 8 if changing else MOMENTS
         rows = np.unique(np.abs(t[:, None] - (t[0] + fractions * (t[-1] - t[0]))).argmin(axis=0))
     else:
         rows = time_rows(t, times)
-    moving, heads = view.run._experiment.frame_times is not None, [f"t = {time:.3g}" for time in t[rows]]
-    cells, names, inputs = [], [], []
+    moving = contents_of(view.run).experiment.frame_times is not None
+    heads = [f"t = {time:.3g}" for time in t[rows]]
+    cells = []
+    names = []
+    inputs = []
     for column in columns:
         given, made = view.pictures(rows, column)
         inputs.append(given)
@@ -56,7 +63,8 @@ def reconstruction(run: Run, *, samples: Any = None, times: Any = None, ax: Axes
     ax.set_xticks(np.arange(len(heads)) * (width + space) + (width - 1) / 2, heads)
     ax.set_yticks(np.arange(len(names)) * (height + space) + (height - 1) / 2, map(style.plain, names))
     ax.tick_params(length=0, labelsize=8)
-    kept, groups = len(view.run.groups), view.run.model.groups
+    kept = len(view.run.groups)
+    groups = view.run.model.groups
     part = f", from the {kept} recorded groups of {groups}" if kept < groups else ""
     style.caption(ax, view.title(f"The reconstruction forming{part}"))
     return figure

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from slca_sim.analysis.report import LayerReport, Report
+from slca_sim.analysis.dynamics.report import LayerReport, Report
 from slca_sim.plots import settling, style
 from slca_sim.plots.scales import expect
 
@@ -43,7 +43,8 @@ th { overflow-wrap: normal; } .number { text-align: right; white-space: nowrap; 
 def report_html(report: Report) -> str:
     """The page for the result of `slca_sim.analysis.analyze`. Users' names and labels stay text in it."""
     expect(report, Report, "analyze")
-    title, config = f"Convergence of {report.name or 'a run'}", report.config
+    title = f"Convergence of {report.name or 'a run'}"
+    config = report.config
     intro = (
         f"{config['method']} on {config['backend']} in {config['dtype']}, from t = {config['t_start']:g} to "
         f"{config['t_end']:g}; {report.status}. Sample {report.sample} is examined closely."
@@ -166,7 +167,8 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def _picture(figure: Figure, title: str) -> str:
-    buffer, width = io.BytesIO(), round(96 * figure.get_figwidth())
+    buffer = io.BytesIO()
+    width = round(96 * figure.get_figwidth())
     try:
         figure.savefig(buffer, format="png", dpi=style.DPI, metadata={"Software": None})
     finally:

@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from slca_sim.analysis.scores import ALL_LAYERS, Evaluation
+from slca_sim.analysis.scoring.scores import ALL_LAYERS, Evaluation
 from slca_sim.errors import ArgumentError
 from slca_sim.plots import style
 

@@ -8,22 +8,24 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Arc, Circle
 from matplotlib.ticker import MaxNLocator
 
-from slca_sim.analysis.costs import ImperfectionCost, SynapticCost
-from slca_sim.analysis.settling import Convergence
-from slca_sim.analysis.spectra import DecayRate, Spectrum
-from slca_sim.analysis.subspace import GroupPath
-from slca_sim.analysis.switching import Switches
+from slca_sim.analysis.dynamics.costs import ImperfectionCost, SynapticCost
+from slca_sim.analysis.dynamics.settling import Convergence
+from slca_sim.analysis.dynamics.spectra import DecayRate, Spectrum
+from slca_sim.analysis.dynamics.subspace import GroupPath
+from slca_sim.analysis.dynamics.switching import Switches
 from slca_sim.plots import style
 from slca_sim.plots.scales import expect, logarithmic
 
-MOST_LINES, MOST_RIVALS = 32, 6
+MOST_LINES = 32
+MOST_RIVALS = 6
 
 
 def convergence(result: Convergence) -> Figure:
     """Energy, gap and distance over time, with a dot where each sample settles."""
     expect(result, Convergence, "convergence")
     figure, grid = style.new_panels(1, 3, size=(12, 3.4), sharex=True)
-    (energy, gap, distance), shown = grid[0], slice(MOST_LINES)
+    (energy, gap, distance) = grid[0]
+    shown = slice(MOST_LINES)
     marker = "." if len(result.t) < 12 else None
     for index, sample in enumerate(result.samples[shown]):
         look = {"color": style.colour(index), "linewidth": 1.1, "marker": marker}
@@ -133,7 +135,8 @@ def group_name(group: Any, position: Any) -> str:
 
 
 def _subspace(ax: Axes, result: GroupPath) -> None:
-    members, nonnegative = result.u.shape[1], result.threshold == "nonnegative"
+    members = result.u.shape[1]
+    nonnegative = result.threshold == "nonnegative"
     if members == 1:
         ax.plot(result.t, result.u[:, 0], label="u")
         radius = np.where(np.isinf(result.radius), np.nan, result.radius)
@@ -143,7 +146,8 @@ def _subspace(ax: Axes, result: GroupPath) -> None:
         style.caption(ax, x="time", y="u")
         style.legend(ax)
         return
-    path, names = result.u, ("member 0", "member 1")
+    path = result.u
+    names = ("member 0", "member 1")
     if members > 2:
         # A projection would shorten u, and draw an active group inside the circle. This one keeps lengths.
         u = np.maximum(path, 0) if nonnegative else path
@@ -171,7 +175,8 @@ def synaptic_cost(result: SynapticCost, *, ax: Axes | None = None) -> Figure:
     """The gap, or under the hard threshold the energy, against the operations spent."""
     expect(result, SynapticCost, "synaptic_cost")
     figure, ax = style.one_panel(ax)
-    spent, convex = result.operations > 0, bool(np.isfinite(result.gap).any())
+    spent = result.operations > 0
+    convex = bool(np.isfinite(result.gap).any())
     accuracy = (result.gap if convex else result.energy)[spent]
     ax.plot(result.operations[spent], accuracy)
     logarithmic(ax, result.operations, "no operations", axis="x")

@@ -9,12 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slca_sim.errors import ArgumentError
-from slca_sim.io import files
+from slca_sim.storage import files
 
 # Okabe and Ito's palette, which stays distinct with any common colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 INK, MUTED, FAINT = "#222222", "#777777", "#C8C8C8"
-AMPLITUDE_MAP, SIGNED_MAP, IMAGE_MAP = "magma_r", "RdBu_r", "gray"
+AMPLITUDE_MAP = "magma_r"
+SIGNED_MAP = "RdBu_r"
+IMAGE_MAP = "gray"
 PANEL = (5.6, 3.6)  # inches
 DPI = 130
 
@@ -99,7 +101,8 @@ def tile(pictures: np.ndarray, columns: int | None = None, *, gap: int = 1) -> n
     rows = -(-count // columns)
     sheet = np.full((rows * (height + gap) - gap, columns * (width + gap) - gap, *pictures.shape[3:]), np.nan)
     for index, picture in enumerate(pictures):
-        top, left = index // columns * (height + gap), index % columns * (width + gap)
+        top = index // columns * (height + gap)
+        left = index % columns * (width + gap)
         sheet[top : top + height, left : left + width] = picture
     return sheet
 

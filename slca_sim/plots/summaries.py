@@ -7,15 +7,17 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from slca_sim.errors import ArgumentError, NotRecordedError
-from slca_sim.io import files
 from slca_sim.plots import pictures, style, trajectories
 from slca_sim.plots.view import View
 from slca_sim.progress import progress_bar
-from slca_sim.simulation.choosing import check_run
-from slca_sim.simulation.run import Run
+from slca_sim.results.choosing import check_run
+from slca_sim.results.run import Run, contents_of
+from slca_sim.storage import files
 
 PANELS = ("membrane", "raster", "energy", "gap")
-FILM_FRAMES, FRAME_MS, LAST_FRAME_MS = 50, 80, 1500
+FILM_FRAMES = 50
+FRAME_MS = 80
+LAST_FRAME_MS = 1500
 
 
 def overview(run: Run, *, sample: int | None = None) -> Figure:
@@ -26,7 +28,8 @@ def overview(run: Run, *, sample: int | None = None) -> Figure:
     rows = [rows[0][:2], rows[0][2:]] if len(rows) == 1 and len(rows[0]) == 4 else [row for row in rows if row]
     if not rows:
         raise NotRecordedError("run holds none of u, a, sigma, energy and gap, so there is nothing to draw")
-    across, top = max(map(len, rows)), int(views[0].drawable("reconstruction"))
+    across = max(map(len, rows))
+    top = int(views[0].drawable("reconstruction"))
     figure = style.new_figure((max(6.0, 4.8 * across), 3.3 * len(rows) + 2.0 * top))
     try:
         grid = figure.add_gridspec(top + len(rows), across, height_ratios=[0.6] * top + [1] * len(rows))
@@ -54,15 +57,18 @@ def animate(
     if path.suffix.lower() != ".gif":
         raise ArgumentError(f"out must end in .gif, not {path.name!r}")
     views = [View.of(run, layer) for layer in range(len(check_run(run).layers))]
-    column, steady = views[0].column(sample), len(run._experiment.changes) == 1
+    column = views[0].column(sample)
+    steady = len(contents_of(run).experiment.changes) == 1
     # Under a constant input, slow motion at first, where most happens.
     rows = np.unique(np.round(np.linspace(0, 1, FILM_FRAMES) ** (1 + steady) * (len(run.t) - 1)).astype(int))
     with files.atomic_path(path, overwrite=overwrite) as temporary, progress_bar(progress, "drawing") as report:
         figure = Figure(layout="constrained", dpi=100)
-        canvas, film = FigureCanvasAgg(figure), _scene(figure, views, rows, column)
+        canvas = FigureCanvasAgg(figure)
+        film = _scene(figure, views, rows, column)
         canvas.draw()
         # Only what moves is drawn again.
-        backdrop, frames = canvas.copy_from_bbox(figure.bbox), []
+        backdrop = canvas.copy_from_bbox(figure.bbox)
+        frames = []
         for index in range(len(rows)):
             canvas.restore_region(backdrop)
             for artist, update, values in film:
@@ -78,22 +84,26 @@ def animate(
 
 def _scene(figure: Figure, views: list[View], rows: np.ndarray, column: int) -> list[tuple[Any, Any, Any]]:
     """Lay out the film. Each moving artist comes with the method that updates it and its value in every frame."""
-    lowest, film = views[0], list[tuple[Any, Any, Any]]()
+    lowest = views[0]
+    film = list[tuple[Any, Any, Any]]()
     left = 2 * lowest.drawable("reconstruction")
     figure.set_size_inches(4.6 + 2.2 * left, max(2.8, 1.5 * len(views)))
     grid = figure.add_gridspec(len(views), left + 1, width_ratios=[1] * left + [2])
     if left:
         given, made = map(pictures.visible, lowest.pictures(rows, column))
-        low, span = given.min(), np.ptp(given) or 1
+        low = given.min()
+        span = np.ptp(given) or 1
         whole = len(lowest.run.groups) == lowest.run.model.groups
         titles = ("input", "reconstruction" if whole else "the recorded groups' share")
         for place, (stack, title) in enumerate(zip((given, made), titles, strict=True)):
-            ax, scaled = figure.add_subplot(grid[:, place]), np.clip((stack - low) / span, 0, 1)
+            ax = figure.add_subplot(grid[:, place])
+            scaled = np.clip((stack - low) / span, 0, 1)
             image = style.show_picture(ax, scaled[0], limits=(0, 1))
             style.caption(ax, title)
             film.append((image, image.set_data, scaled))
     for down, view in enumerate(views):
-        sigma, ax = np.nan_to_num(view.sigma(rows, column)), style.dress(figure.add_subplot(grid[down, left]))
+        sigma = np.nan_to_num(view.sigma(rows, column))
+        ax = style.dress(figure.add_subplot(grid[down, left]))
         # One line that rises and falls at each group is far quicker to draw than a bar for each.
         heights = np.zeros((len(rows), 3 * sigma.shape[1]))
         heights[:, 1::3] = sigma

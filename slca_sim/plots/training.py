@@ -5,10 +5,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slca_sim import checks
-from slca_sim.analysis.gratings import GratingResponses
+from slca_sim.analysis.selectivity.gratings import GratingResponses
 from slca_sim.errors import ArgumentError
-from slca_sim.io.trainingfile import History
 from slca_sim.plots import style
+from slca_sim.storage.trainingfile import History
 
 SHOWN_GROUPS = 4
 SHOWN_REPORTS = 7
@@ -68,7 +68,8 @@ def _snapshots(ax: Axes, history: History) -> None:
 
 
 def _examples(ax: Axes, history: History) -> None:
-    count, pictures = len(history.targets), _pictures(np.concatenate([history.reconstructions, history.targets]))
+    count = len(history.targets)
+    pictures = _pictures(np.concatenate([history.reconstructions, history.targets]))
     limits = float(pictures[count:].min()), float(pictures[count:].max())
     style.show_picture(
         ax, style.tile(pictures, count), limits=limits, aspect="auto" if pictures.shape[1] == 1 else None

@@ -13,9 +13,12 @@ from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.plots import style
 from slca_sim.plots.view import View
-from slca_sim.simulation.run import Run
+from slca_sim.results.run import Run, contents_of
 
-NAMED_TRACES, FAINT_TRACES, RASTER_ROWS, SAMPLE_LINES = 6, 120, 300, 32
+NAMED_TRACES = 6
+FAINT_TRACES = 120
+RASTER_ROWS = 300
+SAMPLE_LINES = 32
 
 
 def membrane(
@@ -27,8 +30,10 @@ def membrane(
     has it drawn in its colour, and a lesioned one turns dotted at a cross.
     """
     view = View.of(run, layer)
-    column, rows = view.column(sample), view.rows
-    t, strength = view.run.t[rows], view.strength(rows, column)
+    column = view.column(sample)
+    rows = view.rows
+    t = view.run.t[rows]
+    strength = view.strength(rows, column)
     lam, limits = view.thresholds(t)
     units = _strongest(strength, np.isinf(limits[-1]) & (np.fmax.reduce(strength - lam[:, None]) > 0))
     if groups is not None:
@@ -43,11 +48,13 @@ def membrane(
         faint = np.concatenate([rest[:FAINT_TRACES], rest[FAINT_TRACES :: 1 + len(rest) // FAINT_TRACES]])
         ax.plot(t, strength[:, faint], color=style.FAINT, linewidth=0.6)
     # The threshold steps at the very time of a change, which need not be a saved one.
-    changes = view.run._experiment.changes
+    changes = contents_of(view.run).experiment.changes
     edges = np.union1d(t[[0, -1]], changes[(changes > t[0]) & (changes < t[-1])])
     lam_steps, own_steps = view.thresholds(edges)
     for index, unit in enumerate(units[:NAMED_TRACES]):
-        colour, trace, own = style.colour(index), strength[:, unit], own_steps[:, unit]
+        colour = style.colour(index)
+        trace = strength[:, unit]
+        own = own_steps[:, unit]
         dead = np.isinf(limits[:, unit])
         end = int(np.argmax(dead)) if dead.any() else len(t)
         name = f"group {view.unit_name(unit)}" + ", lesioned" * bool(dead.any())
@@ -79,9 +86,12 @@ def _marker(t: np.ndarray) -> str:
 def raster(run: Run, *, sample: int | None = None, layer: int = 0, ax: Axes | None = None) -> Figure:
     """The amplitude over time of each group that fires in one sample, with those that fire longest on top."""
     view = View.of(run, layer)
-    column, rows = view.column(sample), view.rows
-    t, sigma = view.run.t[rows], view.sigma(rows, column)
-    total, firing = np.nansum(sigma, axis=0), (sigma > 0).sum(axis=0)
+    column = view.column(sample)
+    rows = view.rows
+    t = view.run.t[rows]
+    sigma = view.sigma(rows, column)
+    total = np.nansum(sigma, axis=0)
+    firing = (sigma > 0).sum(axis=0)
     units = np.argsort(-total, kind="stable")[: min(RASTER_ROWS, np.count_nonzero(firing))]
     units = units[np.argsort(-firing[units], kind="stable")]
     figure, ax = style.one_panel(ax)
@@ -121,8 +131,10 @@ def gap(run: Run, *, samples: Any = None, layer: int = 0, ax: Axes | None = None
 
 
 def _totals(view: View, name: str, title: str, label: str, samples: Any, ax: Axes | None) -> Figure:
-    columns, rows = view.columns(samples, SAMPLE_LINES), view.rows
-    t, values = view.run.t[rows], getattr(view.run, name)[rows[:, None], columns]
+    columns = view.columns(samples, SAMPLE_LINES)
+    rows = view.rows
+    t = view.run.t[rows]
+    values = getattr(view.run, name)[rows[:, None], columns]
     figure, ax = style.one_panel(ax)
     if name == "gap" and (values > 0).any():
         ax.set_yscale("log", nonpositive="mask")

@@ -8,9 +8,9 @@ import numpy as np
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import length
-from slca_sim.model.network import Population
-from slca_sim.simulation.choosing import check_run, sample_columns
-from slca_sim.simulation.run import Run
+from slca_sim.model.population import Population
+from slca_sim.results.choosing import check_run, sample_columns
+from slca_sim.results.run import Run, contents_of
 
 MOST_TIMES = 2000  # more than a figure has pixels across
 MOST_NUMBERS = 2**24
@@ -27,7 +27,7 @@ class View:
     def of(cls, run: Any, layer: int = 0) -> "View":
         layers = check_run(run).layers
         one = layers[checks.integer("layer", layer, at_least=0, at_most=len(layers) - 1)]
-        return cls(one, one._own_layer("layer"))
+        return cls(one, contents_of(one).own_layer("layer"))
 
     def column(self, sample: int | None) -> int:
         """Where a simulated sample lies in the variables; by default the first that was recorded."""
@@ -40,7 +40,7 @@ class View:
 
     @property
     def population(self) -> Population:
-        return self.run._experiment.ideal.populations[self.layer]
+        return contents_of(self.run).experiment.ideal.populations[self.layer]
 
     @property
     def rows(self) -> np.ndarray:
@@ -51,7 +51,7 @@ class View:
 
     def drawable(self, figure: str) -> bool:
         """Whether the run holds what a figure needs."""
-        has = self.run._has
+        has = contents_of(self.run).has
         return {
             "membrane": has("u"),
             "raster": has("sigma") or has("a"),
@@ -69,17 +69,18 @@ class View:
 
     def sigma(self, rows: np.ndarray, column: int) -> np.ndarray:
         """(times, units)."""
-        from_code = self.run._has("a") and not self.run._has("sigma")
+        from_code = contents_of(self.run).has("a") and not contents_of(self.run).has("sigma")
         sigma = length(self.read("a", rows, column)) if from_code else self.read("sigma", rows, column)
         return sigma.reshape(len(rows), -1)
 
     def thresholds(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The nominal `lam` (times,) and each unit's own threshold (times, units), which a lesion makes infinite."""
-        lam, limits = np.empty(len(times)), np.empty((len(times), len(self.unit_groups)))
-        for stretch, network, _ in self.run._experiment.stretches(times):
+        lam = np.empty(len(times))
+        limits = np.empty((len(times), len(self.unit_groups)))
+        for stretch, network, _ in contents_of(self.run).experiment.stretches(times):
             acting = network.populations[self.layer]
             lam[stretch] = acting.lam
-            limits[stretch] = acting.limits.reshape(-1, acting.operator.kernels)[:, self.run.groups].reshape(-1)
+            limits[stretch] = acting.group_lam.reshape(-1, acting.operator.kernels)[:, self.run.groups].reshape(-1)
         return lam, limits
 
     @property
@@ -88,16 +89,22 @@ class View:
         return np.tile(self.run.groups, operator.rows * operator.cols)
 
     def unit_name(self, unit: int) -> str:
-        operator, groups = self.population.operator, self.run.groups
+        operator = self.population.operator
+        groups = self.run.groups
         position, group = divmod(int(unit), len(groups))
         return str(groups[group]) + ("" if operator.dense else f" at {divmod(position, operator.cols)}")
 
     def sample_name(self, column: int) -> str:
-        sample, labels = self.run.samples[column], self.run.labels
+        sample = self.run.samples[column]
+        labels = self.run.labels
         return f"sample {sample}" + ("" if labels is None else f" (label {str(labels[sample])[:24]})")
 
     def title(self, text: str) -> str:
-        return f"Layer {self.layer}: {text[0].lower()}{text[1:]}" if len(self.run._recording.groups) > 1 else text
+        return (
+            f"Layer {self.layer}: {text[0].lower()}{text[1:]}"
+            if len(contents_of(self.run).recording.groups) > 1
+            else text
+        )
 
     def pictures(self, rows: np.ndarray, column: int) -> tuple[np.ndarray, np.ndarray]:
         """The input and its reconstruction by the recorded groups, both (times, *input_shape) in the user's units.
@@ -109,9 +116,11 @@ class View:
                 f"run is layer {self.layer} of a hierarchy, which reconstructs amplitudes and not the input. "
                 "Pass the whole run, or draw a parse tree."
             )
-        run, operator, experiment = self.run, self.population.operator, self.run._experiment
+        run = self.run
+        operator = self.population.operator
+        experiment = contents_of(self.run).experiment
         a = np.zeros((len(rows), *operator.state_shape), experiment.dtype)
-        if run._has("sigma") and run._has("theta") and not run._has("a"):
+        if contents_of(run).has("sigma") and contents_of(run).has("theta") and not contents_of(run).has("a"):
             a[..., run.groups, :] = self.read("sigma", rows, column)[..., None] * self.read("theta", rows, column)
         else:
             a[..., run.groups, :] = self.read("a", rows, column)

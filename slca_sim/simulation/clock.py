@@ -4,15 +4,18 @@ import numbers
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.integrators.control import grid_size
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.stimulus import increasing_times
+
+SaveTimes: TypeAlias = int | str | ArrayLike  # a count, "steps", or the times themselves
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ def listed_clock(times: np.ndarray) -> Clock:
     return Clock(len(times), lambda rows: times[rows])
 
 
-def save_clock(save_at: Any, start: float, end: float) -> Clock:
+def save_clock(save_at: SaveTimes, start: float, end: float) -> Clock:
     """From a count or a sequence. A count of 1 saves the end alone."""
     if isinstance(save_at, numbers.Real):
         count = checks.integer("save_at, as a count of times,", save_at, at_most=2**53)
@@ -41,7 +44,8 @@ def save_clock(save_at: Any, start: float, end: float) -> Clock:
         return Clock(count, lambda rows: np.where(rows == count - 1, end, start + rows * spacing))
     if isinstance(save_at, str):
         raise ArgumentError(f"save_at must be a count, a list of times or 'steps', not {save_at!r}")
-    times, slack = increasing_times("save_at", save_at), 1e-12 * end
+    times = increasing_times("save_at", save_at)
+    slack = 1e-12 * end
     if times[0] < start - slack or times[-1] > end + slack:
         raise ArgumentError(f"save_at runs from {times[0]:g} to {times[-1]:g}, outside the run's {start:g} to {end:g}")
     return listed_clock(np.clip(times, start, end))
@@ -49,7 +53,9 @@ def save_clock(save_at: Any, start: float, end: float) -> Clock:
 
 def step_clock(experiment: Experiment, start: float, end: float, dt: float) -> Clock:
     """The start, and the end of every fixed step."""
-    pieces, begin = [(start, 0, 1, start)], start
+    # Each piece is (origin, first index on its grid, count of rows, end). The first holds the start alone.
+    pieces = [(start, 0, 1, start)]
+    begin = start
     for segment in experiment.segments(start, end):
         pieces.append((segment.origin, *grid_size(begin, segment.origin, dt, segment.end), segment.end))
         begin = segment.end

@@ -1,46 +1,83 @@
 """From the integrator options of `simulate` to settings that a stepper can use."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.integrators.scipy_solvers import SCIPY_METHODS
-from slca_sim.integrators.tableau import TABLEAUS, ButcherTable
+from slca_sim.integrators.tableau import TABLEAUS, ButcherTable, table_as_json
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.network import Network
 
 METHODS = (*TABLEAUS, *SCIPY_METHODS)
+DEFAULT_METHOD = "rk23"
+MOST_FIXED_STEPS = 2**32
+ROUND_NUMBERS = (8, 5, 4, 2.5, 2, 1.25, 1)  # each divides a power of ten
+
+# A name, a table, or the arguments of a table by name or in order.
+MethodChoice: TypeAlias = str | ButcherTable | Mapping[str, Any] | Sequence[ArrayLike]
+
+
+@dataclass(frozen=True)
+class MethodOptions:
+    """As the user gave them: None leaves the choice to `resolve_method`."""
+
+    method: MethodChoice | None = None
+    dt: float | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    settle_tol: float | None = None
+    max_steps: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Method:
     name: str
     table: ButcherTable | None  # None for SciPy's solvers
-    dt: float | None  # None for an adaptive method
-    rtol: float
-    atol: float
-    settle_tol: float | None
-    max_steps: int | None
+    dt: float | None = None  # None for an adaptive method
+    rtol: float = 0.0
+    atol: float = 0.0
+    settle_tol: float | None = None
+    max_steps: int | None = None
 
-    def as_json(self) -> dict[str, Any]:
-        custom = self.table._as_json() if self.table and self.table is not TABLEAUS.get(self.name) else None
-        tolerances = {name: None if self.dt else getattr(self, name) for name in ("rtol", "atol")}
-        limits = {"settle_tol": self.settle_tol, "max_steps": self.max_steps}
-        return {"method": self.name, "table": custom, "dt": self.dt} | tolerances | limits
+    @classmethod
+    def from_json(cls, config: Mapping[str, Any]) -> "Method":
+        return cls(
+            name=config["method"],
+            table=as_table(config["table"] or config["method"]),
+            dt=config["dt"],
+            rtol=config["rtol"] or 0.0,
+            atol=config["atol"] or 0.0,
+            settle_tol=config["settle_tol"],
+            max_steps=config["max_steps"],
+        )
+
+    def as_json(self) -> dict[str, object]:
+        own_table = self.table if self.table is not TABLEAUS.get(self.name) else None
+        return {
+            "method": self.name,
+            "table": table_as_json(own_table) if own_table else None,
+            "dt": self.dt,
+            "rtol": None if self.dt else self.rtol,
+            "atol": None if self.dt else self.atol,
+            "settle_tol": self.settle_tol,
+            "max_steps": self.max_steps,
+        }
 
 
-def as_table(method: Any) -> ButcherTable | None:
+def as_table(method: MethodChoice) -> ButcherTable | None:
     """The table that `method` names, is or spells out; None for one of SciPy's solvers."""
     if isinstance(method, ButcherTable):
         return method
     if isinstance(method, Mapping):
         for key in method:
-            checks.choice("a key of method", key, ButcherTable.__dataclass_fields__)
+            checks.choice("a key of method", key, (field.name for field in fields(ButcherTable)))
         if not {"a", "b"} <= set(method):
             raise ArgumentError("method, as a table, needs the keys 'a' and 'b'")
         return ButcherTable(**method)
@@ -51,64 +88,78 @@ def as_table(method: Any) -> ButcherTable | None:
 
 def stable_dt(network: Network, table: ButcherTable) -> float:
     """A round step that is stable at every state with room to spare, and at most a tenth of the shortest `tau`."""
-    most = min(0.55 * table.stability_limit / network.fastest_rate, 0.1 / float(network.rates.max())) * (1 + 1e-6)
+    stable = 0.55 * table.stability_limit / network.fastest_rate
+    accurate = 0.1 / float(network.rates.max())
+    most = min(stable, accurate) * (1 + 1e-6)  # so that float32's rounding of a rate does not lose a round number
     decade = math.floor(math.log10(most))
-    return next(dt for lead in (8, 5, 4, 2.5, 2, 1.25, 1) if (dt := float(f"{lead}e{decade}")) <= most or lead == 1)
+    steps = [float(f"{lead}e{decade}") for lead in ROUND_NUMBERS]
+    return next((dt for dt in steps if dt <= most), steps[-1])
 
 
-def resolve_method(
-    experiment: Experiment, span: float, *, method: Any, dt: Any, rtol: Any, atol: Any, settle_tol: Any, max_steps: Any
-) -> Method:
+def resolve_method(experiment: Experiment, span: float, options: MethodOptions) -> Method:
+    """Check the options, and fill in the defaults for a run that lasts `span`."""
+    method = DEFAULT_METHOD if options.method is None else options.method
     table = as_table(method)
-    name, network = table.name if table else method, experiment.network_at(0.0)
-    fixed = table is not None and not table.adaptive
+    name = table.name if table else str(method)
     if experiment.conditions.noise:
-        if not (table and fixed and table.stages == 1):
-            raise ArgumentError(
-                f"noise needs method='euler', which is then Euler-Maruyama. {name!r} can't follow a noisy path: "
-                + ("its stages assume a smooth one." if fixed else "an adaptive method would take the noise for error.")
-            )
-        if settle_tol is not None:
-            raise ArgumentError("settle_tol can't be used with noise, under which the state never comes to rest")
-    if settle_tol is not None:
-        settle_tol = checks.number("settle_tol", settle_tol, above=0)
-    if max_steps is not None:
-        max_steps = checks.integer("max_steps", max_steps, at_most=2**60)
-    if table and fixed:
-        for option, value in (("rtol", rtol), ("atol", atol)):
-            if value is not None:
-                checks.number(option, value, at_least=0)
-        dt = stable_dt(network, table) if dt is None else checks.number("dt", dt, above=0)
-        if span / dt > 2**32:
-            raise ArgumentError(f"dt={dt:g} would take {span / dt:.3g} steps; the most is {2**32:.3g}")
-        return Method(name, table, dt, 0.0, 0.0, settle_tol, max_steps)
-    if dt is not None:
+        _check_suits_noise(name, table, options)
+    settle_tol = None if options.settle_tol is None else checks.number("settle_tol", options.settle_tol, above=0)
+    max_steps = None if options.max_steps is None else checks.integer("max_steps", options.max_steps, at_most=2**60)
+    if table and not table.adaptive:
+        dt = _fixed_step(experiment, span, table, options)
+        return Method(name, table, dt, settle_tol=settle_tol, max_steps=max_steps)
+    if options.dt is not None:
         raise ArgumentError(
             f"dt is for fixed-step methods, but {name!r} chooses its own steps. Set rtol, or pass method='euler'."
         )
     dtype = experiment.dtype if table else np.dtype(np.float64)
-    rtol, atol = tolerances(rtol, atol, settle_tol, dtype, experiment.unit)
+    rtol, atol = tolerances(options.rtol, options.atol, settle_tol, dtype, experiment.unit)
     return Method(name, table, None, rtol, atol, settle_tol, max_steps or _default_cap(experiment, span))
 
 
-def tolerances(rtol: Any, atol: Any, settle_tol: float | None, dtype: np.dtype, unit: float) -> tuple[float, float]:
+def tolerances(
+    rtol: float | None, atol: float | None, settle_tol: float | None, dtype: np.dtype, unit: float
+) -> tuple[float, float]:
+    """`rtol` and `atol`, checked or by default."""
     # Near a steady state an explicit method jitters at its tolerance, so that must lie well below `settle_tol`.
     tightening = 1.0 if settle_tol is None else min(1.0, 100 * settle_tol)
     finest = max(float(np.finfo(dtype).eps) / 16, 2.3e-14)
     # `settle_tol` is relative, so `atol` must not be what limits faint inputs.
-    usual = 1e-6 if settle_tol is None else 1e-10 * tightening
-    atol = usual * unit if atol is None else checks.number("atol", atol, at_least=0)
-    if rtol is None:
-        rtol = max(1e-4 * tightening, finest)
-    elif (rtol := checks.number("rtol", rtol, above=0)) < finest:
+    usual_atol = 1e-6 if settle_tol is None else 1e-10 * tightening
+    atol = usual_atol * unit if atol is None else checks.number("atol", atol, at_least=0)
+    rtol = max(1e-4 * tightening, finest) if rtol is None else checks.number("rtol", rtol, above=0)
+    if rtol < finest:
         fix = " Use dtype='float64'." if dtype == np.float32 else ""
         checks.warn(f"rtol={rtol:g} is finer than {dtype} can resolve, so {finest:.1e} is used.{fix}")
         rtol = finest
     return rtol, max(atol, 1e-30 * (unit if dtype == np.float64 else 1))
 
 
+def _check_suits_noise(name: str, table: ButcherTable | None, options: MethodOptions) -> None:
+    refusal = f"noise needs method='euler', which is then Euler-Maruyama. {name!r} can't follow a noisy path"
+    if table is None or table.adaptive:
+        raise ArgumentError(f"{refusal}: an adaptive method would take the noise for error.")
+    if table.stages > 1:
+        raise ArgumentError(f"{refusal}: its stages assume a smooth one.")
+    if options.settle_tol is not None:
+        raise ArgumentError("settle_tol can't be used with noise, under which the state never comes to rest")
+
+
+def _fixed_step(experiment: Experiment, span: float, table: ButcherTable, options: MethodOptions) -> float:
+    # Tolerances are passed over, so that one set of options can serve several methods. Nonsense is still refused.
+    for name, tolerance in checks.given(rtol=options.rtol, atol=options.atol).items():
+        checks.number(name, tolerance, at_least=0)
+    if options.dt is None:
+        dt = stable_dt(experiment.network_at(0.0), table)
+    else:
+        dt = checks.number("dt", options.dt, above=0)
+    if span / dt > MOST_FIXED_STEPS:
+        raise ArgumentError(f"dt={dt:g} would take {span / dt:.3g} steps; the most is {MOST_FIXED_STEPS:.3g}")
+    return dt
+
+
 def _default_cap(experiment: Experiment, span: float) -> int:
     """Far more than a healthy run takes. It is lower under the hard threshold, whose chatter would go on for ever."""
-    hard = any(layer.threshold == "hard" for layer in experiment.model.layers)
     extent = span / min(layer.tau for layer in experiment.model.layers) + len(experiment.changes)
-    return int(min(2.0**60, (10_000 + 20 * extent) * (1 if hard else 100)))
+    slack = 1 if experiment.ideal.can_chatter else 100
+    return int(min(2.0**60, (10_000 + 20 * extent) * slack))

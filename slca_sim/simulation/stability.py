@@ -9,8 +9,8 @@ from slca_sim.model.network import Network
 from slca_sim.simulation.method import stable_dt
 
 # A step may be too long for a moment, while many groups are active, and the run recover. This many is no moment.
-MOST_STRIKES = 12
-NOTABLE_STRIKES = 3
+LASTING_STEPS = 12
+NOTABLE_STEPS = 3
 
 CHATTER = (
     "With the hard threshold a group can chatter, switching on and off for ever, when its atoms are longer than 1; "
@@ -35,19 +35,21 @@ def check_leak(network: Network, table: ButcherTable, dt: float) -> None:
         )
 
 
-def check_strikes(
-    network: Network, table: ButcherTable, dt: float, strikes: np.ndarray, steps: np.ndarray | None = None
+def check_oscillation(
+    network: Network, table: ButcherTable, dt: float, unstable_steps: np.ndarray, steps: np.ndarray | None = None
 ) -> bool:
     """Raise for a lasting oscillation. With the `steps` of a finished stretch, also warn of a brief one, and say so."""
-    sample, most = int(strikes.argmax()), int(strikes.max())
-    lasting = notable = most >= MOST_STRIKES
+    sample = int(unstable_steps.argmax())
+    most = int(unstable_steps[sample])
+    lasting = most >= LASTING_STEPS
+    notable = lasting
     if steps is not None:
         taken = int(steps[sample])
-        lasting |= most > NOTABLE_STRIKES and 3 * most >= 2 * taken
+        lasting |= most > NOTABLE_STEPS and 3 * most >= 2 * taken
         # One such step only overshoots under Euler, but with more stages it goes the wrong way. In a hierarchy, the
         # drive from below can mimic one.
-        touchy = table.stages > 1 and len(network.populations) == 1
-        notable |= most >= (1 if touchy else min(NOTABLE_STRIKES, max(1, taken // 3)))
+        one_is_too_many = table.stages > 1 and len(network.populations) == 1
+        notable |= most >= (1 if one_is_too_many else min(NOTABLE_STEPS, max(1, taken // 3)))
     if not notable or provably_stable(network, table, dt):
         return False
     if lasting:

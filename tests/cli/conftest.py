@@ -5,7 +5,7 @@ import pytest
 
 import slca_sim as slca
 from slca_sim.cli import main
-from tests.problems import P_X, p_layer
+from tests.support.problems import P_X, p_layer
 
 
 class Shell:

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import slca_sim as slca
-from tests.problems import P_X, hierarchy_problem, p_layer, p_states
+from tests.support.problems import P_X, hierarchy_problem, p_layer, p_states
 
 
 @pytest.fixture
@@ -21,7 +21,8 @@ def stored(shell):
 
 
 def test_info_lists_what_is_available(shell):
-    facts, text = shell.json("info"), shell.ok("info")
+    facts = shell.json("info")
+    text = shell.ok("info")
     assert facts["backends"]["numpy"]["available"] and "digits" in facts["datasets"]
     assert {"mnist-slca", "mnist-lch"} <= facts["models"].keys() & facts["recipes"].keys()
     assert all(name in text for part in ("backends", "models", "recipes", "datasets") for name in facts[part])

@@ -11,7 +11,9 @@ import pytest
 
 import slca_sim as slca
 from slca_sim import cli
-from slca_sim.cli import common, info
+from slca_sim.cli import common
+from slca_sim.cli.commands import info
+from slca_sim.storage.plain import json_text
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,14 +30,14 @@ def test_each_command_has_help_with_examples(shell, command):
 
 
 def test_every_example_in_the_help_and_the_manual_parses():
-    texts = [import_module(f"slca_sim.cli.{name}").EXAMPLES for name in cli.COMMANDS]
+    texts = [import_module(f"slca_sim.cli.commands.{name}").EXAMPLES for name in cli.COMMANDS]
     texts.append((ROOT / "docs" / "commands.md").read_text(encoding="utf-8"))
     lines = re.findall(r"^ *slca ([a-z].*?)(?:  .*)?$", "\n".join(texts).replace("\\\n", " "), re.MULTILINE)
     assert len(lines) > 2 * len(cli.COMMANDS)
     for line in lines:
         command, *words = shlex.split(line.partition(" > ")[0], comments=True)
         parser = cli._Parser(prog=line)
-        import_module(f"slca_sim.cli.{command}").configure(parser)
+        import_module(f"slca_sim.cli.commands.{command}").configure(parser)
         parser.parse_args(words)
 
 
@@ -83,8 +85,8 @@ def test_a_closed_pipe_ends_quietly():
 def test_only_the_chosen_command_is_imported():
     code = "import sys; from slca_sim.cli import main; main(['export', '--help']); print(*sys.modules)"
     loaded = set(python("-c", code, stdout=subprocess.PIPE).stdout.split())
-    assert "slca_sim.cli.export" in loaded
-    assert not loaded & {"slca_sim.cli.plot", "matplotlib", "numba", "sklearn"}
+    assert "slca_sim.cli.commands.export" in loaded
+    assert not loaded & {"slca_sim.cli.commands.plot", "matplotlib", "numba", "sklearn"}
 
 
 def test_plotting_needs_no_home_display_or_unicode(shell):
@@ -98,7 +100,7 @@ def test_plotting_needs_no_home_display_or_unicode(shell):
 
 def test_json_is_strict():
     value = {np.int64(1): np.array([np.nan, np.inf, 0.5]), "path": Path("a"), "link": slca.Link(), "no": np.False_}
-    text = "".join(common.json_text(value).split())
+    text = "".join(json_text(value).split())
     assert text.startswith('{"1":[null,null,0.5],"path":"a","link":{"pool":1,') and text.endswith('"no":false}')
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import savemat
 
 import slca_sim as slca
-from tests.problems import P_X, hierarchy_problem, p_layer, p_states, random_problem
+from tests.support.problems import P_X, hierarchy_problem, p_layer, p_states, random_problem
 
 X = np.outer([1, 2, 3], P_X)
 

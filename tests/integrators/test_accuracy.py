@@ -5,11 +5,11 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import slca_sim as slca
-from slca_sim.integrators.scipy_solvers import ActiveSystem
+from slca_sim.integrators.scipy_systems import ActiveSystem
 from slca_sim.model.conditions import Conditions
 from slca_sim.model.experiment import Experiment
-from tests import problems
-from tests.problems import SCIPY, THRESHOLDS, close, outside_solution, random_problem, rounding
+from tests.support import problems
+from tests.support.problems import SCIPY, THRESHOLDS, close, outside_solution, random_problem, rounding
 
 TIMES = np.linspace(0, 2, 6)
 
@@ -53,7 +53,8 @@ def test_default_tolerances_are_met(backend, dtype, solved, method):
     layer, x, exact = solved
     run = slca.simulate(layer, x, 2, method=method, save_at=TIMES, backend=backend, dtype=dtype)
     close(run.u, exact, 2e-3)
-    stats, stages = run.stats, {"rk23": 3, "rk45": 6}[method]
+    stats = run.stats
+    stages = {"rk23": 3, "rk45": 6}[method]
     assert (stats.evaluations == 1 + stages * (stats.steps + stats.rejected)).all() and stats.steps.max() < 60
 
 
@@ -105,8 +106,9 @@ def test_scipys_sparse_system_is_the_network(threshold, scale):
         currents=slca.Current(0.1),
     )
     network = Experiment(layer, x, conditions=conditions).network_at(0.0)
-    system, u = ActiveSystem(network), np.random.default_rng(0).normal(0, scale, network.size)
-    close(system.slope(u, system.drive(x)), network.evaluate(u[None], x)[0][0], 1e-12)
+    system = ActiveSystem(network)
+    u = np.random.default_rng(0).normal(0, scale, network.size)
+    close(system.slope(u, system.prepare(x)), network.evaluate(u[None], x)[0][0], 1e-12)
     close(system.jacobian(u).toarray(), network.jacobian(u), 1e-12)
 
 

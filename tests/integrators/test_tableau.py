@@ -5,7 +5,7 @@ import pytest
 
 import slca_sim as slca
 from slca_sim.integrators.tableau import TABLEAUS
-from tests.problems import close, outside_solution, random_problem, rounding
+from tests.support.problems import close, outside_solution, random_problem, rounding
 
 RALSTON = slca.ButcherTable([[0, 0], [2 / 3, 0]], [1 / 4, 3 / 4], name="ralston")
 KUTTA = slca.ButcherTable([[0, 0, 0], [1 / 2, 0, 0], [-1, 2, 0]], [1 / 6, 2 / 3, 1 / 6], [0, 1 / 2, 1])
@@ -29,7 +29,8 @@ def smooth():
 @pytest.mark.parametrize("name", METHODS)
 def test_measured_order(backend, smooth, name):
     layer, x, u0 = smooth
-    exact, errors = outside_solution(layer, x, [0.4], u0, rtol=1e-13), []
+    exact = outside_solution(layer, x, [0.4], u0, rtol=1e-13)
+    errors = []
     for steps in (12, 24):
         options = {"method": fixed(METHODS[name]), "dt": 0.4 / steps, "backend": backend}
         errors.append(np.abs(slca.simulate(layer, x, 0.4, u0=u0, save_at=1, record="u", **options).u - exact).max())
@@ -58,7 +59,8 @@ def test_stability_limits_are_the_textbook_ones(name, limit):
 def test_adaptive_tables_equal_scipys(name, theirs):
     import scipy.integrate
 
-    table, solver = TABLEAUS[name], getattr(scipy.integrate, theirs)
+    table = TABLEAUS[name]
+    solver = getattr(scipy.integrate, theirs)
     close(table.b, solver.B, 1e-14)
     close(np.abs(table.error), np.abs(solver.E), 1e-14)
     close(table.dense, solver.P, 1e-12)

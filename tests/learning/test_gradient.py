@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
-from slca_sim.backends import adjoint
-from tests import problems
-from tests.problems import close, random_problem, rounding
+from slca_sim.backends.numpy import adjoint
+from tests.support import problems
+from tests.support.problems import close, random_problem, rounding
 
 TABLES = {
     "euler": ([[0]], [1]),
@@ -17,7 +17,8 @@ TABLES = {
     "rk4": ([[0, 0, 0, 0], [1 / 2, 0, 0, 0], [0, 1 / 2, 0, 0], [0, 0, 1, 0]], [1 / 6, 1 / 3, 1 / 3, 1 / 6]),
     "kutta": ([[0, 0, 0], [1 / 2, 0, 0], [-1, 2, 0]], [1 / 6, 2 / 3, 1 / 6]),
 }
-STEPS, DT = 4, 0.3
+STEPS = 4
+DT = 0.3
 
 
 def problem(threshold):
@@ -73,7 +74,8 @@ def test_against_central_differences(backend, method, threshold, rule):
 @pytest.mark.parametrize("members", [1, 3, 4])
 def test_every_group_size_and_dtype_along_one_direction(backend, dtype, members):
     layer, x = random_problem(groups=9, members=members, samples=5)
-    layer, options = replace(layer, basis=layer.basis[..., None]), {"steps": 8, "dt": 0.125}
+    layer = replace(layer, basis=layer.basis[..., None])
+    options = {"steps": 8, "dt": 0.125}
     gradient = slca.basis_gradient(layer, x, backend=backend, dtype=dtype, **options)[1]
     nudge = 1e-6 * np.sign(gradient).astype(float)
     up, down = (

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import slca_sim as slca
-from slca_sim.io.modelfile import shipped_models
-from slca_sim.io.tomlfile import read_toml
 from slca_sim.learning import recipe as recipes
+from slca_sim.storage.modelfile import shipped_models
+from slca_sim.storage.tomlfile import read_toml
 
 HERE = Path(__file__).parent
 TEXT = """

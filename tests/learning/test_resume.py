@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
-from slca_sim.io.trainingfile import History
 from slca_sim.learning import amplitudes
 from slca_sim.learning.learner import Learner
+from slca_sim.storage.trainingfile import History
 
 HERE = Path(__file__).parent
 RECIPE = slca.load_recipe(HERE / "recipe_v1.toml")
@@ -22,7 +22,8 @@ X = (np.arange(40 * 36) ** 2 % 101 / 128).reshape(40, 6, 6)
 
 def interrupt(out, updates, **options):
     """Train until Ctrl-C comes after so many updates."""
-    left, update = iter(range(updates)), Learner.update
+    left = iter(range(updates))
+    update = Learner.update
 
     def counted(self):
         if next(left, None) is None:
@@ -109,7 +110,8 @@ def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
     before = slca.load_model(tmp_path / "m.checkpoint.h5")
     model = slca.train(RECIPE, X, out=tmp_path / "m.h5", resume=True, backend="numpy")
     np.testing.assert_array_equal(model.layers[0].basis, before.layers[0].basis)
-    stored, whole = slca.load_history(HERE / "checkpoint_v1.h5")[1], slca.load_history(tmp_path / "m.h5")[1]
+    stored = slca.load_history(HERE / "checkpoint_v1.h5")[1]
+    whole = slca.load_history(tmp_path / "m.h5")[1]
     assert (len(stored.loss), len(whole.loss)) == (4, 8)
     np.testing.assert_array_equal(whole.loss[:4], stored.loss)
     np.testing.assert_allclose(whole.snapshots[-1], model.layers[1].basis, atol=1e-6)

@@ -45,7 +45,8 @@ def test_planted_subspaces_are_recovered_from_noise(rule):
 @pytest.mark.parametrize("rule", ["unrolled", "fixed-code"])
 @pytest.mark.parametrize("geometry", [{}, {"kernel": [2, 3], "stride": [1, 2], "padding": 1}], ids=["dense", "conv"])
 def test_an_update_is_a_projected_step_down_basis_gradient(backend, rule, geometry):
-    x, top = X[:16].reshape(16, 3, 4), {"dtype": "float64"}
+    x = X[:16].reshape(16, 3, 4)
+    top = {"dtype": "float64"}
     phase = {"rule": rule, "updates": 1, "steps": 30, "dt": 0.02, "momentum": 0, "scale_by_code": False}
     settings = {"constraint": "unit", "lam": 0.1, **geometry}
     start = slca.train(recipe(top=top, phases=[], **settings), x, backend=backend)
@@ -65,13 +66,15 @@ def test_orthonormal_groups_are_polar_factors_even_when_nearly_singular():
 
 
 def test_the_optimisers_take_their_textbook_steps():
-    gradients, power = np.array([2.0, -1.0]).reshape(2, 1, 1, 1), np.array([4.0])
+    gradients = np.array([2.0, -1.0]).reshape(2, 1, 1, 1)
+    power = np.array([4.0])
     for settings, second in (
         ({"optimiser": "sgd", "momentum": 0.9, "scale_by_code": False}, 0.1 * (0.9 * 2 - 1)),
         ({"optimiser": "sgd", "momentum": 0}, -1 / 4.4),
         ({"optimiser": "adam"}, (0.08 / 0.19) / ((0.99 * 0.04 + 0.01) / (1 - 0.99**2)) ** 0.5),
     ):
-        phase, memory = Phase(updates=2, **settings), {}
+        phase = Phase(updates=2, **settings)
+        memory = {}
         steps = [optimisers.direction(phase, k, gradient, power, memory).item() for k, gradient in enumerate(gradients)]
         assert steps[1] == pytest.approx(second)
 
@@ -88,7 +91,8 @@ def test_schedules(schedule, second, last):
 def test_an_epoch_skips_nothing(tmp_path, monkeypatch):
     from slca_sim.learning.learner import Learner
 
-    seen, gradient = [], Learner._gradient
+    seen = []
+    gradient = Learner._gradient
     monkeypatch.setattr(Learner, "_gradient", lambda self, phase, x: seen.append(x) or gradient(self, phase, x))
     settings = recipe({"updates": None, "epochs": 2, "batch_size": 4, "steps": 5}, {"dtype": "float64"})
     slca.train(settings, X[:10], out=tmp_path / "m.h5")
@@ -157,7 +161,8 @@ def test_pixels_in_0_to_255_are_noticed():
 
 
 def test_dead_groups_are_redrawn_and_reported(tmp_path):
-    x, basis = np.pad(X, ((0, 0), (0, 2))), np.pad(planted(1, groups=6, size=12)[0], ((0, 0), (0, 0), (0, 2)))
+    x = np.pad(X, ((0, 0), (0, 2)))
+    basis = np.pad(planted(1, groups=6, size=12)[0], ((0, 0), (0, 0), (0, 2)))
     basis[4] = np.eye(14)[12:]  # blind to all of the data
     slca.save_model(slca.Layer(basis, 0.3), tmp_path / "start.h5")
     layer = slca.train(recipe(start=str(tmp_path / "start.h5"), redraw_every=5), x, out=tmp_path / "m.h5")
@@ -227,7 +232,8 @@ def test_a_whitened_model_takes_raw_patches():
     whitening = {"remove_dc": True, "centre": True, "whiten": True, "noise_floor": 1e-9, "scale": "unit-variance"}
     data = {"source": "photos", "credit": "someone", "patch": 4, "patches": 2000}
     settings = slca.Recipe(**recipe(top={"data": data, "preprocessing": whitening}, lam=1))
-    layer, raw = slca.train(settings), samples.split("photos", settings)[0].whole()
+    layer = slca.train(settings)
+    raw = samples.split("photos", settings)[0].whole()
     assert 0 <= raw.min() < raw.max() <= 1
     variances = np.linalg.eigvalsh(np.cov(layer.preprocessing.apply(raw).T, bias=True))
     np.testing.assert_allclose(variances, [0] + 15 * [16 / 15], atol=1e-4)
@@ -243,7 +249,8 @@ def test_the_command_trains_reports_and_can_be_plotted(tmp_path, capsys):
     assert "--data is needed" in capsys.readouterr().err
     words += ["--data", str(tmp_path / "x.npy"), "--divide-by", "255"]
     assert main(words) == 0
-    (history,), (summary,) = slca.load_history(tmp_path / "m.h5"), json.loads(capsys.readouterr().out)["layers"]
+    (history,) = slca.load_history(tmp_path / "m.h5")
+    (summary,) = json.loads(capsys.readouterr().out)["layers"]
     assert (summary["updates"], summary["error"]) == (7, history.error[-1])
     assert np.abs(history.targets).max() < 5
     assert main(words) == 1

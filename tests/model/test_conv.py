@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
-from tests.problems import close, conv_problem, rounding, spelt_out
+from tests.support.problems import close, conv_problem, rounding, spelt_out
 
 GEOMETRIES = {
     "plain": {"kernel": (2, 2), "image": (4, 4), "channels": 1},
@@ -28,7 +28,8 @@ def test_simulate(backend, dtype, pair, method):
     layer, dense, x = pair
     options = {"method": method, "save_at": 4} | ({} if method == "rk23" else {"dt": 0.125})
     run = slca.simulate(layer, x, 0.75, backend=backend, dtype=dtype, **options)
-    expected, tolerance = slca.simulate(dense, x, 0.75, backend="numpy", **options), rounding(dtype)
+    expected = slca.simulate(dense, x, 0.75, backend="numpy", **options)
+    tolerance = rounding(dtype)
     assert run.u.shape[-2:] == layer.basis.shape[:2] and run.u.ndim == 6 and expected.active[-1].all()
     for name in ("u", "sigma", "energy", "gap"):
         theirs = getattr(expected, name)
@@ -47,7 +48,8 @@ def test_the_hard_threshold(backend):
 @pytest.mark.long
 def test_encode(backend, pair):
     layer, dense, x = pair
-    code, expected = slca.encode(layer, x, tol=1e-9, backend=backend), slca.encode(dense, x, tol=1e-9, backend="numpy")
+    code = slca.encode(layer, x, tol=1e-9, backend=backend)
+    expected = slca.encode(dense, x, tol=1e-9, backend="numpy")
     close(code.energy, expected.energy, 1e-8)
     close(layer.decode(code.a, shape=x.shape[1:]), dense.decode(expected.a), 1e-3)
     assert code.sigma.shape == code.a.shape[:-1] and code.a.ndim == 5 and (code.gap <= 1e-9).all()

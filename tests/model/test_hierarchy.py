@@ -6,8 +6,8 @@ from scipy.ndimage import uniform_filter
 
 import slca_sim as slca
 from slca_sim.model.experiment import Experiment
-from tests import problems
-from tests.problems import close, hierarchy_problem, rounding
+from tests.support import problems
+from tests.support.problems import close, hierarchy_problem, rounding
 
 FULL = slca.Link(pool=3, power=0.5, normalize=True, soften=0.05)
 LINKS = pytest.mark.parametrize("link", [None, FULL], ids=["plain", "full"])
@@ -68,8 +68,10 @@ def test_adaptive_steps_mind_every_layer(backend, link):
 @LINKS
 def test_the_jacobian_by_finite_differences(link):
     experiment = Experiment(*hierarchy_problem(link=link, samples=1))
-    network, x = experiment.ideal, experiment.seen[0]
-    u, nudges = np.random.default_rng(0).normal(0, 0.5, network.size), 1e-6 * np.eye(network.size)
+    network = experiment.ideal
+    x = experiment.seen[0]
+    u = np.random.default_rng(0).normal(0, 0.5, network.size)
+    nudges = 1e-6 * np.eye(network.size)
     x = np.repeat(x, network.size, axis=0)
     close(network.jacobian(u), (network.evaluate(u + nudges, x)[0] - network.evaluate(u - nudges, x)[0]).T / 2e-6, 1e-7)
 

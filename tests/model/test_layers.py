@@ -9,8 +9,8 @@ import pytest
 import slca_sim as slca
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.operators import Operator
-from tests import problems
-from tests.problems import THRESHOLDS, close, random_problem
+from tests.support import problems
+from tests.support.problems import THRESHOLDS, close, random_problem
 
 
 def states_of(layer, u):
@@ -90,9 +90,11 @@ def test_a_layer_keeps_its_own_basis():
 def test_preprocessing_is_applied_in_order_and_undone_by_decode():
     bare, x = random_problem()
     rng = np.random.default_rng(1)
-    mean, whitening = rng.normal(size=7), np.eye(7) + rng.normal(0, 0.1, (7, 7))
+    mean = rng.normal(size=7)
+    whitening = np.eye(7) + rng.normal(0, 0.1, (7, 7))
     steps = slca.Preprocessing(remove_dc=True, mean=mean, whitening=whitening, scale=1.5)
-    layer, seen = dataclasses.replace(bare, preprocessing=steps), 1.5 * (x - x.mean(1)[:, None] - mean) @ whitening
+    layer = dataclasses.replace(bare, preprocessing=steps)
+    seen = 1.5 * (x - x.mean(1)[:, None] - mean) @ whitening
     for call in (
         lambda *both: slca.simulate(*both, 0.5, backend="numpy").u,
         lambda *both: slca.simulate(*both, 0.5, backend="numpy").gap,

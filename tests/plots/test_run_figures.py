@@ -10,7 +10,7 @@ from PIL import Image
 import slca_sim as slca
 from slca_sim import plots
 from slca_sim.plots import style, view
-from tests.problems import P_X, conv_problem, hierarchy_problem, p_layer, random_problem
+from tests.support.problems import P_X, conv_problem, hierarchy_problem, p_layer, random_problem
 
 T = np.linspace(0, 4, 21)
 RISE = -np.expm1(-T)
@@ -203,7 +203,8 @@ def test_mistakes_leave_no_figure_behind(draw, message):
 
 
 def test_a_figure_that_fails_to_draw_leaves_the_old_file(tmp_path):
-    path, figure = tmp_path / "figure.pdf", style.new_figure()
+    path = tmp_path / "figure.pdf"
+    figure = style.new_figure()
     path.write_text("old")
     figure.text(0, 0, r"$\nosuch$")
     with pytest.raises(ValueError, match="nosuch"):

@@ -9,9 +9,9 @@ from scipy.io import loadmat
 
 import slca_sim as slca
 from slca_sim.cli import main
-from tests.problems import close
 from tests.release import write_files
 from tests.release.write_files import FILES, IMAGES
+from tests.support.problems import close
 
 
 def assert_same_layer(stored, expected):
@@ -88,7 +88,8 @@ def test_the_sweeps_finished_points_are_reused(tmp_path):
 def test_exports_keep_their_entries(tmp_path, suffix, read):
     out = tmp_path / f"export{suffix}"
     slca.export_run(slca.load_run(FILES / "run.h5"), out, variables=["sigma", "energy"], times=[0.5, 1.0])
-    stored, fresh = read(FILES / out.name), read(out)
+    stored = read(FILES / out.name)
+    fresh = read(out)
     assert set(stored) <= set(fresh)
     for name in ("time", "sample", "sigma", "energy"):
         close(fresh[name], stored[name], 1e-12)

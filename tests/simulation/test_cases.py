@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
-from tests import problems
-from tests.problems import ADAPTIVE, FIXED, P_CODE, P_ENERGY, P_X, SCIPY, close, p_layer, p_states, rounding
+from tests.support import problems
+from tests.support.problems import ADAPTIVE, FIXED, P_CODE, P_ENERGY, P_X, SCIPY, close, p_layer, p_states, rounding
 
 TABLES = FIXED + ADAPTIVE
 
@@ -68,7 +68,8 @@ def test_scipy_has_a_solver_for_each_sample(method):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("threshold", problems.THRESHOLDS)
 def test_zero_input_gives_zeros(backend, dtype, threshold):
-    layer, x = p_layer(dtype, threshold=threshold), np.zeros(4)
+    layer = p_layer(dtype, threshold=threshold)
+    x = np.zeros(4)
     runs = [slca.simulate(layer, x, 0.3, method=method, save_at=3, backend=backend) for method in ("euler", "rk23")]
     for result in (*runs, slca.encode(layer, x, backend=backend)):
         for name in ("a", "sigma", "theta", "energy"):
@@ -121,7 +122,7 @@ def test_chatter_is_capped_and_called_chatter(backend, method):
 
 
 def test_encode_stops_on_chatter(backend, monkeypatch):
-    monkeypatch.setattr("slca_sim.simulation.encode.HARD_STEPS", 150)
+    monkeypatch.setattr("slca_sim.simulation.encode.SETTLING_STEPS", 150)
     with pytest.warns(slca.SlcaWarning, match="chatter") as caught:
         code = slca.encode(*problems.chattering(), backend=backend)
     assert not code.converged.any() and "unstable" not in str(caught[0].message)
@@ -154,7 +155,8 @@ def test_memory_layout_is_of_no_account(backend, layout):
     plain = [p_layer().basis, np.stack([P_X, -P_X]), np.arange(8.0).reshape(2, 2, 2) / 10]
 
     def results(basis, x, u0):
-        layer, options = slca.Layer(basis, lam=1), {"backend": backend}
+        layer = slca.Layer(basis, lam=1)
+        options = {"backend": backend}
         run = slca.simulate(layer, x, 0.5, method="heun", u0=u0, save_at=2, **options)
         return run.u, slca.encode(layer, x, **options).a, slca.basis_gradient(layer, x, steps=3, dt=0.3, **options)[1]
 
@@ -168,7 +170,9 @@ def test_memory_layout_is_of_no_account(backend, layout):
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("method", ["euler", "rk23", "scipy:RK45"])
 def test_non_finite_input_is_named(method, bad):
-    x, u0, basis = np.ones((3, 4)), np.zeros((3, 2, 2)), np.ones((2, 2, 4))
+    x = np.ones((3, 4))
+    u0 = np.zeros((3, 2, 2))
+    basis = np.ones((2, 2, 4))
     x[2, 1] = u0[1, 0, 0] = basis[1, 0, 0] = bad
     with pytest.raises(ValueError, match="^x .*sample 2"):
         slca.simulate(p_layer(), x, 1, method=method)

@@ -9,8 +9,8 @@ import slca_sim as slca
 from slca_sim.model import noise
 from slca_sim.model.conditions import Conditions
 from slca_sim.model.experiment import Experiment
-from tests import problems
-from tests.problems import P_X, close, p_layer, random_problem, rounding
+from tests.support import problems
+from tests.support.problems import P_X, close, p_layer, random_problem, rounding
 
 
 @pytest.mark.parametrize("method", ["euler", "rk4", "rk23", "scipy:Radau"])
@@ -38,8 +38,10 @@ def test_a_fixed_grid_restarts_at_each_change(backend):
 @pytest.mark.parametrize("threshold", problems.THRESHOLDS)
 def test_lesions_and_currents_equal_a_plain_loop(backend, dtype, threshold):
     layer, x = random_problem(samples=1, lam=0.2, tau=0.8, threshold=threshold)
-    phi, push = problems.plain_matrix(layer), np.random.default_rng(0).normal(size=(6, 2))
-    u, codes = np.zeros(12), []
+    phi = problems.plain_matrix(layer)
+    push = np.random.default_rng(0).normal(size=(6, 2))
+    u = np.zeros(12)
+    codes = []
     for step in range(11):
         a = problems.plain_code(u.reshape(6, 2), 0.2, threshold) * (step < np.array([[4], [99], [4], [99], [99], [0]]))
         current = push.ravel() * (2 <= step < 6) + 0.5 * (step >= 8)
@@ -111,7 +113,8 @@ def test_quantised_weights_equal_a_plain_loop(backend, dtype, bits):
     phi = problems.plain_matrix(layer)
     ideal = phi @ phi.T - np.eye(12)
     levels = np.linspace(-1, 1, 2**bits - 1) * np.abs(ideal).max()
-    weights, u = levels[np.abs(ideal[..., None] - levels).argmin(axis=-1)], np.zeros(12)
+    weights = levels[np.abs(ideal[..., None] - levels).argmin(axis=-1)]
+    u = np.zeros(12)
     for _ in range(8):
         u += 0.2 * (phi @ x[0] - weights @ problems.plain_code(u.reshape(6, 2), 0.2).ravel() - u)
     run = slca.simulate(layer, x, 1.6, method="euler", dt=0.2, weight_bits=bits, backend=backend, dtype=dtype)
@@ -123,9 +126,10 @@ def test_mismatch_has_the_spreads_asked_for():
     layer, x = random_problem(groups=400, members=1, tau=2)
     conditions = Conditions(mismatch={"weights": 0.1, "thresholds": 0.2, "taus": 0.3}, seed=1)
     experiment = Experiment(layer, x, conditions=conditions)
-    real, ideal = experiment.network_at(0).populations[0], experiment.ideal.populations[0]
+    real = experiment.network_at(0).populations[0]
+    ideal = experiment.ideal.populations[0]
     factors = (real.lateral + np.eye(400)) / (ideal.lateral + np.eye(400))
-    spreads = [factors, np.log(real.limits / 0.6), np.log(1 / real.rates / 2)]
+    spreads = [factors, np.log(real.group_lam / 0.6), np.log(1 / real.rates / 2)]
     assert [one.std() for one in spreads] == pytest.approx([0.1, 0.2, 0.3], rel=0.1)
     assert abs(np.corrcoef(*spreads[1:])[0, 1]) < 0.15 and (factors - factors.T).std() > 0.13
 
@@ -137,13 +141,14 @@ def test_mismatch_equals_a_plain_loop(backend, dtype, kind, problem):
     changes = {"mismatch": slca.Mismatch(**{kind: 0.3}), "seed": 3}
     real = Experiment(layer, x, conditions=Conditions(**changes)).network_at(0).populations[0]
     phi = problems.plain_matrix(layer if problem is random_problem else problems.spelt_out(layer, (5, 6)))
-    weights, u = real.weights if kind == "weights" else phi @ phi.T - np.eye(len(phi)), np.zeros(len(phi))
+    weights = real.weights if kind == "weights" else phi @ phi.T - np.eye(len(phi))
+    u = np.zeros(len(phi))
     for _ in range(8):
-        a = problems.plain_code(u.reshape(-1, 2), real.limits).ravel()
+        a = problems.plain_code(u.reshape(-1, 2), real.group_lam).ravel()
         u += 0.125 * real.rates * (phi @ x.ravel() - weights @ a - u)
     run = slca.simulate(layer, x, 1, method="euler", dt=0.125, save_at=1, backend=backend, dtype=dtype, **changes)
     close(run.u.ravel(), u, rounding(dtype))
-    close(run.a.ravel(), problems.plain_code(u.reshape(-1, 2), real.limits).ravel(), rounding(dtype))
+    close(run.a.ravel(), problems.plain_code(u.reshape(-1, 2), real.group_lam).ravel(), rounding(dtype))
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
-from tests import problems
-from tests.problems import P_X, close, p_layer, random_problem, rounding
+from tests.support import problems
+from tests.support.problems import P_X, close, p_layer, random_problem, rounding
 
 
 @pytest.mark.parametrize("threshold", problems.THRESHOLDS)

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import slca_sim as slca
-from slca_sim.backends import machine
+from slca_sim import machine
 from slca_sim.errors import NotRecordedError, ResourceError
 from slca_sim.simulation import recorder
-from tests import problems
-from tests.problems import P_X, close, p_layer, random_problem
+from tests.support import problems
+from tests.support.problems import P_X, close, p_layer, random_problem
 
 NAMES = ("u", "a", "theta", "sigma", "energy", "gap", "active")
 TOTALS = NAMES[4:]
@@ -29,7 +29,8 @@ def place(request, tmp_path):
 @pytest.mark.parametrize("problem", [random_problem, problems.conv_problem, problems.hierarchy_problem])
 def test_what_is_recorded_equals_what_follows_from_u(backend, problem, place):
     model, x = problem()
-    frames, options = slca.Frames([x, -x], [0, 1]), STEPS | {"lesions": slca.Lesion(1, 1.5)}
+    frames = slca.Frames([x, -x], [0, 1])
+    options = STEPS | {"lesions": slca.Lesion(1, 1.5)}
     recorded = slca.simulate(model, frames, 2, record=NAMES, backend=backend, **options)
     derived = slca.simulate(model, frames, 2, record="u", backend="numpy", **options, **place)
     for one, other in zip(recorded.layers, derived.layers, strict=True):
@@ -92,7 +93,8 @@ SHAPE = (5, 4, 6, 2)
 @pytest.fixture(scope="module")
 def twins(tmp_path_factory):
     layer, x = random_problem(samples=4)
-    frames, out = slca.Frames([x, -x], [0, 1]), tmp_path_factory.mktemp("lazy") / "run.h5"
+    frames = slca.Frames([x, -x], [0, 1])
+    out = tmp_path_factory.mktemp("lazy") / "run.h5"
     return [slca.simulate(layer, frames, 2, record="u", backend="numpy", **STEPS, **to) for to in ({}, {"out": out})]
 
 

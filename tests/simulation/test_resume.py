@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
-from slca_sim.io.runwriter import recover
+from slca_sim.results.run import contents_of
 from slca_sim.simulation import recorder
-from tests import problems
-from tests.problems import P_X, close, p_layer, random_problem, rounding
+from slca_sim.storage.runwriter import recover
+from tests.support import problems
+from tests.support.problems import P_X, close, p_layer, random_problem, rounding
 
 NOISY = {"method": "euler", "dt": 0.1, "noise": 0.3, "seed": 5, "lesions": slca.Lesion(0, 0.25)}
 
@@ -42,7 +43,7 @@ def test_capped_samples_go_on_each_from_its_own_time(backend, method):
     with pytest.warns(slca.SlcaWarning, match="^max_steps"):
         first = slca.simulate(layer, frames, 1.5, max_steps=5, **options)
     rest = slca.simulate(layer, frames, 2, resume=first, save_at=3, backend=backend)
-    assert np.ptp(first._source.ending().t) > 0.1 and (rest.stats.status == "finished").all()
+    assert np.ptp(contents_of(first).source.ending().t) > 0.1 and (rest.stats.status == "finished").all()
     close(rest.u, slca.simulate(layer, frames, 2, save_at=rest.t, **options).u, 1e-3)
 
 
@@ -68,7 +69,8 @@ def test_a_run_that_ended_on_a_sliver_of_a_step_goes_on(backend):
 
 
 def break_at_block(monkeypatch, block, error):
-    calls, measure = [], recorder.measure
+    calls = []
+    measure = recorder.measure
 
     def failing(*arguments):
         calls.append(None)

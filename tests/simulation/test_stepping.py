@@ -12,8 +12,8 @@ from slca_sim.errors import DivergenceError
 from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.model.experiment import Experiment
 from slca_sim.simulation import recorder, stability
-from tests import problems
-from tests.problems import INTERLEAVING_SCIPY, P_X, SCIPY, close, p_layer, random_problem, rounding
+from tests.support import problems
+from tests.support.problems import INTERLEAVING_SCIPY, P_X, SCIPY, close, p_layer, random_problem, rounding
 
 
 @pytest.mark.parametrize("method", ["euler", "rk4", "rk23", "rk45"])
@@ -30,7 +30,8 @@ def test_save_times_never_change_the_steps(backend, dtype, method):
 
 def _blocks_change_nothing(backend, method, tmp_path, monkeypatch):
     layer, x = random_problem(samples=2)
-    frames, options = slca.Frames([x, -x], [0, 0.5]), {"method": method, "backend": backend}
+    frames = slca.Frames([x, -x], [0, 0.5])
+    options = {"method": method, "backend": backend}
     options |= {"save_at": [0, 0.01, 0.02, 0.25, 0.5, 0.51, 0.9], "lesions": slca.Lesion(1, 0.77)}
     whole = slca.simulate(layer, frames, 1, **options)
     monkeypatch.setattr(recorder, "BLOCK_BYTES", 1)
@@ -164,11 +165,12 @@ def test_a_short_run_that_is_unstable_throughout_is_an_error(backend):
 
 
 def test_one_unstable_step_is_worth_a_warning_only_with_several_stages():
-    network, counts = Experiment(*problems.duplicates()).ideal, (np.array([0, 1]), np.array([40, 40]))
+    network = Experiment(*problems.duplicates()).ideal
+    counts = (np.array([0, 1]), np.array([40, 40]))
     with pytest.warns(slca.SlcaWarning, match="during 1 of the steps of sample 1"):
-        stability.check_strikes(network, TABLEAUS["heun"], 0.025, *counts)
-    assert not stability.check_strikes(network, TABLEAUS["euler"], 0.025, *counts)
-    assert not stability.check_strikes(network, TABLEAUS["heun"], 0.015, *counts)
+        stability.check_oscillation(network, TABLEAUS["heun"], 0.025, *counts)
+    assert not stability.check_oscillation(network, TABLEAUS["euler"], 0.025, *counts)
+    assert not stability.check_oscillation(network, TABLEAUS["heun"], 0.015, *counts)
 
 
 @pytest.mark.long
@@ -177,7 +179,8 @@ def test_no_false_alarm_beyond_the_safe_bound_or_at_rest(backend, dtype, method)
     """Silent duplicates make `L` 60, but the step is stable wherever the state goes, down to rounding."""
     layer, x = random_problem(features=3, groups=3, members=1, lam=0.3, samples=4)
     basis = np.concatenate([np.pad(layer.basis, ((0, 0), (0, 0), (0, 1))), np.tile([0, 0, 0, 1], (60, 1, 1))])
-    layer, x = replace(layer, basis=basis.astype(dtype)), np.pad(x, ((0, 0), (0, 1)), constant_values=0.1)
+    layer = replace(layer, basis=basis.astype(dtype))
+    x = np.pad(x, ((0, 0), (0, 1)), constant_values=0.1)
     with warnings.catch_warnings(action="error"):
         run = slca.simulate(layer, x, 250, method=method, dt=0.6, save_at=1, backend=backend)
     assert run.active.any() and (run.gap < 1e-4).all()

@@ -7,7 +7,7 @@ import pytest
 
 import slca_sim as slca
 from slca_sim import analysis
-from tests.problems import random_problem
+from tests.support.problems import random_problem
 
 FAINT = 2.0**-38
 

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 import slca_sim as slca
-from tests.problems import close, random_problem
+from tests.support.problems import close, random_problem
 
 
 def jobs(backend, folder):

@@ -1,0 +1,16 @@
+from .dynamics.costs import imperfection_cost as imperfection_cost
+from .dynamics.costs import synaptic_cost as synaptic_cost
+from .dynamics.report import analyze as analyze
+from .dynamics.settling import convergence as convergence
+from .dynamics.spectra import decay_rate as decay_rate
+from .dynamics.spectra import spectrum as spectrum
+from .dynamics.subspace import group_path as group_path
+from .dynamics.switching import switches as switches
+from .hierarchy.decoding import reconstruct as reconstruct
+from .hierarchy.parts import atlas as atlas
+from .hierarchy.parts import steer as steer
+from .methods.optimisers import compare_optimisers as compare_optimisers
+from .methods.precision import work_precision as work_precision
+from .selectivity.gratings import drifting_gratings as drifting_gratings
+from .studies.sweep_table import load_sweep as load_sweep
+from .studies.sweeping import sweep as sweep

@@ -1,0 +1,187 @@
+"""Images from the code of any layer.
+
+A layer models only the amplitudes below it. To draw its code, the lower layers must lend what the links discard:
+each capsule's `θ`, and one number a layer for the overall size of its amplitudes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from slca_sim import checks
+from slca_sim.errors import ArgumentError
+from slca_sim.model import layers as model_layers
+from slca_sim.model.arrays import length, ratio
+from slca_sim.model.hierarchy import Model, build_network, check_model
+from slca_sim.model.link import Link
+from slca_sim.model.stimulus import Frames
+from slca_sim.simulation.encode import Code, encode
+
+UNPOOL_ROUNDS = 10
+
+
+def as_samples(model: Model, x: Any, name: str = "x") -> np.ndarray:
+    """Checked samples. A flat model's samples keep the shape that they came in, so that images stay images."""
+    if isinstance(x, Frames):
+        raise ArgumentError(f"{name} changes over time, so it has no steady state; pass one frame")
+    samples = model_layers.as_samples(check_model(model).layers[0], x, name)
+    given = np.shape(x)
+    if samples.ndim == 2 and len(given) > 2:
+        samples = samples.reshape(given)
+    return checks.finite_copy(name, samples, model.dtype, item="sample")
+
+
+def one_sample(model: Model, image: Any) -> np.ndarray:
+    """`image` as a batch of one."""
+    x = as_samples(model, image, "image")
+    if len(x) > 1:
+        raise ArgumentError(f"image holds {len(x)} samples, but one is needed; pass image[0]")
+    return x
+
+
+def layer_index(layer: Any, depth: int) -> int:
+    """A layer's index from 0, where -1 is the top."""
+    return checks.integer("layer", layer, at_least=-depth, at_most=depth - 1) % depth
+
+
+def encode_layers(model: Model, x: np.ndarray, **options: Any) -> tuple[Code, ...]:
+    """One code a layer, for a single layer too."""
+    codes = encode(model, x, **options)
+    return codes if isinstance(codes, tuple) else (codes,)
+
+
+def psnr(images: np.ndarray, targets: np.ndarray, peak: float) -> np.ndarray:
+    """Each image's peak signal-to-noise ratio in dB, unclipped. An exact copy gets 300 dB, not infinity."""
+    error = ((images - targets).reshape(len(images), -1).astype(np.float64) ** 2).mean(axis=1)
+    return -10 * np.log10(np.maximum(error / peak**2, 1e-30))
+
+
+def peak_of(x: np.ndarray) -> float:
+    """1 for images in [0, 1], and otherwise the range of the values."""
+    low = float(x.min())
+    high = float(x.max())
+    return 1.0 if (low >= 0 and high <= 1) or low == high else high - low
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What the layers below the top lend to a picture, for each sample or for all alike."""
+
+    thetas: tuple[np.ndarray, ...]
+    sizes: tuple[np.ndarray, ...]  # the length of each link's output before it is normalised
+
+    @classmethod
+    def own(cls, model: Model, codes: Sequence[Code]) -> Self:
+        """Each sample's own."""
+        links = [replace(link, normalize=False) for link in getattr(model, "links", ())]
+        outputs = [link.apply(code.sigma) for link, code in zip(links, codes[:-1], strict=True)]
+        return cls(tuple(code.theta for code in codes[:-1]), tuple(length(y.reshape(len(y), -1)) for y in outputs))
+
+    @classmethod
+    def typical(cls, model: Model, codes: Sequence[Code]) -> Self:
+        """The samples' mean, in which each part's `θ` is weighted by its amplitude and is the same at all positions."""
+        thetas = []
+        for code in codes[:-1]:
+            a = code.a.reshape(-1, *code.a.shape[-2:])
+            thetas.append(ratio(a.sum(axis=0), length(a).sum(axis=0)[:, None]))
+        return cls(tuple(thetas), tuple(size.mean(keepdims=True) for size in cls.own(model, codes).sizes))
+
+
+class Decoder:
+    """A model's way down, for samples of one shape."""
+
+    def __init__(self, model: Model, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        self.preprocessing = model.layers[0].preprocessing
+        self.network = build_network(model, shape, model.dtype)
+
+    def images(self, layer: int, a: np.ndarray, context: Context) -> np.ndarray:
+        """What the codes `a` of this layer draw, in the units of `x`."""
+        for index in range(layer, -1, -1):
+            population = self.network.populations[index]
+            output = population.operator.synthesise(a.reshape(len(a), -1))
+            if population.link is not None:
+                below = self.network.populations[index - 1].operator.state_shape[:-1]
+                sigma = _unlink(population.link, output.reshape(-1, *below), context.sizes[index - 1])
+                a = sigma[..., None] * context.thetas[index - 1]
+        return (self.preprocessing.invert(output) if self.preprocessing else output).reshape(-1, *self.shape)
+
+    def parts(self, seen: np.ndarray) -> np.ndarray:
+        """Terms of the preprocessed input in the units of `x`, without the mean, so that they still add up."""
+        if self.preprocessing:
+            seen = replace(self.preprocessing, mean=None).invert(seen)
+        return seen.reshape(-1, *self.shape)
+
+
+def _unlink(link: Link, y: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Amplitudes that the link would turn into `y`, or nearly. Its length is restored, which the penalty shrank."""
+    y = np.maximum(y, 0)
+    y *= ratio(size, length(y.reshape(len(y), -1))).reshape(-1, *[1] * (y.ndim - 1))
+    if link.power != 1:
+        y = link.soften * ((1 + y / link.soften**link.power) ** (1 / link.power) - 1)
+    return y if link.pool == 1 else _unpool(link.pool, y)
+
+
+def _unpool(pool: int, pooled: np.ndarray) -> np.ndarray:
+    """Richardson-Lucy deconvolution of the box mean, which keeps amplitudes non-negative."""
+    rows, cols = pooled.shape[1:3]
+    down, across = (
+        ((abs(np.arange(size)[:, None] - np.arange(size)) <= pool // 2) / pool).astype(pooled.dtype)
+        for size in (rows, cols)
+    )
+
+    def blur(array: np.ndarray) -> np.ndarray:
+        return across @ (down @ array.reshape(len(array), rows, -1)).reshape(array.shape)
+
+    sigma = pooled.copy()
+    coverage = blur(np.ones_like(pooled[:1]))
+    for _ in range(UNPOOL_ROUNDS):
+        sigma *= blur(pooled / (blur(sigma) + 1e-12)) / coverage
+    return sigma
+
+
+@dataclass(frozen=True, eq=False)
+class Reconstruction:
+    """Some images as one code draws them."""
+
+    name: str
+    uses: str  # the information that went into them, in words
+    images: np.ndarray
+    targets: np.ndarray
+    psnr: np.ndarray  # (samples,) dB against the targets
+
+
+def redraw(model: Model, x: np.ndarray, codes: Sequence[Code], typical: Context, peak: float) -> list[Reconstruction]:
+    """The reconstructions of `reconstruct`, from codes at hand."""
+    decoder = Decoder(model, x.shape[1:])
+    own = Context.own(model, codes)
+    top = len(codes) - 1
+    ways = [("layer 0", "its own σ and θ", 0, codes[0].a, own)]
+    for layer in range(1, top + 1):
+        lower = "layer 0" if layer == 1 else f"layers 0 to {layer - 1}"
+        uses = f"its own σ and θ; from {lower}, every θ and the overall size of σ, but no single σ"
+        ways.append((f"layer {layer}", uses, layer, codes[layer].a, own))
+    if top and len(x) > 1:
+        uses = "the top σ and θ, and nothing else of this image: the lower θ and sizes are averages over images"
+        ways.append(("top code alone", uses, top, codes[top].a, typical))
+        uses = "the next image's top σ and θ, with this image's lower θ and sizes"
+        ways.append(("another top code", uses, top, np.roll(codes[top].a, -1, axis=0), own))
+    drawn = [(name, uses, decoder.images(layer, a, context)) for name, uses, layer, a, context in ways]
+    return [Reconstruction(name, uses, images, x, psnr(images, x, peak)) for name, uses, images in drawn]
+
+
+def reconstruct(
+    model: Model, x: Any, *, tol: float = 1e-3, backend: str = "auto", threads: int | None = None
+) -> list[Reconstruction]:
+    """The samples as each layer's code draws them, lowest layer first, each with the information that it uses.
+
+    A higher layer needs the `θ` of the layers below, which says much about the image. So for a hierarchy and several
+    samples, two controls follow: the top code with lower `θ` that are averages over `x`, and the next sample's top
+    code with this sample's lower `θ`. The PSNR's peak is 1 for values in [0, 1], and otherwise their range.
+    The options are those of `encode`.
+    """
+    x = as_samples(model, x)
+    codes = encode_layers(model, x, tol=tol, backend=backend, threads=threads)
+    return redraw(model, x, codes, Context.typical(model, codes), peak_of(x))

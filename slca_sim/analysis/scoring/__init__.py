@@ -1,0 +1,1 @@
+"""What a model's codes are good for: probes, clustering and robustness."""

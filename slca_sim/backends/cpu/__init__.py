@@ -1,5 +1,0 @@
-"""The `numba` back end. docs/performance.md explains why it is fast."""
-
-from slca_sim.backends.cpu.backend import NumbaBackend
-
-__all__ = ["NumbaBackend"]

@@ -1,0 +1,75 @@
+"""The `cupy` back end. Stepping has kernels of its own; the rest is the shared array code, run on the card."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from slca_sim import machine
+from slca_sim.backends import paths
+from slca_sim.backends.cupy.card import Card
+from slca_sim.backends.cupy.convolution import with_kernels
+from slca_sim.backends.cupy.launches import suits_blocks
+from slca_sim.backends.cupy.stepper import CupyStepper
+from slca_sim.backends.numpy import adjoint, descent
+from slca_sim.backends.protocol import Gradient, Path, Solution, Unrolling
+from slca_sim.integrators.control import Control
+from slca_sim.integrators.tableau import ButcherTable
+from slca_sim.model.arrays import batches
+from slca_sim.model.network import Network
+from slca_sim.model.population import Population
+
+ENERGY_NUMBERS = 2**24
+
+
+class CupyBackend:
+    name = "cupy"
+    steady_paths: Sequence[Path] = (paths.PROXIMAL_DESCENT,)
+    adjoint_paths: Sequence[Path] = (paths.ARRAY_ADJOINT,)
+
+    def __init__(self) -> None:
+        self.card = Card()
+
+    def hardware(self) -> dict[str, Any]:
+        return {"cpu": machine.cpu_name(), **self.card.describe()}
+
+    def stepping_paths(self, network: Network, table: ButcherTable, samples: int) -> Sequence[Path]:
+        if suits_blocks(self.card, network, table.stages, samples):
+            return (paths.GPU_BLOCK, paths.GPU_ARRAY)
+        return (paths.GPU_ARRAY,)
+
+    def stepper(self, path: Path, control: Control) -> CupyStepper:
+        return CupyStepper(self.card, control, path)
+
+    def energy(self, population: Population, u: np.ndarray, x: np.ndarray) -> np.ndarray:
+        card = self.card
+        result = np.empty(len(u))
+        with card.memory_guard():
+            there = with_kernels(population).mapped(card.upload)
+            budget = min(ENERGY_NUMBERS, card.free_bytes() // 64)
+            for part in batches(len(u), population.operator.footprint, budget):
+                seen = card.upload(x[np.arange(part.start, part.stop) % len(x)])
+                result[part] = card.download(there.energy(there.activate(card.upload(u[part])), seen))
+        return result
+
+    def solve(self, population: Population, x: np.ndarray, tol: float) -> Solution:
+        paths.choose(self, population.features, self.steady_paths)
+        with self.card.memory_guard():
+            return descent.solve(with_kernels(population), x, tol, self.card.upload, self.card.download)
+
+    def gradient(self, population: Population, x: np.ndarray, unrolling: Unrolling) -> Gradient:
+        paths.choose(self, population.features, self.adjoint_paths)
+        card = self.card
+        with card.memory_guard():
+            there = with_kernels(population).mapped(card.upload)
+            return adjoint.gradient(there, card.upload(x), unrolling, card.download)
+
+    @contextmanager
+    def own_pool(self) -> Iterator[Any]:
+        """Allocate from a new pool, whose `total_bytes()` afterwards is the most that the work held."""
+        cuda = self.card.cupy.cuda
+        self.card.cupy.get_default_memory_pool().free_all_blocks()
+        pool = cuda.MemoryPool()
+        with cuda.using_allocator(pool.malloc):
+            yield pool

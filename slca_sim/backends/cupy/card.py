@@ -1,0 +1,85 @@
+"""The current CUDA device: its limits, and copies to and from it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from slca_sim.backends.cupy.layout import MOST_THREADS, rounded_up
+from slca_sim.errors import ResourceError
+from slca_sim.model.arrays import Array
+
+
+class Card:
+    def __init__(self) -> None:
+        import cupy
+
+        self.cupy = cupy
+        attributes = cupy.cuda.Device().attributes
+        self.warp: int = attributes["WarpSize"]
+        self.most_threads: int = min(MOST_THREADS, attributes["MaxThreadsPerBlock"])
+        self.shared_bytes: int = attributes["MaxSharedMemoryPerBlockOptin"]
+        self.processors: int = attributes["MultiProcessorCount"]
+
+    def describe(self) -> dict[str, Any]:
+        cuda = self.cupy.cuda
+        properties = cuda.runtime.getDeviceProperties(cuda.Device().id)
+        driver = cuda.runtime.driverGetVersion()
+        return {
+            "gpu": properties["name"].decode(),
+            "gpu_memory": properties["totalGlobalMem"],
+            "cuda_driver": f"{driver // 1000}.{driver % 1000 // 10}",
+        }
+
+    def threads(self, tasks: int) -> int:
+        """Whole warps, as few as finish the tasks in the fewest rounds."""
+        rounds = -(-tasks // self.most_threads)
+        return rounded_up(-(-tasks // rounds), self.warp)
+
+    def free_bytes(self) -> int:
+        """What CuPy's pool can still hand out, within any limit that the user has set on it."""
+        pool = self.cupy.get_default_memory_pool()
+        free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+    def upload(self, array: np.ndarray) -> Array:
+        """A copy in C order, since kernels ignore strides."""
+        return self.cupy.array(array, order="C")
+
+    @staticmethod
+    def download(array: Array) -> np.ndarray:
+        return array.get()
+
+    @contextmanager
+    def memory_guard(self) -> Iterator[None]:
+        try:
+            yield
+        except self.cupy.cuda.memory.OutOfMemoryError as error:
+            raise ResourceError(
+                f"backend: the GPU has too little free memory for this model ({error}). "
+                "Free some, use dtype='float32', or use backend='numba'."
+            ) from None
+
+
+class Courier:
+    """Copies results to the host on a stream of its own, through pinned memory, while the next ones are computed."""
+
+    def __init__(self, card: Card) -> None:
+        self._stream = card.cupy.cuda.Stream(non_blocking=True)
+        self._parcels: list[tuple[Array, np.ndarray, np.ndarray]] = []
+
+    def send(self, array: Array, destination: np.ndarray) -> None:
+        """The work that fills `array` must have finished, and none may change it before `deliver`."""
+        import cupyx
+
+        pinned = cupyx.empty_pinned(array.shape, array.dtype)
+        self._parcels.append((array, pinned, destination))
+        array.get(stream=self._stream, out=pinned, blocking=False)
+
+    def deliver(self) -> None:
+        if self._parcels:
+            self._stream.synchronize()
+            for _, pinned, destination in self._parcels:
+                destination[...] = pinned
+            self._parcels.clear()

@@ -1,0 +1,74 @@
+"""Every path, the features that it supports, and the one place that chooses among them.
+
+A path lists what it can do, never what it can't, so it is not handed a feature that came after it. A general path runs
+the model's own array code, and so has every feature of the equation. tests/backends/test_paths.py holds each path to
+its list, feature by feature and pair by pair.
+"""
+
+from collections.abc import Sequence
+
+from slca_sim.backends.protocol import Backend, Path
+from slca_sim.errors import BackendError
+from slca_sim.integrators.control import Control
+from slca_sim.model.features import Equation, Features, Stepping
+from slca_sim.model.network import Network
+from slca_sim.model.population import Population
+
+_ANY_EQUATION = frozenset(Equation)
+_SHRINKAGE = frozenset({Equation.SOFT, Equation.NONNEGATIVE})
+_THRESHOLDS = _SHRINKAGE | {Equation.HARD}
+_GROUP_CONDITIONS = frozenset({Equation.UNEQUAL_LAM, Equation.LESION, Equation.CURRENT})
+_ONE_DENSE_LAYER = _THRESHOLDS | _GROUP_CONDITIONS | {Equation.UNEQUAL_TAU, Equation.OWN_WEIGHTS}
+_ANY_LAYERS = _ONE_DENSE_LAYER | {Equation.CONVOLUTION, Equation.HIERARCHY}
+_TABLES = frozenset({Stepping.FIXED, Stepping.ADAPTIVE})
+
+# Stepping through time.
+REFERENCE = Path("reference", _ANY_EQUATION | _TABLES | {Stepping.NOISE})
+WORKING_SET = Path("working set", _THRESHOLDS | _GROUP_CONDITIONS | _TABLES)
+DENSE = Path("dense", _ANY_LAYERS | _TABLES | {Stepping.NOISE})
+GPU_BLOCK = Path("block", _ONE_DENSE_LAYER | _TABLES | {Stepping.NOISE})
+GPU_ARRAY = Path("array", _ANY_LAYERS | _TABLES | {Stepping.NOISE})
+SCIPY_ACTIVE_COLUMNS = Path("scipy, active columns", _ONE_DENSE_LAYER | {Stepping.SCIPY})
+SCIPY = Path("scipy", _ANY_EQUATION | {Stepping.SCIPY})
+
+# The steady state of one layer.
+COORDINATE_DESCENT = Path("coordinate descent", _SHRINKAGE | {Equation.CONVOLUTION})
+PROXIMAL_DESCENT = Path("proximal descent", _SHRINKAGE | {Equation.CONVOLUTION})
+SETTLING = Path("settling", _ANY_EQUATION)
+
+# The gradient of one layer.
+SPARSE_ADJOINT = Path("sparse adjoint", _THRESHOLDS | {Equation.CONVOLUTION})
+ARRAY_ADJOINT = Path("array adjoint", _THRESHOLDS | {Equation.CONVOLUTION})
+
+# The energy of saved states.
+SPARSE_ENERGY = Path("sparse energy", _ANY_LAYERS)
+ARRAY_ENERGY = Path("array energy", _ANY_EQUATION)
+
+ACTIVE_COLUMNS_NEURONS = range(128, 4097)  # where SciPy's solvers gain from `W` spelt out, at most 130 MB
+
+
+def choose(backend: Backend, needs: Features, candidates: Sequence[Path]) -> Path:
+    """The first of the back end's `candidates` that supports all that the job needs."""
+    for path in candidates:
+        if needs <= path.supports:
+            return path
+    missing = min((needs - path.supports for path in candidates), key=len)
+    raise BackendError(
+        f"backend {backend.name!r} has no path that supports {' and '.join(sorted(missing))} in this job"
+    )
+
+
+def stepping_path(backend: Backend, needs: Features, control: Control, network: Network, samples: int) -> Path:
+    """For a Runge-Kutta table. `needs` covers the whole run, of which `network` may show only one moment."""
+    return choose(backend, needs | control.features, backend.stepping_paths(network, control.table, samples))
+
+
+def scipy_path(backend: Backend, needs: Features, network: Network) -> Path:
+    """For SciPy's solvers, which compute on the host whatever the back end."""
+    candidates = (SCIPY_ACTIVE_COLUMNS, SCIPY) if network.size in ACTIVE_COLUMNS_NEURONS else (SCIPY,)
+    return choose(backend, needs | {Stepping.SCIPY}, candidates)
+
+
+def steady_path(backend: Backend, population: Population) -> Path:
+    """Where no solver applies, the ODE itself is followed until it rests."""
+    return choose(backend, population.features, (*backend.steady_paths, SETTLING))

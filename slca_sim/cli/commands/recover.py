@@ -1,0 +1,28 @@
+"""Rescue the committed rows of a run whose writer was killed.
+
+NAME.partial is copied to NAME, and removed once the copy is whole. A run that is still being written is left alone.
+"""
+
+import argparse
+
+from slca_sim.cli import common, describe
+from slca_sim.storage.runfile import load_run
+from slca_sim.storage.runwriter import recover
+
+EXAMPLES = """
+  slca recover runs/a.h5.partial
+  slca recover runs/a.h5.partial --out runs/rescued.h5
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="the NAME.partial that the run left behind")
+    parser.add_argument("--out", metavar="RUN.h5", help="the file to write (default: NAME)")
+    common.add_overwrite(parser)
+    common.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    rescued = load_run(recover(args.file, out=args.out, overwrite=args.overwrite))
+    facts = describe.run_facts(rescued)
+    common.report(args, facts, describe.run_text(rescued, facts))

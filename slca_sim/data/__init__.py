@@ -1,0 +1,1 @@
+"""Users' files and named data sets, as arrays with the samples first."""

@@ -1,1 +1,0 @@
-"""Run files, model files, users' data and exports."""

@@ -1,0 +1,60 @@
+"""What a user can do to a network: silence groups, inject currents, and build it with errors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from slca_sim import checks
+
+
+@dataclass(frozen=True, init=False)
+class Lesion:
+    """Silences `groups` of one layer from `start` on. They still integrate their input, but their code is zero.
+
+    In a `ConvLayer`, a group is silenced at every position.
+    """
+
+    groups: tuple[int, ...]
+    start: float
+    layer: int
+
+    def __init__(self, groups: ArrayLike, start: float = 0.0, layer: int = 0) -> None:
+        listed = np.atleast_1d(checks.real_array("groups", groups)).tolist()
+        checks.set_fields(self, groups=tuple(listed), **_checked_onset(start, layer))
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Current:
+    """Adds `values` to one layer's drive from `start` on. They broadcast to the state of one sample.
+
+    Currents add up, so a second one of opposite sign ends a pulse.
+    """
+
+    values: np.ndarray
+    start: float
+    layer: int
+
+    def __init__(self, values: ArrayLike, start: float = 0.0, layer: int = 0) -> None:
+        checks.set_fields(self, values=checks.frozen_array("values", values), **_checked_onset(start, layer))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mismatch:
+    """Relative spreads of fabrication errors, drawn once from the run's seed and shared by all samples.
+
+    With `ξ` standard normal, each lateral weight is multiplied by `1 + weights·ξ`, each group's threshold by
+    `exp(thresholds·ξ)`, and each neuron's time constant by `exp(taus·ξ)`.
+    """
+
+    weights: float = 0.0
+    thresholds: float = 0.0
+    taus: float = 0.0
+
+    def __post_init__(self) -> None:
+        spreads = {name: checks.number(f"mismatch {name}", spread, at_least=0) for name, spread in vars(self).items()}
+        checks.set_fields(self, **spreads)
+
+
+def _checked_onset(start: float, layer: int) -> dict[str, float]:
+    return {"start": checks.number("start", start, at_least=0), "layer": checks.integer("layer", layer, at_least=0)}

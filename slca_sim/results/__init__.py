@@ -1,0 +1,1 @@
+"""What a simulation gives back, wherever its rows are kept."""

@@ -1,0 +1,103 @@
+"""What lies behind a `Run`: its source and its experiment, and each variable, whether recorded or derived."""
+
+from functools import cached_property, partial
+from typing import TypeAlias
+
+import numpy as np
+
+from slca_sim.errors import NotRecordedError
+from slca_sim.model.arrays import batches
+from slca_sim.model.hierarchy import Hierarchy
+from slca_sim.model.network import Network
+from slca_sim.model.variables import LONG_NAMES, TOTALS, local_variable, total_variable
+from slca_sim.results.lazy import LazyArray, Selection
+from slca_sim.results.record import HeldRun, Source
+
+Trajectory: TypeAlias = np.ndarray | LazyArray  # time first; lazy if the run is in a file
+
+
+class RunContents:
+    """One layer of a run, or with `layer=None` a whole hierarchy's."""
+
+    def __init__(self, source: Source, layer: int | None) -> None:
+        self.source = source
+        self.recording = source.header.recording
+        self.experiment = self.recording.experiment
+        self.layer = layer if isinstance(self.experiment.model, Hierarchy) else 0
+        self._derived: dict[str, np.ndarray] = {}
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        return self.source.times()
+
+    @property
+    def samples(self) -> np.ndarray:
+        """Which of the simulated samples the variables hold."""
+        return self.recording.axes(0, "energy")["sample"]
+
+    def own_layer(self, name: str) -> int:
+        """The layer's index. The error for a whole hierarchy says that `name` belongs to one layer."""
+        if self.layer is None:
+            raise NotRecordedError(f"{name} belongs to one layer of a hierarchy: use run.layers[k].{name}")
+        return self.layer
+
+    def has(self, name: str) -> bool:
+        """Whether a variable was recorded or follows from what was."""
+        layer = self.own_layer(name)
+        recorded = self.recording.variables
+        if name in recorded:
+            return True
+        has_every_group = all(groups is None for groups in self.recording.groups[: layer + 1])
+        return name in LONG_NAMES and "u" in recorded and (name not in TOTALS or has_every_group)
+
+    def variable(self, name: str) -> Trajectory:
+        layer = self.own_layer(name)
+        recorded = self.recording.variables
+        if not self.has(name):
+            cause = "it needs u of every group" if "u" in recorded else "nor was u, from which it follows"
+            raise NotRecordedError(
+                f"{name} was not recorded, and {cause}. "
+                f"The run has {', '.join(recorded) or 'nothing'}; add {name!r} to record=."
+            )
+        read = partial(self.source.read if name in recorded else self._derive, layer, name)
+        shape = (self.source.rows, *self.recording.shape(layer, name))
+        lazy = LazyArray(name, shape, self.recording.dtype(name), read)
+        if not isinstance(self.source, HeldRun):
+            return lazy
+        if name in recorded:
+            return self.source.arrays[layer, name]
+        if name not in self._derived:
+            self._derived[name] = lazy[:]
+        return self._derived[name]
+
+    def _derive(self, layer: int, name: str, selection: Selection) -> np.ndarray:
+        """Compute a slice from `u`, a few rows at a time."""
+        rows = np.arange(self.source.rows)[selection[0]]
+        columns = selection[1]
+        samples = self.samples[columns]
+        within_sample = (slice(None), slice(None), *selection[2:])
+        trailing = np.broadcast_to(0, (1, 1, *self.recording.shape(layer, name)[1:]))[within_sample].shape[2:]
+        result = np.empty((len(rows), len(samples), *trailing), self.recording.dtype(name))
+        for stretch, network, x in self.experiment.stretches(self.times[rows]):
+            for part in batches(stretch.stop - stretch.start, len(samples) * network.footprint):
+                block = (_as_slice(rows[stretch][part]), columns)
+                if name in TOTALS:
+                    values = self._total(name, network, layer, block, x[samples])
+                else:
+                    u = self.source.read(layer, "u", block)
+                    values = local_variable(name, network.populations[layer], u, self.recording.groups[layer])
+                result[stretch][part] = values[within_sample]
+        return result
+
+    def _total(self, name: str, network: Network, layer: int, block: Selection, x: np.ndarray) -> np.ndarray:
+        """A layer's input comes from the layers below it, so their states are read too."""
+        states = [self.source.read(below, "u", block) for below in range(layer + 1)]
+        times = len(states[0])
+        u = np.hstack([state.reshape(times * len(x), -1) for state in states])
+        return total_variable(name, network, layer, u, np.tile(x, (times, 1))).reshape(times, len(x))
+
+
+def _as_slice(rows: np.ndarray) -> slice | np.ndarray:
+    """Evenly spaced rows as a slice, since HDF5 takes a list on one axis only."""
+    step = int(rows[1] - rows[0]) if len(rows) > 1 else 1
+    return slice(int(rows[0]), int(rows[-1]) + 1, step) if (np.diff(rows) == step).all() else rows

@@ -1,0 +1,92 @@
+"""Going on from where another run stopped, with its settings unless others are given."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from slca_sim import checks
+from slca_sim.errors import ArgumentError
+from slca_sim.integrators.control import grid_size
+from slca_sim.model.arrays import Shape
+from slca_sim.model.experiment import Experiment
+from slca_sim.results.record import Ending, beginning
+from slca_sim.results.run import Run, contents_of
+from slca_sim.simulation.method import MethodOptions, as_table, tolerances
+from slca_sim.simulation.start import StartingState
+from slca_sim.storage.files import FilePath, as_path
+from slca_sim.storage.runfile import load_run, whole_path
+from slca_sim.storage.runwriter import Destination
+
+
+def run_to_resume(resume: Run | FilePath, u0: StartingState, destination: Destination | None) -> Run:
+    if u0 is not None:
+        raise ArgumentError("u0 and resume both give a starting state; pass one")
+    run = resume if isinstance(resume, Run) else load_run(as_path("resume", resume))
+    if destination and run.path and whole_path(run.path).resolve() == destination.path.resolve():
+        raise ArgumentError("out is the run to resume, whose rows would be lost; write the continuation to a new file")
+    return run
+
+
+def inherited_method(run: Run, given: MethodOptions, dtype: DTypeLike) -> MethodOptions:
+    """The options that are given, and otherwise those of `run` that suit the method."""
+    config = run.config
+    method = (config["table"] or config["method"]) if given.method is None else given.method
+    table = as_table(method)
+    stored = MethodOptions(method, settle_tol=config["settle_tol"])
+    if table is not None and not table.adaptive:
+        stored = replace(stored, dt=config["dt"])
+    elif given.settle_tol is not None and config["rtol"]:
+        # The old tolerances may be too loose for the samples to settle at all.
+        settle_tol = checks.number("settle_tol", given.settle_tol, above=0)
+        working_dtype = checks.float_dtype(dtype if table else np.float64)
+        rtol, atol = tolerances(None, None, settle_tol, working_dtype, contents_of(run).experiment.unit)
+        stored = replace(stored, rtol=min(rtol, config["rtol"]), atol=min(atol, config["atol"]))
+    else:
+        stored = replace(stored, rtol=config["rtol"], atol=config["atol"])
+    return MethodOptions(**vars(stored) | checks.given(**vars(given)))
+
+
+def resumed_state(experiment: Experiment, run: Run, t_end: float) -> Ending:
+    contents = contents_of(run)
+    stored = _state_shapes(contents.experiment)
+    needed = _state_shapes(experiment)
+    if stored != needed:
+        raise ArgumentError(f"resume has states of shape {stored}, but this model and x need {needed}")
+    if run.status == "unstable":
+        raise ArgumentError("resume is a run that went unstable; start again with a smaller dt")
+    start = contents.source.ending() or _last_row(run)
+    if t_end < start.t.max():
+        raise ArgumentError(f"t_end is {t_end:g}, but the run to resume has reached {start.t.max():g}")
+    return start
+
+
+def _state_shapes(experiment: Experiment) -> list[Shape]:
+    return [(experiment.samples, *population.operator.state_shape) for population in experiment.ideal.populations]
+
+
+def _last_row(run: Run) -> Ending:
+    """A killed run has no final state, but its last row serves."""
+    contents = contents_of(run)
+    source = contents.source
+    if not source.rows or not contents.recording.whole:
+        raise ArgumentError(
+            f"resume is a {run.status} run with no final state, and no whole row of u to stand in for it"
+        )
+    last = (slice(source.rows - 1, source.rows),)
+    layers = [source.read(layer, "u", last)[0] for layer in range(len(contents.recording.groups))]
+    flat = np.hstack([u.reshape(len(u), -1) for u in layers])
+    u = checks.finite_copy("resume", flat, flat.dtype, item="sample")
+    first = beginning(np.zeros_like(u) if source.header.u0 is None else source.header.u0)
+    return replace(first, u=u, t=np.full(len(u), float(run.t[-1])), steps=np.full(len(u), _steps_to_last_row(run)))
+
+
+def _steps_to_last_row(run: Run) -> int:
+    """A fixed grid tells the count, on which the noise depends. Adaptive steps are not counted."""
+    steps = run.config["steps_before"]
+    begin = run.config["t_start"]
+    if run.config["dt"]:
+        for segment in contents_of(run).experiment.segments(begin, float(run.t[-1])):
+            steps += grid_size(begin, segment.origin, run.config["dt"], segment.end)[1]
+            begin = segment.end
+    return steps

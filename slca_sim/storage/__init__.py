@@ -1,0 +1,1 @@
+"""The package's own files: runs, models, checkpoints and exports."""

@@ -1,0 +1,101 @@
+"""Model files, and the same layout inside run files and checkpoints."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from slca_sim.errors import ArgumentError, MissingFileError
+from slca_sim.model.hierarchy import Hierarchy, Model, check_model
+from slca_sim.model.layers import BaseLayer, ConvLayer, Layer
+from slca_sim.model.link import Link
+from slca_sim.model.preprocessing import Preprocessing
+from slca_sim.storage import files
+from slca_sim.storage.labelled import Labelled, image_axes
+
+
+def shipped_folder() -> Path:
+    """Where the shipped models and recipes are: inside an installed package, or beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    installed = package / "shipped_models"
+    return installed if installed.is_dir() else package.parent / "models"
+
+
+def shipped_models() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped_folder().glob("*.h5"))}
+
+
+def save_model(model: Model, path: Any, *, overwrite: bool = False) -> None:
+    """Write a layer or a hierarchy to HDF5, with every setting. An existing file is replaced only with `overwrite`."""
+    check_model(model)
+    target = files.atomic_path(files.as_path("path", path), overwrite=overwrite)
+    with target as temporary, files.create_hdf5(temporary) as file:
+        files.stamp(file, "model")
+        write_model(Labelled(file), model)
+
+
+def load_model(name_or_path: Any) -> Any:
+    """The `Layer`, `ConvLayer` or `Hierarchy` of a shipped name, a model file, or a run file."""
+    path = files.as_path("name_or_path", name_or_path)
+    shipped = shipped_models()
+    if not path.is_file() and str(path) in shipped:
+        path = shipped[str(path)]
+    elif not path.exists():
+        raise MissingFileError(f"{path} is neither a file nor a shipped model ({', '.join(shipped) or 'none'})")
+    with files.reading(path) as file:
+        files.check_format(file, "run" if files.kind_of(file) == "run" else "model")
+        return read_model(file)
+
+
+def write_model(root: Labelled, model: Model, group_axes: list[str] | None = None) -> list[Labelled]:
+    """Store a model, a layer in the root and a hierarchy with a group a layer, and return where each layer went."""
+    settings: dict[str, Any] = {"layers": [_settings(layer) for layer in model.layers]}
+    if isinstance(model, Hierarchy):
+        settings |= {"links": [asdict(link) for link in model.links], "info": model.info}
+    try:
+        root.group.attrs["model"] = json.dumps(settings, default=lambda value: value.tolist())
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"info of the model can't be stored as JSON: {error}") from None
+    places = []
+    for index, layer in enumerate(model.layers):
+        place = Labelled(root.group.create_group(f"layer_{index}"), root.scales) if "links" in settings else root
+        prefix = "kernel_" if isinstance(layer, ConvLayer) else "atom_" if index else ""
+        axes = (group_axes[index] if group_axes else "group", "member", *image_axes(layer.basis.ndim - 2, prefix))
+        place.add("basis", axes, "basis functions", data=layer.basis)
+        if layer.preprocessing and layer.preprocessing.mean is not None:
+            place.add("mean", ["mean_feature"], "mean subtracted from the input", data=layer.preprocessing.mean)
+        if layer.preprocessing and layer.preprocessing.whitening is not None:
+            axes = ("raw_feature", "white_feature")
+            place.add("whitening", axes, "whitening matrix", data=layer.preprocessing.whitening)
+        places.append(place)
+    return places
+
+
+def read_model(root: h5py.Group) -> Model:
+    settings = json.loads(root.attrs["model"])
+    if "links" not in settings:
+        return _layer(root, settings["layers"][0])
+    layers = [_layer(root[f"layer_{index}"], one) for index, one in enumerate(settings["layers"])]
+    return Hierarchy(layers, links=[Link(**link) for link in settings["links"]], info=settings["info"])
+
+
+def _settings(layer: BaseLayer) -> dict[str, Any]:
+    result = {"kind": "dense", "lam": layer.lam, "tau": layer.tau, "threshold": layer.threshold, "info": layer.info}
+    if isinstance(layer, ConvLayer):
+        result |= {"kind": "conv", "stride": layer.stride, "padding": layer.padding}
+    if layer.preprocessing:
+        result["preprocessing"] = {"remove_dc": layer.preprocessing.remove_dc, "scale": layer.preprocessing.scale}
+    return result
+
+
+def _layer(group: h5py.Group, settings: Mapping[str, Any]) -> BaseLayer:
+    options = dict(settings)
+    if "preprocessing" in options:
+        arrays = {name: files.read_whole(group[name]) for name in ("mean", "whitening") if name in group}
+        options["preprocessing"] = Preprocessing(**options["preprocessing"], **arrays)
+    kind = {"dense": Layer, "conv": ConvLayer}[options.pop("kind")]
+    return kind(np.asarray(files.read_whole(group["basis"])), **options)

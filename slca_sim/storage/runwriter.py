@@ -1,0 +1,172 @@
+"""Streaming a run to HDF5 so that a killed process loses no committed row."""
+
+import shutil
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from slca_sim.errors import ArgumentError, ExistingFileError, FileError, ResourceError
+from slca_sim.machine import describe_bytes
+from slca_sim.model.variables import Key
+from slca_sim.results.record import Ending, Header
+from slca_sim.storage import files
+from slca_sim.storage.runfile import Layout, StoredRun, partial_path, whole_path
+
+BLOCK_BYTES = 2**25
+
+
+SMALLER = (
+    "fewer save times (save_at), fewer variables (record=('energy', 'gap')), only some samples or groups "
+    "(record_samples, record_groups), or dtype='float32'"
+)
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a run is to be written."""
+
+    path: Path
+    overwrite: bool
+
+    @classmethod
+    def of(cls, out: files.FilePath, overwrite: bool) -> "Destination":
+        path = files.as_path("out", out)
+        if path.suffix == ".partial":
+            raise ArgumentError(f"out ends in .partial, which marks a run that did not finish; use {whole_path(path)}")
+        return cls(path, overwrite)
+
+
+class RunWriter:
+    """Writes `NAME.partial` in SWMR mode, and names it `NAME` at the end.
+
+    The writing happens on a thread of its own. That overlaps it with the computing, and keeps Ctrl-C, which only
+    the main thread receives, from landing between two writes.
+    """
+
+    def __init__(self, destination: Destination, header: Header, rows: int) -> None:
+        path = destination.path
+        overwrite = destination.overwrite
+        self.path = path
+        self.partial = partial_path(path)
+        self.overwrite = overwrite
+        files.check_target(path, overwrite)
+        self._claim = files.Claim(path)
+        try:
+            with files.writing(path):
+                _check_space(path, header, rows)
+                self._clear_leftover()
+                self._file = self._new_file()
+        except BaseException:
+            self._claim.release()
+            raise
+        self._layout: Layout | None = None
+        self._thread = ThreadPoolExecutor(1)
+        self._pending: Future[None] = self._thread.submit(self._create, header, rows)
+
+    def _clear_leftover(self) -> None:
+        if not self.partial.exists():
+            return
+        status = ""
+        with suppress(FileError), files.reading(self.partial) as file:
+            status = files.text(file.attrs["status"])
+        if status != "unstable" and not self.overwrite:
+            raise ExistingFileError(
+                f"{self.partial} holds an earlier run that did not finish. Rescue it with "
+                f"`slca recover {self.partial}`, choose another name, "
+                "or discard it with overwrite=True (--overwrite)."
+            )
+        self.partial.unlink()
+
+    def _new_file(self) -> h5py.File:
+        try:
+            return files.create_hdf5(self.partial)
+        except FileExistsError:
+            raise
+        except BaseException:
+            with suppress(OSError):
+                self.partial.unlink()
+            raise
+
+    def _create(self, header: Header, rows: int) -> None:
+        layout = Layout(self._file, header, rows)
+        self._file.swmr_mode = True
+        self._layout = layout
+
+    def append(self, times: np.ndarray, block: dict[Key, np.ndarray]) -> None:
+        """Queue rows, once the last are written. The caller must not change the arrays afterwards."""
+        with files.writing(self.path):
+            self._pending.result()
+        assert self._layout is not None
+        self._pending = self._thread.submit(self._layout.append, times, block)
+
+    def close(self, status: str, ending: Ending | None) -> Path:
+        """Mark the file and return where it is. Only a finished run replaces an existing file."""
+        try:
+            with files.writing(self.path):
+                self._pending.result()
+                assert self._layout is not None
+                self._layout.finish(status, ending)
+                self._file.close()
+                if status == "finished" or (status == "interrupted" and not self.path.exists()):
+                    try:
+                        files.publish(self.partial, self.path, self.overwrite)
+                    except FileError as error:
+                        raise type(error)(f"{error} The run itself is whole, in {self.partial}.") from error
+                    return self.path
+                return self.partial
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Let go of the file as it is. One that has no row is removed."""
+        self._thread.shutdown()
+        with suppress(OSError, RuntimeError, ValueError):
+            self._file.close()
+        if self._layout is None or not self._layout.saved:
+            self.partial.unlink(missing_ok=True)
+        self._claim.release()
+
+
+def _check_space(path: Path, header: Header, rows: int) -> None:
+    experiment = header.recording.experiment
+    fixed = 2 * experiment.frames.nbytes + sum(layer.basis.nbytes for layer in experiment.model.layers)
+    states = 2 * experiment.samples * experiment.ideal.size * experiment.dtype.itemsize
+    needed = 1.02 * rows * header.recording.row_bytes + fixed + states + 2**16
+    free = shutil.disk_usage(path.parent).free
+    if needed > free:
+        raise ResourceError(
+            f"out: the run needs {describe_bytes(needed)}, but the disk of {path} has {describe_bytes(free)} free. "
+            f"Use another disk, {SMALLER}."
+        )
+
+
+def recover(partial: Any, *, out: Any = None, overwrite: bool = False) -> Path:
+    """Copy the committed rows of a killed run's `NAME.partial` to `NAME`, or to `out`, and remove the leftover."""
+    source = files.as_path("file", partial)
+    if source.suffix != ".partial" and partial_path(source).exists():
+        source = partial_path(source)
+    stored = StoredRun(source)
+    if stored.path.suffix != ".partial":
+        raise FileError(f"{stored.path} is a whole run file, marked {stored.status}; there is nothing to recover")
+    target = whole_path(source) if out is None else files.as_path("out", out)
+    if target.resolve() == source.resolve():
+        raise FileError(f"{target} is the file to recover; give another name to write to")
+    recording = stored.header.recording
+    with files.Claim(whole_path(source)):
+        with files.atomic_path(target, overwrite=overwrite) as temporary:
+            _check_space(target, stored.header, stored.rows)
+            with files.create_hdf5(temporary) as file:
+                layout = Layout(file, stored.header, stored.rows)
+                size = max(1, BLOCK_BYTES // recording.row_bytes)
+                for start in range(0, stored.rows, size):
+                    rows = slice(start, min(start + size, stored.rows))
+                    layout.append(stored.times(rows), {key: stored.read(*key, (rows,)) for key in recording.keys})
+                killed = stored.status in ("running", "killed")
+                layout.finish("recovered" if killed else stored.status, stored.ending())
+        source.unlink()
+    return target

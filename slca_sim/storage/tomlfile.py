@@ -1,0 +1,79 @@
+"""TOML files that people write by hand: any editor's encoding, and errors that name the line or the key."""
+
+import codecs
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from slca_sim.errors import ArgumentError, FileContentError, FileError, MissingFileError
+
+_BACKSLASH = "Write a path with forward slashes, or in single quotes, where a backslash is just a backslash."
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The file's top-level table. It may be UTF-8 or UTF-16, with or without a byte order mark."""
+    if path.is_dir():
+        raise FileContentError(f"{path} is a folder, not a TOML file")
+    try:
+        raw = path.read_bytes()
+    except FileNotFoundError:
+        raise MissingFileError(f"{path} does not exist") from None
+    except OSError as error:
+        raise FileError(f"{path} can't be read: {error.strerror or error}") from None
+    text = _decoded(path, raw).replace("\r\n", "\n")
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"line (\d+)", str(error))
+        lines = text.split("\n")
+        line = lines[min(int(place[1]), len(lines)) - 1 if place else -1].strip()
+        shown = f": {line[:100]}" if line else ""
+        hint = f"\n{_BACKSLASH}" if "\\" in line and '"' in line else ""
+        raise FileContentError(f"{path} is not valid TOML: {error}{shown}{hint}") from None
+    _refuse_escapes(path, "", table)
+    return table
+
+
+def check_keys(where: str, table: Any, valid: Iterable[str], required: Iterable[str] = ()) -> Mapping[str, Any]:
+    """`table`, if it is a table with only `valid` keys and all `required` ones. `where` starts each message."""
+    if not isinstance(table, Mapping):
+        raise ArgumentError(f"{where} must be a table of keys and values, not {table!r}")
+    valid = list(valid)
+    for key in table:
+        if key not in valid:
+            near = difflib.get_close_matches(str(key).lower().replace("-", "_"), valid, n=1, cutoff=0)
+            hint = f" The nearest valid key is {near[0]!r}; all of them: {', '.join(valid)}." if near else ""
+            raise ArgumentError(f"{where} has an unknown key {key!r}.{hint}")
+    for key in required:
+        if key not in table:
+            raise ArgumentError(f"{where} needs the key {key!r}")
+    return table
+
+
+def _decoded(path: Path, raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in raw[:2]:
+        encoding = "utf-16-le" if raw[0] else "utf-16-be"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        return raw.decode(encoding)
+    except UnicodeDecodeError:
+        raise FileContentError(f"{path} is not text in UTF-8 or UTF-16. If it is TOML, save it as UTF-8.") from None
+
+
+def _refuse_escapes(path: Path, key: str, value: Any) -> None:
+    """A path such as "data\\new\\train.npy" is valid TOML, but then holds a newline and a tab."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            _refuse_escapes(path, name, item)
+    elif isinstance(value, list):
+        for item in value:
+            _refuse_escapes(path, key, item)
+    # A newline is at home in prose, which has spaces.
+    elif isinstance(value, str) and (re.search(r"[\b\t\f\r]", value) or re.fullmatch(r"[^ ]*\n[^ ]+", value)):
+        raise FileContentError(f"{path}: {key} is {value!r}, where a backslash became an escape. {_BACKSLASH}")

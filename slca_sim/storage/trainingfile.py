@@ -1,0 +1,132 @@
+"""What training writes: a model file with one more group for its history, and in a checkpoint one for its state."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from slca_sim.errors import FileContentError
+from slca_sim.model.hierarchy import Model
+from slca_sim.storage import files, modelfile
+from slca_sim.storage.labelled import Labelled, image_axes
+from slca_sim.storage.versions import NEWEST
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class History:
+    """How one layer learned. `COLUMNS` gives each array's axes and meaning."""
+
+    phase: np.ndarray
+    loss: np.ndarray
+    learning_rate: np.ndarray
+    lipschitz: np.ndarray
+    dt: np.ndarray
+    reported_at: np.ndarray
+    error: np.ndarray
+    energy: np.ndarray
+    active: np.ndarray
+    snapshots: np.ndarray
+    redrawn_at: np.ndarray
+    redrawn: np.ndarray
+    usage: np.ndarray
+    targets: np.ndarray
+    reconstructions: np.ndarray
+    held_out: int  # how many samples the reports use; 0 if there were too few, so that they use training samples
+
+    def __repr__(self) -> str:
+        return (
+            f"History({len(self.loss)} updates, error {self.error[0]:.3g} to {self.error[-1]:.3g}, "
+            f"{self.active[-1]:.1%} active, {len(self.redrawn)} groups redrawn)"
+        )
+
+
+COLUMNS = {
+    "phase": (("update",), "index of the phase"),
+    "loss": (("update",), "mean loss of the batch"),
+    "learning_rate": (("update",), "learning rate"),
+    "lipschitz": (("update",), "L, the squared norm of the basis, as last measured"),
+    "dt": (("update",), "time step taken; NaN at the steady state"),
+    "reported_at": (("report",), "updates made before the report"),
+    "error": (("report",), "held-out squared residual over squared input"),
+    "energy": (("report",), "held-out mean energy"),
+    "active": (("report",), "held-out fraction of groups that are active"),
+    "snapshots": (("report", "snapshot_group", "snapshot_member"), "the first groups of the basis"),
+    "redrawn_at": (("redraw",), "updates made before a dead group was redrawn"),
+    "redrawn": (("redraw",), "index of the redrawn group"),
+    "usage": (("usage_group",), "times that each group is active in a held-out sample, at the last report"),
+    "targets": (("example",), "held-out inputs"),
+    "reconstructions": (("example",), "their reconstructions at the last report"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """What an unfinished run needs beside its model and history. Its last layer is the one in training."""
+
+    counters: Mapping[str, Any]  # stored as JSON
+    arrays: Mapping[str, np.ndarray]
+
+
+def checkpoint_path(out: Path) -> Path:
+    return out.with_name(f"{out.stem}.checkpoint{out.suffix}")
+
+
+def write_training(
+    path: Path, model: Model, histories: Sequence[History], checkpoint: Checkpoint | None, *, overwrite: bool
+) -> None:
+    with (
+        files.atomic_path(path, overwrite=overwrite) as temporary,
+        files.create_hdf5(temporary) as file,
+    ):
+        files.stamp(file, "model")
+        modelfile.write_model(Labelled(file), model)
+        root = file.create_group("training")
+        root.attrs["format_version"] = NEWEST["history"]
+        for index, history in enumerate(histories):
+            place = Labelled(root.create_group(f"layer_{index}"))
+            place.group.attrs["held_out"] = history.held_out
+            for name, (axes, long_name) in COLUMNS.items():
+                values = getattr(history, name)
+                prefix = "snapshot_" if name == "snapshots" else "example_"
+                place.add(name, (*axes, *image_axes(values.ndim - len(axes), prefix)), long_name, data=values)
+        if checkpoint is not None:
+            state = root.create_group("checkpoint")
+            state.attrs["counters"] = json.dumps(checkpoint.counters)
+            for name, values in checkpoint.arrays.items():
+                state.create_dataset(name, data=values, fletcher32=True)
+
+
+def read_training(path: Path) -> tuple[Model, tuple[History, ...], Checkpoint | None]:
+    with files.reading(path) as file:
+        files.check_format(file, "model")
+        if "training" not in file:
+            raise FileContentError(f"{path} has no training history: it is a model that train did not write")
+        root = file["training"]
+        model = modelfile.read_model(file)
+        files.stored_version(root, "history")
+        histories = tuple(_history(root[f"layer_{index}"]) for index in range(len(model.layers)))
+        if "checkpoint" not in root:
+            return model, histories, None
+        arrays = {name: files.read_whole(dataset) for name, dataset in root["checkpoint"].items()}
+        return model, histories, Checkpoint(json.loads(root["checkpoint"].attrs["counters"]), arrays)
+
+
+def _history(group: h5py.Group) -> History:
+    arrays = {one.name: files.read_whole(group[one.name]) for one in fields(History) if one.name in COLUMNS}
+    return History(**arrays, held_out=int(group.attrs["held_out"]))
+
+
+def has_history(path: Path) -> bool:
+    """Whether a model file was written by training."""
+    with files.reading(path) as file:
+        return "training" in file
+
+
+def load_history(name_or_path: Any) -> tuple[History, ...]:
+    """One `History` a layer, lowest first, from a shipped name, a trained model's file or a checkpoint."""
+    path = files.as_path("name_or_path", name_or_path)
+    return read_training(path if path.is_file() else modelfile.shipped_models().get(str(path), path))[1]

@@ -1,0 +1,98 @@
+"""Reconstructions from each layer, steering and the atlas."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import slca_sim as slca
+from slca_sim.analysis import atlas, reconstruct, steer
+from tests.support.hierarchies import LINKS, stack, two_by_hand
+
+QUICK = {"tol": 1e-2, "backend": "numpy"}
+
+
+def lossless(link):
+    """A hierarchy whose upper layer copies its input, and sparse images for it."""
+    low = slca.ConvLayer(np.eye(4).reshape(2, 2, 2, 2, 1), 0.1, stride=2)
+    high = slca.ConvLayer(np.eye(2).reshape(2, 1, 1, 1, 2), 1e-6)
+    x = np.zeros((2, 16, 16))
+    x[0, 4:6, 10:12] = [[0.9, 0.2], [0.4, 0.7]]
+    x[1, 10:12, 4:6] = [[0.1, 1.0], [0.8, 0.3]]
+    return slca.Hierarchy([low, high], links=[link]), x
+
+
+@pytest.mark.parametrize(("name", "error"), [("plain", 1e-4), ("root", 1e-4), ("pooled", 0.1), ("everything", 0.1)])
+def test_a_lossless_upper_layer_draws_what_the_lowest_does(name, error):
+    model, x = lossless(LINKS[name])
+    low, high, alone, swapped = reconstruct(model, x, backend="numpy")
+    assert_allclose(high.images, low.images, atol=error)
+    assert_allclose(low.psnr, -10 * np.log10(((low.images - x) ** 2).mean(axis=(1, 2))))
+    assert (high.psnr > alone.psnr).all() and (high.psnr > swapped.psnr + 10).all()
+
+
+def test_an_upper_layer_is_not_told_the_amplitudes_that_it_misses():
+    model, x = two_by_hand()
+    low, high = reconstruct(model, x, tol=1e-12, backend="numpy")
+    assert_allclose(low.images[0], [2.4, 3.2, 0, 2, 0, 0], atol=1e-5)
+    assert_allclose(high.images[0], np.sqrt(20) * np.array([0.6, 0.8, 0, 0, 0, 0]), atol=1e-5)
+
+
+def test_the_top_code_alone_knows_no_lower_theta():
+    model, x = two_by_hand()
+    *_, high, alone, _ = reconstruct(model, [x, x[[1, 0, 2, 3, 4, 5]]], tol=1e-12, backend="numpy")
+    assert_allclose(alone.images[0], alone.images[1], atol=1e-5)
+    assert abs(high.images[0] - high.images[1]).max() > 0.5
+
+
+def test_steering_the_lowest_layer_rotates_its_code():
+    model, x = two_by_hand()
+    turn = steer(model, x, layer=0, angles=[0, 90, 180], tol=1e-12, backend="numpy")
+    assert_allclose(turn.images[:, :2], [[2.4, 3.2], [3.2, -2.4], [-2.4, -3.2]], atol=1e-5)
+    assert_allclose(turn.images[:, 2:], [[0, 2, 0, 0]] * 3, atol=1e-5)
+
+
+@pytest.mark.parametrize("layer", [1, 2])
+def test_steering_starts_from_the_reconstruction_and_keeps_theta_unit(layer):
+    model, image = stack()
+    first, second = (steer(model, image, layer=layer, direction=way, angles=[0, 17, -17], **QUICK) for way in (0, 1))
+    assert_allclose(first.images[0], reconstruct(model, image, **QUICK)[layer].images[0], atol=1e-10)
+    assert_allclose(first.theta @ first.theta[0], np.cos(np.radians(first.angles)))
+    assert_allclose(np.linalg.norm(first.theta, axis=1), 1)
+    assert np.linalg.norm(first.images[1] - first.images[2]) > np.linalg.norm(second.images[1] - second.images[2]) > 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"layer": 0, "capsule": 2}, "is silent for this image"),
+        ({"layer": 0, "capsule": (0, 0, 0)}, "capsule must be a group's number"),
+        ({"capsule": 1}, "capsule must be at most 0"),
+        ({"direction": 1}, "direction must be at most 0"),
+        ({"angles": []}, "angles must be a list"),
+        ({"layer": 2}, "layer must be at most 1"),
+    ],
+)
+def test_steering_mistakes_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        steer(*two_by_hand(), backend="numpy", **options)
+
+
+def test_the_atlas_aligns_a_part_wherever_it_was_used():
+    patch = np.array([[0.6, 0], [0, 0.8]])
+    low = slca.ConvLayer(np.stack([patch, patch[::-1]]).reshape(2, 1, 2, 2, 1), 0.5, stride=2)
+    high = slca.ConvLayer(np.array([1.0, 0]).reshape(1, 1, 1, 1, 2), 0.25)
+    x = np.zeros((3, 6, 8))
+    x[0, :2, :2] = 2 * patch
+    x[1, 4:, 2:4] = 3 * patch
+    lowest, top = atlas(slca.Hierarchy([low, high], links=[slca.Link()]), x, tol=1e-12, backend="numpy")
+    assert_allclose(lowest.pictures, [2 * patch, 0 * patch], atol=1e-5)
+    assert_allclose(lowest.usage, [2 / 3, 0])
+    assert_allclose(top.pictures, [1.75 * patch], atol=1e-5)
+
+
+def test_the_atlas_loses_nothing_outside_a_receptive_field():
+    model, image = stack()
+    tree = slca.parse(model, image, **QUICK)
+    for layer, page in enumerate(atlas(model, image, **QUICK)):
+        node = max(tree.layer(layer), key=lambda node: node.sigma)
+        assert abs(page.pictures[node.group]).sum() == pytest.approx(abs(tree.picture(node)).sum())

@@ -1,0 +1,81 @@
+"""What the host code promises about memory, waiting and copying, as the stand-in's ledger sees it."""
+
+import numpy as np
+import pytest
+
+import slca_sim as slca
+from slca_sim.backends.cupy import launches, stepper
+from slca_sim.errors import ResourceError
+from slca_sim.simulation import recorder
+from tests.support.problems import close, conv_problem, random_problem
+
+EULER = {"method": "euler", "dt": 0.1, "record": "u"}
+
+
+def taken(card):
+    return {name for name in ("block_steps", "array_stage") if card.launches[name]}
+
+
+def test_the_path_follows_the_batch_the_model_and_shared_memory(stand_in, monkeypatch):
+    monkeypatch.setattr(launches, "MOST_BLOCK_SAMPLES", 3)
+    cases = [
+        (random_problem(samples=3), {}, "block_steps"),
+        (random_problem(samples=4), {}, "array_stage"),
+        (random_problem(samples=3), {"shared_bytes": 900}, "array_stage"),
+        (conv_problem(), {}, "array_stage"),
+    ]
+    for problem, options, expected in cases:
+        card = stand_in(**options)
+        slca.simulate(*problem, 0.3, backend="cupy", **EULER)
+        assert taken(card) == {expected}
+
+
+def test_shared_memory_beyond_48_kb_is_asked_for(stand_in):
+    card = stand_in()
+    (layer, x) = random_problem(groups=350, features=400, samples=1, lam=0.3)
+    runs = [slca.simulate(layer, x, 0.3, backend=name, **EULER) for name in ("cupy", "numpy")]
+    assert taken(card) == {"block_steps"} and runs[1].active.max() > 8
+    close(runs[0].u, runs[1].u, 1e-12)
+
+
+@pytest.mark.parametrize(("path", "launches", "waits"), [("block", 1, 1), ("array", 202, 4)])
+def test_the_loop_does_not_wait_for_the_host(stand_in, path, launches, waits):
+    card = stand_in(path)
+    slca.simulate(*random_problem(), 20.0, backend="cupy", **EULER)
+    assert (sum(card.launches.values()), card.ledger.waits) == (launches, waits)
+
+
+@pytest.mark.parametrize("path", ["block", "array"])
+def test_a_batch_too_large_for_the_card_is_split(stand_in, path):
+    layer, x = random_problem(samples=200)
+    expected = slca.simulate(layer, x, 0.5, backend="numpy", method="euler", dt=0.1, save_at=9)
+    card = stand_in(path, memory=expected.u[0].nbytes)
+    run = slca.simulate(layer, x, 0.5, backend="cupy", method="euler", dt=0.1, save_at=9)
+    close(run.u, expected.u, 1e-12)
+    close(run.energy, expected.energy, 1e-12)
+    assert card.overlapped > 10
+
+
+def test_a_model_too_large_for_the_card_is_refused(stand_in):
+    stand_in(memory=1000)
+    layer, x = random_problem()
+    for work in (
+        lambda: slca.simulate(layer, x, 1.0, backend="cupy"),
+        lambda: slca.encode(layer, x, backend="cupy"),
+        lambda: slca.basis_gradient(layer, x, steps=2, dt=0.1, backend="cupy"),
+    ):
+        with pytest.raises(ResourceError, match="^backend: the GPU has too little free memory"):
+            work()
+
+
+@pytest.mark.parametrize("path", ["block", "array"])
+def test_state_stays_on_the_card_while_a_run_streams(stand_in, monkeypatch, tmp_path, path):
+    card = stand_in(path)
+    (layer, x) = random_problem()
+    made = []
+    monkeypatch.setattr(recorder, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(stepper, "Batch", lambda *arrays, make=stepper.Batch: made.append(1) or make(*arrays))
+    run = slca.simulate(layer, x, 1.0, backend="cupy", save_at=7, out=tmp_path / "run.h5", **EULER)
+    assert len(made) == 1 and card.ledger.waits >= 7
+    np.testing.assert_array_equal(run.u[:], slca.simulate(layer, x, 1.0, backend="cupy", save_at=7, **EULER).u)
+    assert "not a GPU" in run.config["hardware"]["gpu"]

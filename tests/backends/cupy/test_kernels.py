@@ -1,0 +1,130 @@
+"""The kernels against the NumPy reference, with whole warps, and with sizes that fill neither warps nor packs."""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import slca_sim as slca
+from slca_sim.backends.cupy import stepper
+from tests.support.problems import (
+    ADAPTIVE,
+    FIXED,
+    THRESHOLDS,
+    close,
+    conv_problem,
+    hierarchy_problem,
+    random_problem,
+    rounding,
+)
+
+RALSTON = slca.ButcherTable([[0, 0], [2 / 3, 0]], [1 / 4, 3 / 4], error=[-3 / 4, 3 / 4])
+
+
+def wide_problem(**options):
+    """75 neurons: more than one round of 64 threads, and a last warp that is partly idle."""
+    return random_problem(**{"groups": 25, "members": 3, "features": 40, "samples": 2, "lam": 1.0} | options)
+
+
+def agree(model, x, t_end, **options):
+    options = {"save_at": 6} | options
+    actual, expected = (slca.simulate(model, x, t_end, backend=name, **options) for name in ("cupy", "numpy"))
+    dtype = expected.config["dtype"]
+    # Rounding moves an adaptive step, and in float32 that moves the result by a share of `rtol`.
+    exact = dtype == "float64" or expected.config["dt"]
+    tolerance = 10 * rounding(dtype) if expected.config["dt"] else 1e-8 if exact else 1e-3
+    for ours, theirs in zip(actual.layers, expected.layers, strict=True):
+        assert np.nanmax(theirs.active) > 0
+        for name in ("u", "final_u", "energy"):
+            close(getattr(ours, name), getattr(theirs, name), tolerance)
+    for name in ("status", "steps", "rejected") if exact else ("status",):
+        np.testing.assert_array_equal(actual.stats[name], expected.stats[name])
+    return actual
+
+
+@pytest.mark.parametrize("method", [*FIXED, *ADAPTIVE, RALSTON], ids=[*FIXED, *ADAPTIVE, "ralston"])
+def test_methods(cupy_backend, dtype, method):
+    options = {"dt": 0.13} if method in FIXED else {"rtol": 1e-3}
+    agree(*wide_problem(dtype=dtype), 1.5, method=method, **options)
+
+
+@pytest.mark.parametrize("threshold", THRESHOLDS)
+@pytest.mark.parametrize(("groups", "members", "features"), [(33, 1, 40), (9, 8, 12), (1, 70, 50)])
+def test_thresholds_and_group_sizes(cupy_backend, threshold, groups, members, features):
+    layer, x = wide_problem(groups=groups, members=members, features=features, threshold=threshold, lam=0.7)
+    agree(layer, x, 0.8, method="heun", dt=0.05)
+
+
+def test_rejected_steps(cupy_backend):
+    assert agree(*wide_problem(), 2.0, method="rk45", rtol=1e-5).stats.rejected.min() > 0
+
+
+def test_conditions(cupy_backend, dtype):
+    conditions = {
+        "noise": 0.1,
+        "mismatch": slca.Mismatch(weights=0.2, thresholds=0.2, taus=0.2),
+        "lesions": slca.Lesion(list(range(8)), start=0.75),
+        "currents": slca.Current([0.5, 0, -0.5], start=0.33),
+        "lam_schedule": [(1.0, 0.5)],
+    }
+    agree(*wide_problem(dtype=dtype), 1.5, method="euler", dt=0.1, seed=2**63 - 1, **conditions)
+
+
+def test_samples_stop_on_their_own(cupy_backend):
+    layer, x = wide_problem(samples=3)
+    x *= [[0], [0.1], [1]]
+    with pytest.warns(slca.SlcaWarning, match="max_steps"):
+        run = agree(layer, x, 9.0, method="euler", dt=0.25, settle_tol=1e-3, max_steps=30)
+    assert run.stats.status.tolist() == ["settled", "settled", "capped"]
+
+
+def test_step_log(cupy_backend):
+    layer, x = wide_problem(samples=1)
+    run = agree(layer, x, 1.0, save_at="steps", rtol=1e-3)
+    assert len(run.t) == run.stats.steps[0] + 1
+
+
+@pytest.mark.parametrize(("stride", "padding"), [(1, 0), ((2, 3), (1, 2)), (4, 3)])
+def test_convolutions(cupy_backend, stride, padding):
+    layer, x = conv_problem(stride=stride, padding=padding, lam=0.3)
+    agree(layer, x, 1.0, rtol=1e-3)
+    gradients = [slca.basis_gradient(layer, x, steps=3, dt=0.2, backend=name)[1] for name in ("cupy", "numpy")]
+    close(*gradients, 1e-10)
+
+
+def test_hierarchy_of_unlike_layers(cupy_backend):
+    model, x = hierarchy_problem(link=slca.Link(pool=3, power=0.5, normalize=True))
+    layers = [replace(model.layers[0], threshold="nonnegative"), *model.layers[1:]]
+    agree(slca.Hierarchy(layers, links=model.links), x, 2.0, rtol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["rk4", "rk23"])
+def test_cutting_the_work_changes_nothing(cupy_backend, monkeypatch, method):
+    layer, x = random_problem(samples=5)
+    options = {"method": method, "save_at": 12, "backend": "cupy", "settle_tol": 0.1, "record": "u"}
+    options |= {"dt": 0.3} if method == "rk4" else {"rtol": 1e-2}
+    whole = slca.simulate(layer, x, 3.0, **options)
+    monkeypatch.setattr(stepper, "BATCH_NUMBERS", 24)
+    monkeypatch.setattr(stepper, "WINDOW_BYTES", 5 * 24 * 8)
+    monkeypatch.setattr(stepper.launches, "MOST_QUEUED", dict.fromkeys(stepper.launches.MOST_QUEUED, 2))
+    cut = slca.simulate(layer, x, 3.0, **options)
+    close(cut.u, whole.u, 1e-12)
+    assert "settled" in whole.stats.status and (cut.stats.steps == whole.stats.steps).all()
+
+
+def test_device_arrays_are_accepted(cupy_backend):
+    layer, x = random_problem()
+    there = sys.modules["cupy"].array
+    run = slca.simulate(replace(layer, basis=there(layer.basis)), there(x, order="F"), 1.0, backend="cupy")
+    assert type(run.u) is np.ndarray
+    close(run.u, slca.simulate(layer, x, 1.0, backend="numpy").u, 1e-10)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cupy_backend", ["gpu-block", "gpu-array"], indirect=True)
+@pytest.mark.parametrize("method", ["euler", "rk45"])
+def test_full_size(cupy_backend, dtype, method):
+    """Blocks of many warps, shared memory beyond 48 KB, and more blocks than the card runs at once."""
+    layer, x = random_problem(groups=320, members=4, features=256, samples=300, lam=2.0, dtype=dtype)
+    agree(layer, x, 2.0, method=method, **{"dt": 0.05} if method == "euler" else {})

@@ -1,0 +1,93 @@
+"""The pieces that the Numba kernels are built from."""
+
+import os
+import platform
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import slca_sim as slca
+from slca_sim.backends.numba import jit
+from slca_sim.backends.numba.matrices import Matrix, Product, multiply
+from slca_sim.backends.numba.structs import Packed
+from tests.support.problems import conv_problem, random_problem
+
+
+def test_the_product_matches_numpy_for_every_tile_and_remainder(dtype):
+    rng = np.random.default_rng(0)
+    for rows in (1, 2, 3, 8, 9, 70):
+        for width in (*range(1, 34), *range(40, 300, 8), 515):
+            a = rng.standard_normal((rows, 131))
+            b = rng.standard_normal((131, width))
+            c = multiply(Matrix.of(a, dtype), Matrix.of(b, dtype), width, threads=2).values
+            np.testing.assert_allclose(c[:, :width], a @ b, rtol=0, atol=1e3 * np.finfo(dtype).eps)
+            assert not c[:, width:].any(), "nothing is written past the width"
+
+
+def test_a_symmetric_product_fills_both_triangles():
+    a = np.random.default_rng(0).standard_normal((330, 90))
+    c = multiply(Matrix.of(a, "float64"), Matrix.of(a.T, "float64"), 330, threads=2, symmetric=True)
+    np.testing.assert_allclose(c.values[:, :330], a @ a.T, rtol=0, atol=1e-11)
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 is slow on subnormal numbers")
+def test_kernels_take_subnormal_numbers_for_zero_and_leave_the_callers_arithmetic_alone(dtype):
+    tiny = np.finfo(dtype).tiny
+    a = np.array([[tiny / 4], [tiny]], dtype)
+    b = np.array([[8, 0.25]], dtype)
+    c = multiply(Matrix.of(a, dtype), Matrix.of(b, dtype), 2, threads=1).values
+    assert c[:, :2].tolist() == [[0, 0], [8 * tiny, 0]]
+    assert a[0, 0] * b[0, 0] == 2 * tiny
+
+
+@pytest.mark.parametrize("array", [np.zeros(4, np.float32), np.zeros(8)[::2]])
+def test_an_array_that_a_kernel_would_misread_is_refused(array):
+    with pytest.raises(TypeError, match="c must be a contiguous array"):
+        Packed(np.float64, Product(array, None, None, None, 0, None, None, None, 0, 0, False, None))
+
+
+def test_the_cache_follows_the_source_of_every_kernel(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    before = jit._cache_folder.__wrapped__()
+    read = jit.Path.read_bytes
+    monkeypatch.setattr(jit.Path, "read_bytes", lambda path: read(path) + b"#" * (path.name == "vectors.py"))
+    assert before.startswith(str(tmp_path))
+    assert jit._cache_folder.__wrapped__() != before
+
+
+def test_kernels_go_uncached_where_nothing_can_be_written(monkeypatch):
+    def refuse(*arguments, **options):
+        raise PermissionError
+
+    monkeypatch.setattr(jit.tempfile, "TemporaryFile", refuse)
+    monkeypatch.setattr(jit.Path, "mkdir", lambda *arguments, **options: None)
+    assert jit._cache_folder.__wrapped__() is None
+
+
+ENDLESS = {
+    "working set": lambda steps: slca.simulate(
+        *random_problem(), 0.01 * steps, method="euler", dt=0.01, backend="numba"
+    ),
+    "lockstep": lambda steps: slca.simulate(*conv_problem(), 0.01 * steps, method="euler", dt=0.01, backend="numba"),
+    "gradient": lambda steps: slca.basis_gradient(
+        *conv_problem(), steps=steps, dt=0.01, rule="fixed-code", backend="numba"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ENDLESS)
+def test_ctrl_c_stops_a_kernel_and_its_threads(name):
+    ENDLESS[name](1)
+    threads = threading.active_count()
+    timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            ENDLESS[name](4_000_000_000)
+    finally:
+        timer.join()
+        signal.signal(signal.SIGINT, previous)
+    assert threading.active_count() <= threads

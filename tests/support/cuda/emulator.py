@@ -1,0 +1,117 @@
+"""Builds the kernels' own text for the CPU: as a library for the stand-in, or as a program under a sanitizer."""
+
+import ctypes
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from slca_sim.backends.cupy import layout
+
+HERE = Path(__file__).parent
+STRUCTS = {"Plan": layout.PLAN, "Progress": layout.PROGRESS, "Geometry": layout.GEOMETRY}
+C_TYPES = {
+    "float32": "float",
+    "float64": "double",
+    "int32": "int",
+    "int64": "long long int",
+    "uint64": "long long unsigned int",
+}
+SANITIZERS = {"memory": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"], "races": ["-fsanitize=thread"]}
+
+
+def missing(reason):
+    """Skip, except in CI, where a check that can't run has failed."""
+    if os.environ.get("CI", "").lower() not in ("", "0", "false"):
+        pytest.fail(f"{reason}; CI must run this check", pytrace=False)
+    pytest.skip(reason)
+
+
+def require_compiler():
+    if not shutil.which("g++"):
+        missing("g++ is needed to run the GPU kernels on the CPU")
+
+
+def kernel_names(source):
+    return re.findall(r'extern "C" __global__ void\s+(?:__launch_bounds__\(.*\)\s+)?(\w+)\(', source)
+
+
+@cache
+def _folder():
+    return tempfile.TemporaryDirectory(prefix="slca-emulator-")
+
+
+def _build(*arguments, text=None):
+    handle, target = tempfile.mkstemp(dir=_folder().name)
+    os.close(handle)
+    os.unlink(target)
+    command = ["g++", "-std=c++17", "-fPIC", f"-I{HERE}", *map(str, arguments), "-o", target]
+    result = subprocess.run(command, input=text, capture_output=True, text=True)
+    if result.returncode and re.search(r"cannot find .*(san|sanitizer)|tsan_interface.h: No such", result.stderr):
+        missing("g++ lacks its sanitizer libraries")
+    assert not result.returncode, result.stderr
+    return target
+
+
+@cache
+def _support(name, *flags):
+    return _build("-O2", "-c", *flags, HERE / name)
+
+
+def _kernels(source, *flags):
+    """The source with an entry point for each kernel, and assertions that its structs are laid out as the host's."""
+    lines, names = ['#include "device.h"', source, '#line 1 "entries"'], kernel_names(source)
+    for struct, dtype in STRUCTS.items():
+        lines.append(f"static_assert(sizeof({struct}) == {dtype.itemsize});")
+        for field, (kind, offset) in dtype.fields.items():
+            lines.append(f"static_assert(__builtin_offsetof({struct}, {field}) == {offset});")
+            lines.append(f"static_assert(__is_same(decltype({struct}::{field}), {C_TYPES[kind.name]}));")
+    calls = ", ".join(f"[](void** arguments) {{ call({name}, arguments); }}" for name in names)
+    descriptions = ", ".join(f"describe({name})" for name in names)
+    lines.append(f'extern "C" {{ Kernel kernels[] = {{{calls}}}; const char* signatures[] = {{{descriptions}}}; }}')
+    return _build("-c", *flags, "-x", "c++", "-", text="\n".join(lines))
+
+
+class Library:
+    def __init__(self, source):
+        self.names = kernel_names(source)
+        # PyDLL keeps the interpreter's lock, as the scheduler runs one launch at a time.
+        library = ctypes.PyDLL(_build("-shared", _kernels(source, "-O1"), _support("scheduler.cpp")))
+        self._kernels = (ctypes.c_void_p * len(self.names)).in_dll(library, "kernels")
+        signatures = (ctypes.c_char_p * len(self.names)).in_dll(library, "signatures")
+        self.parameters = [re.search(r"= \{(.*)\}", text.decode())[1].split(", ") for text in signatures]
+        self._launch = library.launch
+        self._launch.restype = ctypes.c_char_p
+        self._launch.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_int] * 4
+
+    def launch(self, index, addresses, *sizes):
+        if fault := self._launch(self._kernels[index], addresses, *sizes):
+            raise RuntimeError(f"{self.names[index]}: {fault.decode()}")
+
+
+library = cache(Library)
+
+
+@cache
+def _program(source, sanitizer):
+    flags = SANITIZERS[sanitizer]
+    scheduler = _support("scheduler.cpp", *["-DRACES"] * (sanitizer == "races"))
+    return _build(*flags, _kernels(source, "-g1", *flags), scheduler, _support("replay.cpp"))
+
+
+def replay(source, sanitizer, launches):
+    """Run launches that the stand-in recorded. The result is the sanitizer's report, which is empty if all is well."""
+    options = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "halt_on_error=1"}
+    program = _program(source, sanitizer)
+    result = subprocess.run([program], input=b"".join(launches), capture_output=True, env=os.environ | options)
+    report = result.stderr.decode()
+    if "unexpected memory mapping" in report:
+        missing("this g++'s ThreadSanitizer can't start under this kernel's address randomisation")
+    if not result.returncode:
+        assert int(result.stdout) == len(launches)
+    return report or (f"exit status {result.returncode}" if result.returncode else "")

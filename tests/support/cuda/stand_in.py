@@ -1,0 +1,227 @@
+"""A strict stand-in for `cupy` and `cupyx`, over which the real host code runs. It is not a GPU, and says so.
+
+It holds only what the back end uses. test_compile.py checks those names and their signatures against CuPy itself.
+"""
+
+import ctypes
+import struct
+import sys
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+
+from tests.support.cuda import emulator
+from tests.support.cuda.strict_array import Ledger, OutOfMemoryError, apply, ndarray
+
+NAME = "CPU stand-in for CuPy (not a GPU)"
+DEFAULT_SHARED_BYTES = 48 * 1024
+# A Python int arrives as int64 and a float as double, whatever the kernel expects.
+SCALAR_TYPES = {int: np.int64, float: np.float64}
+
+
+def _poisoned(shape, dtype):
+    data = np.empty(shape, dtype)
+    data.reshape(-1).view(np.uint8)[:] = 0xFF
+    return data
+
+
+class Kernel:
+    def __init__(self, card, source, name):
+        self._card = card
+        self._source = source
+        self._library = emulator.library(source)
+        self._name = name
+        self._index = self._library.names.index(name)
+        self._parameters = self._library.parameters[self._index]
+        self.max_dynamic_shared_size_bytes = min(DEFAULT_SHARED_BYTES, card.attributes["MaxSharedMemoryPerBlockOptin"])
+        self._most_threads = 1024 if name.endswith("fold") else card.attributes["MaxThreadsPerBlock"]
+
+    def __call__(self, grid, block, args, *, shared_mem=0):
+        card = self._card
+        (blocks,) = grid
+        (threads,) = block
+        if not (0 < blocks < 2**31 and 0 < threads <= self._most_threads):
+            raise RuntimeError(f"CUDA_ERROR_INVALID_VALUE: {blocks} blocks of {threads} threads")
+        if not shared_mem <= self.max_dynamic_shared_size_bytes <= card.attributes["MaxSharedMemoryPerBlockOptin"]:
+            raise RuntimeError(f"CUDA_ERROR_INVALID_VALUE: {shared_mem} bytes of shared memory")
+        if len(args) != len(self._parameters):
+            raise TypeError(f"{self._name} takes {len(self._parameters)} arguments, not {len(args)}")
+        held = [self._checked(value, kind) for value, kind in zip(args, self._parameters, strict=True)]
+        sizes = blocks, threads, card.attributes["WarpSize"], shared_mem
+        if card.recorded is not None:
+            card.recorded.append((self._source, self._record(args, held, sizes)))
+        card.launches[self._name] += 1
+        card.ledger.busy = True
+        self._library.launch(self._index, (ctypes.c_void_p * len(held))(*map(ctypes.addressof, held)), *sizes)
+
+    def _checked(self, value, kind):
+        """The bytes that the driver would pass. CuPy itself checks none of this."""
+        if not kind.endswith("*"):
+            if not isinstance(value, int | float | np.generic | np.ndarray) or np.size(value) != 1:
+                raise TypeError(f"{self._name} takes {kind} by value, not {type(value)}")
+            value = np.asarray(value, SCALAR_TYPES.get(type(value)))
+            if not (value.dtype == emulator.STRUCTS[kind] if kind in emulator.STRUCTS else _c_type(value) == kind):
+                raise TypeError(f"{self._name} takes {kind}, but was given {value.dtype}")
+            return (ctypes.c_char * value.nbytes).from_buffer_copy(value)
+        if value is None:
+            return ctypes.c_void_p()
+        if type(value) is not ndarray:
+            raise TypeError(f"{self._name} takes {kind}, but was given {type(value)}")
+        if value.address is None or value.address[0] != kind:
+            element = kind.removeprefix("const ").removesuffix("*")
+            if element in emulator.STRUCTS:
+                fits = value.dtype == np.int64 and 8 * value.size % emulator.STRUCTS[element].itemsize == 0
+            else:
+                fits = _c_type(value) == element
+            if not fits:
+                raise TypeError(f"{self._name} takes {kind}, but was given an array of {value.dtype}")
+            if not value._data.flags.c_contiguous:
+                raise TypeError(f"{self._name} would ignore the strides of its {kind}")
+            value.address = kind, ctypes.c_void_p(value._data.ctypes.data)
+        return value.address[1]
+
+    def _record(self, args, held, sizes):
+        """A launch as replay.cpp reads it."""
+        parts = [struct.pack("6q", self._index, *sizes, len(args))]
+        for value, passed, kind in zip(args, held, self._parameters, strict=True):
+            data = b"" if value is None else value._data.tobytes() if kind.endswith("*") else bytes(passed)
+            parts += [struct.pack("2q", kind.endswith("*"), len(data)), data]
+        return b"".join(parts)
+
+
+def _c_type(array):
+    return emulator.C_TYPES.get(array.dtype.name)
+
+
+class Stream:
+    """A side stream. Its copies happen as late as they may, so a result that is read or replaced early is wrong."""
+
+    def __init__(self, card):
+        self._card = card
+        self._copies = []
+
+    def copy(self, data, out, blocking):
+        if self._card.ledger.busy:
+            raise RuntimeError("a copy on a side stream races with work that is queued on the main one")
+        if out.base is not self._card.pinned.pop(id(out.base), False):
+            raise RuntimeError("only a copy to pinned memory is asynchronous")
+        self._copies.append((data, out))
+        if blocking:
+            self.synchronize()
+
+    def synchronize(self):
+        self._card.overlapped += len(self._copies) * self._card.ledger.busy
+        for data, out in self._copies:
+            out[...] = data
+        self._copies.clear()
+
+
+class StandIn:
+    """The default has warps of 4 and blocks of 8 threads, which keeps the shared suite quick."""
+
+    def __init__(self, *, warp=4, threads=8, shared_bytes=99 * 1024, memory=2**33):
+        self.attributes = {
+            "WarpSize": warp,
+            "MaxThreadsPerBlock": threads,
+            "MaxSharedMemoryPerBlockOptin": shared_bytes,
+            "MultiProcessorCount": 4,
+        }
+        self.ledger = Ledger(memory)
+        self.pinned = {}
+        self.launches = dict.fromkeys(("array_stage", "block_steps", "unfold", "fold"), 0)
+        self.overlapped = 0  # copies that were under way while the card had work
+        self.recorded = None  # make it a list to collect (source, launch) pairs for the sanitizers
+        self.cupy = _module("cupy", ndarray=ndarray, cuda=self._cuda(), **self._creation(), **self._functions())
+        self.cupyx = _module("cupyx", empty_pinned=self._empty_pinned)
+
+    def install(self, monkeypatch):
+        emulator.require_compiler()
+        monkeypatch.setitem(sys.modules, "cupy", self.cupy)
+        monkeypatch.setitem(sys.modules, "cupyx", self.cupyx)
+        return self
+
+    def _empty_pinned(self, shape, dtype=float):
+        owner = _poisoned(shape, dtype)
+        self.pinned[id(owner)] = owner
+        return owner[...]
+
+    def _creation(self):
+        def made(data):
+            self.ledger.busy = True
+            return ndarray(data, self.ledger)
+
+        def array(obj, dtype=None, *, order="K"):
+            return made(np.array(obj, dtype, order=order))
+
+        return {
+            "array": array,
+            "empty": lambda shape, dtype=float: made(_poisoned(shape, dtype)),
+            "zeros": lambda shape, dtype=float: made(np.zeros(shape, dtype)),
+            "full": lambda shape, fill_value, dtype=None: made(np.full(shape, fill_value, dtype)),
+            "eye": lambda N: made(np.eye(N)),
+            "arange": lambda start: made(np.arange(start)),
+            "empty_like": lambda prototype: made(_poisoned(prototype._data.shape, prototype.dtype)),
+            "zeros_like": lambda a: apply(np.zeros_like, a),
+            "full_like": lambda a, fill_value: apply(np.full_like, a, fill_value),
+        }
+
+    def _functions(self):
+        def elementwise(function):
+            return lambda *args: apply(function, *args)
+
+        def flatnonzero(a):
+            return ndarray(np.flatnonzero(a.get()), self.ledger)
+
+        def module(*, code):
+            return SimpleNamespace(get_function=lambda name: Kernel(self, code, name))
+
+        names = ("sqrt", "sign", "maximum", "minimum", "where", "ascontiguousarray")
+        return {name: elementwise(getattr(np, name)) for name in names} | {
+            "flatnonzero": flatnonzero,
+            "concatenate": lambda tup: apply(lambda *arrays: np.concatenate(arrays), *tup),
+            "RawModule": module,
+            "get_default_memory_pool": self._pool,
+        }
+
+    def _pool(self):
+        ledger = self.ledger
+        return SimpleNamespace(
+            free_bytes=lambda: 0,
+            used_bytes=lambda: ledger.used,
+            total_bytes=lambda: ledger.peak,
+            get_limit=lambda: 0,
+            free_all_blocks=lambda: None,
+            malloc=None,
+        )
+
+    def _cuda(self):
+        ledger = self.ledger
+
+        @contextmanager
+        def using_allocator(allocator=None):
+            ledger.peak = ledger.used
+            yield
+
+        runtime = SimpleNamespace(
+            getDeviceCount=lambda: 1,
+            getDeviceProperties=lambda device: {"name": NAME.encode(), "totalGlobalMem": ledger.capacity},
+            driverGetVersion=lambda: 0,
+            memGetInfo=lambda: (ledger.capacity - ledger.used, ledger.capacity),
+        )
+        return SimpleNamespace(
+            runtime=runtime,
+            nvrtc=SimpleNamespace(getVersion=lambda: (0, 0)),
+            memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+            Device=lambda: SimpleNamespace(id=0, attributes=self.attributes),
+            Stream=lambda *, non_blocking: Stream(self),
+            MemoryPool=self._pool,
+            using_allocator=using_allocator,
+        )
+
+
+def _module(name, **contents):
+    module = ModuleType(name)
+    vars(module).update(contents, __spec__=ModuleSpec(name, None), __version__="stand-in")
+    return module

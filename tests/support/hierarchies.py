@@ -1,0 +1,51 @@
+"""Small random hierarchies for the tests of parsing, drawing and evaluating."""
+
+import numpy as np
+
+import slca_sim as slca
+
+LINKS = {
+    "plain": slca.Link(),
+    "pooled": slca.Link(pool=3),
+    "root": slca.Link(power=0.5, normalize=True),
+    "everything": slca.Link(pool=3, power=0.5, normalize=True),
+    "wide": slca.Link(pool=9, power=1.5, normalize=True),
+}
+
+
+def atoms(rng, *shape):
+    """Unit atoms with a positive lean, so that they respond to amplitudes."""
+    basis = rng.standard_normal(shape) + 0.5
+    return basis / np.linalg.norm(basis.reshape(*shape[:2], -1), axis=2).reshape(*shape[:2], *[1] * (len(shape) - 2))
+
+
+def stack(link=LINKS["everything"], *, channels=1, threshold="soft", preprocessing=None):
+    """Three layers for 9×8 images, with uneven strides and padding, and one such image."""
+    rng = np.random.default_rng(0)
+    options = {"threshold": threshold, "preprocessing": preprocessing}
+    layers = [
+        slca.ConvLayer(atoms(rng, 3, 2, 3, 4, channels), 0.5, stride=(2, 1), padding=1, **options),
+        slca.ConvLayer(atoms(rng, 4, 3, 3, 3, 3), 0.05, stride=2, padding=(1, 0), threshold=threshold),
+        slca.Layer(atoms(rng, 6, 3, 3, 3, 4), 0.02, threshold=threshold),
+    ]
+    return slca.Hierarchy(layers, links=[link, link]), rng.random((9, 8) if channels == 1 else (9, 8, channels))
+
+
+def two_by_hand():
+    """Orthonormal layers with known codes: σ = (4, 2, 0) below, and one capsule of σ = 3 above.
+
+    The top capsule's output is (3, 0, 0), so it explains 3/4 of the first child and nothing of the second.
+    """
+    low = slca.Layer(np.eye(6).reshape(3, 2, 6), 1.0)
+    high = slca.Layer(np.array([[[1.0, 0, 0], [0, 0, 1]]]), 1.0)
+    return slca.Hierarchy([low, high]), np.array([3, 4, 0, 3, 0.3, 0.4])
+
+
+def bars(count):
+    """Noisy 9×8 images of an upright or a level bar, and which of the two each shows."""
+    rng = np.random.default_rng(1)
+    x = 0.2 * rng.random((count, 9, 8))
+    labels = np.arange(count) % 2
+    for image, label in zip(x, labels, strict=True):
+        (image.T if label else image)[rng.integers(2, 6)] += 0.8
+    return x, labels
