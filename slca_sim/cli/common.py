@@ -1,9 +1,7 @@
 """Arguments and output that commands share. Each `add_*` declares flags, which a `read_*` or `*_options` then uses."""
 
 import argparse
-import math
 import os
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -237,24 +235,3 @@ def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 def report(args: argparse.Namespace, facts: Any, text: str) -> None:
     """Print `facts` with --json, and otherwise `text`."""
     print(json_text(facts) if args.json else text)
-
-
-def table(rows: Iterable[Sequence[Any]], header: Sequence[str] | None = None, *, indent: int = 0) -> str:
-    """Aligned columns of plain text. Numbers go to the right, floats with 4 digits; None and NaN show as a dash."""
-    body = [list(row) for row in rows]
-    numeric = [all(not isinstance(value, str) for value in column) for column in zip(*body, strict=True)]
-    lines = ([list(header)] if header else []) + [[cell(value) for value in row] for row in body]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    layout = list(zip(widths, numeric or [False] * len(widths), strict=True))
-    padded = (
-        (text.rjust(width) if right else text.ljust(width) for text, (width, right) in zip(line, layout, strict=True))
-        for line in lines
-    )
-    return "\n".join((" " * indent + "  ".join(line)).rstrip() for line in padded)
-
-
-def cell(value: Any) -> str:
-    """One value as `table` shows it."""
-    if isinstance(value, float | np.floating):
-        return "-" if math.isnan(value) else f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e9 else f"{value:.4g}"
-    return "-" if value is None else str(value)

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from slca_sim.cli.common import cell, table
 from slca_sim.machine import describe_bytes
 from slca_sim.model.arrays import batches
 from slca_sim.model.conditions import CONDITION_OPTIONS
@@ -20,6 +19,7 @@ from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import BaseLayer, ConvLayer
 from slca_sim.model.variables import TOTALS
 from slca_sim.results.run import Run, contents_of
+from slca_sim.text_tables import cell, table
 
 Facts = dict[str, Any]
 SCANNED_NUMBERS = 2**26  # of a data file, for its range of values

@@ -14,6 +14,7 @@ from slca_sim.plots.report import TITLES, findings, report_html
 from slca_sim.storage import files
 from slca_sim.storage.plain import json_text
 from slca_sim.storage.runfile import load_run, whole_path
+from slca_sim.text_tables import table
 
 EXAMPLES = """
   slca analyze runs/a.h5                                writes runs/a-report.html and runs/a-report.json
@@ -59,6 +60,6 @@ def run(args: argparse.Namespace) -> None:
     lines = list(report.notes)
     for layer in report.layers:
         said = findings(layer) | {name: f"Does not apply: {reason}" for name, reason in layer.skipped.items()}
-        lines += [layer.model, common.table([(title, said[name]) for name, title in TITLES.items()], indent=2)]
+        lines += [layer.model, table([(title, said[name]) for name, title in TITLES.items()], indent=2)]
         lines += [f"  Note: {note}" for note in layer.notes]
     common.report(args, report, "\n".join([*lines, f"wrote {page}", f"wrote {data}"]))

@@ -16,6 +16,7 @@ import slca_sim as slca
 from slca_sim import plots
 from slca_sim.cli import common, describe
 from slca_sim.storage.files import as_path
+from slca_sim.text_tables import table
 
 EXAMPLES = """
   slca demo
@@ -64,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
     written[plots.animate(result, folder / "demo-settling.gif", overwrite=True)] = "one digit as the network settles"
 
     facts = _findings(result, steady, tree) | {"files": list(written), "seconds": time.perf_counter() - began}
-    listing = common.table(((describe.shown(path), about) for path, about in written.items()), indent=2)
+    listing = table(((describe.shown(path), about) for path, about in written.items()), indent=2)
     common.report(args, facts, f"\n{_story(facts)}\n\nWrote, in {facts['seconds']:.0f} s\n{listing}\n\n{_next(folder)}")
 
 
@@ -120,7 +121,7 @@ def _story(facts: describe.Facts) -> str:
     ]
     return (
         f"{facts['groups']} groups of {facts['members']} neurons competed to explain each of {facts['samples']} "
-        f"digits, until t = {facts['t_end']:g}. On average:\n{common.table(means, indent=2)}\n"
+        f"digits, until t = {facts['t_end']:g}. On average:\n{table(means, indent=2)}\n"
         f"The 7's active capsules, from strokes up to whole objects: {', '.join(map(str, facts['capsules']))}."
     )
 

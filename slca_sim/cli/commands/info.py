@@ -15,6 +15,7 @@ from slca_sim.machine import describe_bytes
 from slca_sim.storage import files
 from slca_sim.storage.modelfile import load_model, shipped_models
 from slca_sim.storage.runfile import load_run
+from slca_sim.text_tables import table
 from slca_sim.version import __version__
 
 EXAMPLES = """
@@ -69,7 +70,7 @@ def _available() -> tuple[describe.Facts, str]:
     }
     titles = ("back ends (--backend)", "models (MODEL)", "recipes (slca train RECIPE)", "data sets (DATA)")
     blocks = [
-        f"{title}\n{common.table(entries.items(), indent=2) or '  none'}"
+        f"{title}\n{table(entries.items(), indent=2) or '  none'}"
         for title, entries in zip(titles, sections.values(), strict=True)
     ]
     states = {one.name: {"available": one.available, "reason": one.reason, "hardware": one.hardware} for one in found}

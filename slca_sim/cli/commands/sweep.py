@@ -19,6 +19,7 @@ from slca_sim.analysis.studies.sweep_table import Sweep, median
 from slca_sim.analysis.studies.sweeping import OUTPUTS, sweep
 from slca_sim.cli import common
 from slca_sim.errors import SlcaError
+from slca_sim.text_tables import table
 
 EXAMPLES = """
   slca sweep runs/settling.toml                         writes into runs/settling/
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
         + [", ".join(f"{count} {status}" for status, count in one["status"].items())]
         for one in points
     ]
-    lines = [result.title, common.table(rows[:MOST_LINES], [*result.axes, *names, "samples"], indent=2)]
+    lines = [result.title, table(rows[:MOST_LINES], [*result.axes, *names, "samples"], indent=2)]
     lines.append(
         f"Medians over samples, in the top layer{f', of the first {MOST_LINES} points' * (len(rows) > MOST_LINES)}."
     )

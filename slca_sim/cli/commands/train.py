@@ -17,6 +17,7 @@ from slca_sim.learning.samples import open_source
 from slca_sim.learning.train import train
 from slca_sim.storage import files
 from slca_sim.storage.trainingfile import History, checkpoint_path, load_history
+from slca_sim.text_tables import table
 
 EXAMPLES = """
   slca train mnist-slca --data digits --updates 50 --out trial.h5
@@ -64,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
     scored = f"{held:,} held-out samples" if held else "training samples, since none were held out"
     lines = [
         repr(model),
-        common.table(rows, header),
+        table(rows, header),
         f"The error is |r|^2 / |x|^2. It and the activity are measured on {scored}.",
         f"{out} is ready after {seconds:.1f} s. Look at it with: slca plot {shlex.quote(str(out))}",
     ]
