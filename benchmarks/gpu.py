@@ -25,6 +25,7 @@ import slca_sim as slca
 from slca_sim.backends import cupy, get_backend
 from slca_sim.cli import common
 from slca_sim.model.experiment import Experiment
+from slca_sim.text_tables import cell, table
 
 T_END = 10.0
 STEPS = 400
@@ -215,7 +216,7 @@ def measure(problem: Problem, sizes: list[int], peers: list[str], deadline: floa
                 row |= timed(call, references[job])
             except Exception as fault:  # a peer's missing package or full memory must not lose the other rows
                 row["reason"] = f"{type(fault).__name__}: {str(fault).strip().partition(chr(10))[0][:120]}"
-            print(*(common.cell(value) for value in row.values()), file=sys.stderr, flush=True)
+            print(*(cell(value) for value in row.values()), file=sys.stderr, flush=True)
             rows.append(row)
             release_memory(problem)
     return rows
@@ -262,11 +263,11 @@ def main(argv: list[str] | None = None) -> None:
     facts["verdicts"] = [] if args.cpu else verdicts(rows)
     columns = ("job", "samples", "solver", "rtol", "first_seconds", "seconds", "error", "reason")
     parts = [
-        common.table([*hardware.items(), *versions.items(), ("model", repr(layer))]),
-        common.table(([row.get(name, "" if name == "reason" else None) for name in columns] for row in rows), columns),
+        table([*hardware.items(), *versions.items(), ("model", repr(layer))]),
+        table(([row.get(name, "" if name == "reason" else None) for name in columns] for row in rows), columns),
     ]
     if facts["verdicts"]:
-        parts.append(common.table((row.values() for row in facts["verdicts"]), list(facts["verdicts"][0])))
+        parts.append(table((row.values() for row in facts["verdicts"]), list(facts["verdicts"][0])))
     common.report(args, facts, "\n\n".join(parts + ["These are CPU times, and say nothing about a GPU."] * args.cpu))
 
 

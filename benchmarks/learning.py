@@ -8,8 +8,8 @@ import numpy as np
 
 import slca_sim as slca
 from slca_sim.analysis import drifting_gratings
-from slca_sim.cli.common import table
 from slca_sim.machine import cpu_name
+from slca_sim.text_tables import table
 
 SHIPPED = ("natural-slca", "mnist-slca")
 STEPS = 30

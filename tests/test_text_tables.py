@@ -24,3 +24,12 @@ def test_formatted_numbers_can_be_aligned():
 def test_a_table_may_have_no_rows():
     assert table([]) == ""
     assert table([], ("a", "b"), align=("left", "right")) == "a  b"
+
+
+def test_the_header_follows_its_column():
+    rows = [("euler", 1, 0.123456), ("rk4", 200, float("nan"))]
+    assert table(rows, ("method", "n", "error")).splitlines() == [
+        "method    n   error",
+        "euler     1  0.1235",
+        "rk4     200       -",
+    ]

@@ -11,7 +11,6 @@ import pytest
 
 import slca_sim as slca
 from slca_sim import cli
-from slca_sim.cli import common
 from slca_sim.cli.commands import info
 from slca_sim.storage.plain import json_text
 
@@ -102,12 +101,3 @@ def test_json_is_strict():
     value = {np.int64(1): np.array([np.nan, np.inf, 0.5]), "path": Path("a"), "link": slca.Link(), "no": np.False_}
     text = "".join(json_text(value).split())
     assert text.startswith('{"1":[null,null,0.5],"path":"a","link":{"pool":1,') and text.endswith('"no":false}')
-
-
-def test_table():
-    rows = [("euler", 1, 0.123456), ("rk4", 200, float("nan"))]
-    assert common.table(rows, ("method", "n", "error")).splitlines() == [
-        "method    n   error",
-        "euler     1  0.1235",
-        "rk4     200       -",
-    ]
