@@ -12,5 +12,5 @@ from .hierarchy.parts import steer as steer
 from .methods.optimisers import compare_optimisers as compare_optimisers
 from .methods.precision import work_precision as work_precision
 from .selectivity.gratings import drifting_gratings as drifting_gratings
-from .studies.sweep_table import load_sweep as load_sweep
 from .studies.sweeping import sweep as sweep
+from .studies.table import load_sweep as load_sweep

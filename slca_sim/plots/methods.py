@@ -10,7 +10,7 @@ from matplotlib.ticker import NullLocator
 from slca_sim.analysis.methods.optimisers import OptimiserComparison
 from slca_sim.analysis.methods.precision import WorkPrecision
 from slca_sim.analysis.studies.study import MEASURES, label
-from slca_sim.analysis.studies.sweep_table import Sweep, median
+from slca_sim.analysis.studies.table import Sweep, median
 from slca_sim.plots import style
 from slca_sim.plots.scales import expect, logarithmic, series_look
 

@@ -9,10 +9,10 @@ import h5py
 import numpy as np
 
 from slca_sim import checks
+from slca_sim.analysis.studies.inputs import Inputs, Problem
+from slca_sim.analysis.studies.point import Outcome, Task
 from slca_sim.analysis.studies.study import MEASURES, Study, describe, label, read_study
-from slca_sim.analysis.studies.sweep_inputs import Inputs, Problem
-from slca_sim.analysis.studies.sweep_point import Outcome, Task
-from slca_sim.analysis.studies.sweep_table import COLUMNS, Sweep, write_table
+from slca_sim.analysis.studies.table import COLUMNS, Sweep, write_table
 from slca_sim.errors import ArgumentError, ExistingFileError, SlcaError
 from slca_sim.machine import thread_count
 from slca_sim.progress import progress_bar
@@ -47,7 +47,7 @@ def sweep(
         redo: Compute finished points again.
         progress: Show a progress bar; by default only on a terminal or in a notebook.
     """
-    from slca_sim.analysis.studies import sweep_workers
+    from slca_sim.analysis.studies import workers as sweep_workers
 
     plan = read_study(study)
     if workers is not None and scheduler is not None:

@@ -46,7 +46,7 @@ def _described(args: argparse.Namespace) -> tuple[describe.Facts, str]:
         model = load_model(args.file)
         return describe.model_facts(model), describe.model_text(model)
     if kind == "sweep":
-        from slca_sim.analysis.studies.sweep_table import load_sweep
+        from slca_sim.analysis.studies.table import load_sweep
 
         facts = describe.sweep_facts(load_sweep(args.file))
         return facts, describe.sweep_text(facts)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from slca_sim import checks, plots
-from slca_sim.analysis.studies.sweep_table import load_sweep
+from slca_sim.analysis.studies.table import load_sweep
 from slca_sim.cli import common, describe
 from slca_sim.errors import ArgumentError
 from slca_sim.storage import files

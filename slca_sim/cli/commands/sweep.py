@@ -15,8 +15,8 @@ import numpy as np
 
 from slca_sim import plots
 from slca_sim.analysis.studies.study import MEASURES, describe, label
-from slca_sim.analysis.studies.sweep_table import Sweep, median
 from slca_sim.analysis.studies.sweeping import OUTPUTS, sweep
+from slca_sim.analysis.studies.table import Sweep, median
 from slca_sim.cli import common
 from slca_sim.errors import SlcaError
 from slca_sim.text_tables import table

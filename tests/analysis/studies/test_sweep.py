@@ -17,10 +17,10 @@ import pytest
 import slca_sim as slca
 from slca_sim import plots
 from slca_sim.analysis import load_sweep, sweep
+from slca_sim.analysis.studies.inputs import Problem
+from slca_sim.analysis.studies.point import Task
 from slca_sim.analysis.studies.study import read_study
-from slca_sim.analysis.studies.sweep_inputs import Problem
-from slca_sim.analysis.studies.sweep_point import Task
-from slca_sim.analysis.studies.sweep_workers import run_locally
+from slca_sim.analysis.studies.workers import run_locally
 from slca_sim.cli import main
 from slca_sim.plots.style import close
 from tests.support import problems
@@ -239,7 +239,7 @@ def test_a_dask_cluster_outlives_the_death_of_a_worker(study, tmp_path):
 
 def test_a_scheduler_that_is_not_there_is_one_clear_error(study, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("slca_sim.analysis.studies.sweep_workers.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("slca_sim.analysis.studies.workers.CONNECT_SECONDS", 0.2)
     with socket.socket() as silent:  # ours, and not listening
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(slca.SlcaError, match="^scheduler .* can't be reached"):

@@ -16,8 +16,8 @@ from slca_sim.analysis.dynamics.costs import imperfection_cost, is_imperfect
 from slca_sim.analysis.dynamics.replay import Replay
 from slca_sim.analysis.methods import optimisers
 from slca_sim.analysis.methods.precision import reference_run, relative_error, timed_run
+from slca_sim.analysis.studies.inputs import Problem
 from slca_sim.analysis.studies.study import SIMULATE_SETTINGS
-from slca_sim.analysis.studies.sweep_inputs import Problem
 from slca_sim.backends import limited_blas
 from slca_sim.errors import ArgumentError, SlcaError, SlcaWarning
 from slca_sim.model.arrays import length, ratio

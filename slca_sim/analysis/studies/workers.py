@@ -14,8 +14,8 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from slca_sim import checks
-from slca_sim.analysis.studies.sweep_inputs import Problem
-from slca_sim.analysis.studies.sweep_point import Outcome, Task, run_point
+from slca_sim.analysis.studies.inputs import Problem
+from slca_sim.analysis.studies.point import Outcome, Task, run_point
 from slca_sim.errors import ArgumentError, BackendError
 from slca_sim.machine import thread_count
 
