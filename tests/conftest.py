@@ -5,6 +5,7 @@ The CuPy back end takes each of its two paths in turn: over the stand-in of test
 """
 
 import os
+import signal
 
 import pytest
 
@@ -80,3 +81,9 @@ def cupy_backend(request):
 @pytest.fixture(params=["float32", "float64"])
 def dtype(request):
     return request.param
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_is_heard():
+    """A shell starts a background job with Ctrl-C ignored, which its children inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
