@@ -75,16 +75,42 @@ def real_array(name: str, value: object) -> np.ndarray:
     """`value` as a NumPy array of real numbers, copied from the GPU if it is there."""
     if is_on_gpu(value):
         value = value.get()  # type: ignore[attr-defined]
-    if np.ma.is_masked(value):
-        raise ArgumentError(f"{name} has masked entries; fill them first")
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError) as error:
-        raise ArgumentError(f"{name} is not a rectangular array of numbers: {error}") from None
+    array = unmasked_array(name, value)
     if array.dtype.kind not in "biuf":
         kind = f"an array of {array.dtype}" if array.ndim else type(value).__name__
         raise ArgumentError(f"{name} must hold real numbers, not {kind}")
+    _refuse_undecoded(name, value, array)
     return array
+
+
+def unmasked_array(name: str, value: object) -> np.ndarray:
+    """`value` as an array of any kind. NumPy alone would drop a mask, and keep the numbers under it."""
+    try:
+        array = np.asanyarray(value)
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(f"{name} is not a rectangular array of numbers: {error}") from None
+    if np.ma.is_masked(array) or _holds_masked(value, array.ndim):
+        raise ArgumentError(f"{name} has masked entries; fill them first")
+    return np.asarray(array)
+
+
+def _holds_masked(value: object, axes: int) -> bool:
+    """Whether nested lists hold a masked array. Their innermost level is numbers, which need no look."""
+    if isinstance(value, list | tuple):
+        return axes > 1 and any(_holds_masked(item, axes - 1) for item in value)
+    return np.ma.is_masked(value)
+
+
+def _refuse_undecoded(name: str, value: object, array: np.ndarray) -> None:
+    """An array of h5py or xarray may say, by the CF conventions, that its numbers are not its values."""
+    attributes = getattr(value, "attrs", {})
+    fix = "Read its file with load_data, which decodes it."
+    for key, neutral in (("scale_factor", 1), ("add_offset", 0)):
+        if np.any(attributes.get(key, neutral) != neutral):
+            raise ArgumentError(f"{name} has the attribute {key!r}, so its numbers are not yet its values. {fix}")
+    for key in ("_FillValue", "missing_value"):
+        if key in attributes and (missing := array[np.isin(array, attributes[key])]).size:
+            raise ArgumentError(f"{name} holds {missing[0]:g}, its {key}, which stands for a missing value. {fix}")
 
 
 def finite_copy(name: str, array: np.ndarray, dtype: DTypeLike, *, item: str | None = None) -> np.ndarray:

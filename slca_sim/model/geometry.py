@@ -51,6 +51,10 @@ class DenseGeometry:
         """The shape of a sample that leads to states of this shape."""
         return self.basis.shape[2:]
 
+    def sample_shape(self, shape: Shape) -> Shape:
+        """From the shape of a sample or a batch, as a user gives it."""
+        return self.batched(np.broadcast_to(0, shape), "shape").shape[1:]
+
 
 @dataclass(frozen=True, eq=False)
 class ConvGeometry:
@@ -68,11 +72,10 @@ class ConvGeometry:
     def batched(self, x: np.ndarray, name: str) -> np.ndarray:
         if self.trained_shape and x.ndim <= 2 and x.shape[-1:] == (math.prod(self.trained_shape),):
             return x.reshape(-1, *self.trained_shape)
-        grey = self.channels == 1
-        # Grey samples one pixel wide are far rarer than one image with its channel axis.
-        if (x.ndim == 3 and x.shape[2] == self.channels) or (x.ndim == 2 and grey):
+        if self._is_one_image(x.shape):
+            self._refuse_signals(x.shape, name)
             return x[None]
-        if (x.ndim == 4 and x.shape[3] == self.channels) or (x.ndim == 3 and grey):
+        if (x.ndim == 4 and x.shape[3] == self.channels) or (x.ndim == 3 and self.channels == 1):
             return x
         fix = " Move its channels to the last axis." if x.ndim == 4 and x.shape[1] == self.channels else ""
         raise ArgumentError(
@@ -101,6 +104,23 @@ class ConvGeometry:
         axes = zip(grid, self.stride, self.basis.shape[2:4], self.padding, strict=True)
         size = tuple(max(1, (count - 1) * stride + window - 2 * padding) for count, stride, window, padding in axes)
         return size if self.channels == 1 else (*size, self.channels)
+
+    def sample_shape(self, shape: Shape) -> Shape:
+        return shape if self._is_one_image(shape) else self.batched(np.broadcast_to(0, shape), "shape").shape[1:]
+
+    def _is_one_image(self, shape: Shape) -> bool:
+        return (len(shape) == 3 and shape[2] == self.channels) or (len(shape) == 2 and self.channels == 1)
+
+    def _refuse_signals(self, shape: Shape, name: str) -> None:
+        """Kernels one pixel wide are made for signals, and a batch of those has the shape of one image."""
+        height, width = self.basis.shape[2:4]
+        if width == 1 and height > 1 and shape[1] > 1 and shape[:2] != self.trained_shape[:2]:
+            count, length = shape[:2]
+            raise ArgumentError(
+                f"{name} has shape {shape}, which may be {count} signals of length {length} or one image of "
+                f"{count}×{length}. Give it the shape {(count, length, 1, self.channels)} for the first, "
+                f"or {(1, count, length, self.channels)} for the second."
+            )
 
 
 Geometry: TypeAlias = DenseGeometry | ConvGeometry

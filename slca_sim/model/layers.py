@@ -67,16 +67,24 @@ class BaseLayer:
         """This layer alone, so that code can treat it like a hierarchy."""
         return (self,)
 
-    def decode(self, a: ArrayLike, *, shape: Shape | None = None) -> np.ndarray:
+    def decode(self, a: ArrayLike, *, shape: Shape | None = None, like: ArrayLike | None = None) -> np.ndarray:
         """The reconstruction `Φᵀa` in the units of `x`, for codes with any leading axes.
 
-        A `ConvLayer` takes the image's `shape`, since strides map several sizes to one grid. Left out, it is the
-        size that the layer was trained on if that fits, and otherwise the smallest that does.
+        `like` is the input that was encoded. It gives back what a code does not hold: each sample's own mean under
+        `remove_dc`, and the size of a `ConvLayer`'s images, since strides map several sizes to one grid.
+        `shape` gives that size alone. Without either, it is the size that the layer was trained on if that fits,
+        and otherwise the smallest that does.
         """
-        codes = as_states(self, "a", a, shape)
+        if like is not None and shape is not None:
+            raise ArgumentError("like and shape both give the size of a sample; pass one")
+        originals = None if like is None else as_samples(self, like, "like")
+        codes = as_states(self, "a", a, shape if originals is None else originals.shape[1:])
         x = geometry_of(self).operator(codes.input_shape, codes.flat.dtype).synthesise(codes.flat)
         if self.preprocessing:
             x = self.preprocessing.invert(x)
+        x = x.reshape(*codes.leading, -1)
+        if originals is not None:
+            x += self._removed_means(originals, codes.leading[-1])
         return x.reshape(*codes.leading, *codes.input_shape)
 
     def rhs(self, u: ArrayLike, x: ArrayLike) -> np.ndarray:
@@ -100,6 +108,14 @@ class BaseLayer:
 
     def _check_basis(self, shape: Shape) -> None:
         raise NotImplementedError
+
+    def _removed_means(self, originals: np.ndarray, samples: int) -> np.ndarray | float:
+        if len(originals) not in (1, samples):
+            raise ArgumentError(f"like has {len(originals)} samples, but a has {samples}")
+        if not (self.preprocessing and self.preprocessing.remove_dc):
+            return 0.0
+        flat = checks.finite_copy("like", originals.reshape(len(originals), -1), np.float64, item="sample")
+        return flat.mean(axis=1, keepdims=True)
 
     def _describe(self, geometry: str) -> str:
         extra = f", {self.preprocessing}" if self.preprocessing else ""
@@ -213,6 +229,9 @@ def as_samples(layer: BaseLayer, x: object, name: str = "x") -> np.ndarray:
     array = checks.real_array(name, x)
     if array.size == 0:
         raise ArgumentError(f"{name} is empty: its shape is {array.shape}")
+    axes = list(getattr(x, "dims", ()))
+    if "sample" in axes[1:]:
+        raise ArgumentError(f"{name} has its samples on axis {axes.index('sample')} of {axes}; move that axis first")
     return geometry_of(layer).batched(array, name)
 
 
@@ -229,7 +248,9 @@ def as_states(layer: BaseLayer, name: str, value: object, shape: Shape | None) -
     if shape is None:
         input_shape = geometry.input_shape(array.shape)
     else:
-        input_shape = as_samples(layer, np.empty(shape), "shape").shape[1:]
+        input_shape = geometry.sample_shape(
+            tuple(checks.integer("shape", size, at_most=2**31) for size in np.ravel(shape))
+        )
     expected = geometry.operator(input_shape, layer.dtype).state_shape
     if array.shape[-len(expected) :] != expected or array.size == 0:
         raise ArgumentError(f"{name} has shape {array.shape}, but this layer needs (samples, {listed(expected)})")

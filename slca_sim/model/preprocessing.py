@@ -36,7 +36,9 @@ class Preprocessing:
         self.check(x.shape[-1])
         result = x.astype(np.float64)
         if self.remove_dc:
-            result -= result.mean(axis=-1, keepdims=True)
+            # A flat sample's mean may be off by rounding, which would be left as a very faint input.
+            flat = (result == result[..., :1]).all(axis=-1, keepdims=True)
+            result -= np.where(flat, result[..., :1], result.mean(axis=-1, keepdims=True))
         if self.mean is not None:
             result -= self.mean
         if self.whitening is not None:

@@ -1,5 +1,6 @@
 """`simulate`: turns its options into a few named objects, and hands those to the driver and a recorder."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -144,9 +145,15 @@ def simulate(
 def _checked_labels(labels: ArrayLike | None, samples: int) -> np.ndarray | None:
     if labels is None:
         return None
-    array = np.array(labels, ndmin=1)
+    array = np.array(checks.unmasked_array("labels", labels), ndmin=1)
     if array.shape != (samples,):
         raise ArgumentError(f"labels has shape {array.shape}, but x has {samples} samples")
     if array.dtype.kind in "iuf":
         return array
-    return array.astype(np.int8 if array.dtype == bool else str)
+    if array.dtype == bool:
+        return array.astype(np.int8)
+    words = array.astype(str)
+    for word in words.tolist():
+        if re.search("[\0\ud800-\udfff]", word):
+            raise ArgumentError(f"labels has {word!r}, with a NUL or a byte that is not text, which no file can store")
+    return words

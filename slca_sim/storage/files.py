@@ -19,10 +19,24 @@ FilePath: TypeAlias = str | os.PathLike[str]
 LIBVER = ("v110", "v110")
 
 
-def as_path(name: str, value: Any) -> Path:
+def as_path(name: str, value: object) -> Path:
+    """A path that the system can at least look up. Every path that a user gives comes through here."""
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise ArgumentError(f"{name} must be the path of a file, not {value!r}")
-    return Path(value).expanduser()
+    try:
+        path = Path(value).expanduser()
+    except RuntimeError:
+        raise ArgumentError(f"{name} is {value}, but there is no such user's home folder") from None
+    except TypeError:
+        raise ArgumentError(f"{name} must be the path of a file, not {value!r}") from None
+    try:
+        path.stat()
+    except ValueError:
+        raise ArgumentError(f"{name} is {value!r}, which has a character that no path can have") from None
+    except OSError as error:
+        if error.errno in (errno.ENAMETOOLONG, errno.ELOOP):
+            raise FileError(f"{name}: {str(path)[:200]} can't be written or read: {error.strerror}") from None
+    return path
 
 
 @contextmanager

@@ -39,7 +39,7 @@ ENDING_DATASETS = {
 
 
 def partial_path(path: Path) -> Path:
-    return path.with_name(path.name + ".partial")
+    return path.parent / f"{path.name}.partial"
 
 
 def whole_path(path: Path) -> Path:
