@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 try:
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-    from sklearn.utils import check_random_state
+    from sklearn.utils import Tags, check_random_state
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError("slca_sim.sklearn needs scikit-learn 1.6 or later: pip install 'scikit-learn>=1.6'") from error
@@ -19,6 +20,7 @@ from slca_sim.learning.train import train
 from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model
 from slca_sim.model.layers import as_samples
 from slca_sim.simulation.encode import encode
+from slca_sim.storage.files import FilePath
 from slca_sim.storage.modelfile import load_model
 
 __all__ = ["SubspaceLCA"]
@@ -48,7 +50,7 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def __init__(
         self,
-        model: Any = None,
+        model: Model | FilePath | None = None,
         *,
         lam: float | None = None,
         output: str = "sigma",
@@ -61,7 +63,7 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         tol: float = 1e-4,
         backend: str = "auto",
         threads: int | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.model = model
         self.lam = lam
@@ -77,12 +79,13 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.backend = backend
         self.threads = threads
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn a layer from `X`, or check that the given model fits it. `X` has flat samples, or images."""
         checks.choice("output", self.output, ("sigma", "a"))
-        x = validate_data(self, X, dtype=[np.float64, np.float32], allow_nd=True)
+        x = self._validated(X, reset=True)
         settings = {name: getattr(self, name) for name in _LEARNING_DEFAULTS if getattr(self, name) is not None}
-        model = self._up_to_layer(self._learn(x, settings) if self.model is None else self._given(settings))
+        whole = self._learn(x, settings) if self.model is None else self._given(settings)
+        model = self._up_to_layer(whole)
         network = build_network(model, _samples(model, x).shape[1:], x.dtype)
         operator = network.populations[-1].operator
         self.model_ = model
@@ -90,15 +93,19 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self._n_features_out = operator.groups if self.output == "sigma" else operator.neurons
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: ArrayLike) -> np.ndarray:
         """(samples, features), in the dtype of `X`. A convolutional layer's positions are laid end to end."""
         check_is_fitted(self, "model_")
-        x = _samples(self.model_, validate_data(self, X, dtype=[np.float64, np.float32], allow_nd=True, reset=False))
+        x = _samples(self.model_, self._validated(X, reset=False))
         codes = encode(self.model_, x, tol=self.tol, backend=self.backend, threads=self.threads, dtype=x.dtype)
-        features = getattr(codes[-1] if isinstance(codes, tuple) else codes, self._output).reshape(len(x), -1)
+        top = codes[-1] if isinstance(codes, tuple) else codes
+        features = getattr(top, self._output).reshape(len(x), -1)
         if features.shape[1] != self._n_features_out:
             raise ArgumentError(f"X has samples of shape {x.shape[1:]}, which is not the shape that fit was given")
         return features
+
+    def _validated(self, X: ArrayLike, *, reset: bool) -> np.ndarray:
+        return validate_data(self, X, dtype=[np.float64, np.float32], allow_nd=True, reset=reset)
 
     def _learn(self, x: np.ndarray, given: dict[str, Any]) -> Model:
         layer = _LEARNING_DEFAULTS | given | {"lam": _DEFAULT_LAM if self.lam is None else self.lam}
@@ -106,9 +113,9 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if layer["threshold"] == "hard":
             raise ArgumentError("threshold must be soft or nonnegative to be learned here; for hard, write a recipe")
         # A group can't have more orthonormal atoms than a sample has values.
-        roomy = checks.integer("members", layer["members"]) <= x[0].size
-        layer |= {"phases": [phase], "constraint": "orthonormal" if roomy else "unit"}
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        fit_in_a_sample = checks.integer("members", layer["members"]) <= x[0].size
+        layer |= {"phases": [phase], "constraint": "orthonormal" if fit_in_a_sample else "unit"}
+        seed = int(check_random_state(self.random_state).randint(np.iinfo(np.int32).max))
         recipe = {"seed": seed, "dtype": x.dtype.name, "reports": 1, "data": {"held_out": 0}, "layers": [layer]}
         return train(recipe, x, backend=self.backend, threads=self.threads)
 
@@ -126,7 +133,7 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             return top
         return Hierarchy([*model.layers[:index], top], links=model.links[:index], info=model.info)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

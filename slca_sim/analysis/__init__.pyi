@@ -8,7 +8,7 @@ from .dynamics.subspace import group_path as group_path
 from .dynamics.switching import switches as switches
 from .hierarchy.decoding import reconstruct as reconstruct
 from .hierarchy.parts import atlas as atlas
-from .hierarchy.parts import steer as steer
+from .hierarchy.steering import steer as steer
 from .methods.optimisers import compare_optimisers as compare_optimisers
 from .methods.precision import work_precision as work_precision
 from .selectivity.gratings import drifting_gratings as drifting_gratings

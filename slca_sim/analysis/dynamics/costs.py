@@ -1,14 +1,14 @@
 """What hardware pays: synaptic operations for accuracy, and energy for its imperfections."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from slca_sim import checks
-from slca_sim.analysis.dynamics.replay import MOST_STEPS, Replay, as_run, one_sample, own_layer, some_samples
-from slca_sim.analysis.dynamics.settling import totals
-from slca_sim.analysis.dynamics.spectra import outgoing
+from slca_sim.analysis.dynamics import synapses
+from slca_sim.analysis.dynamics.arguments import RunOrPath, one_sample, open_run, own_layer, some_samples
+from slca_sim.analysis.dynamics.replay import MOST_STEPS, Replay
+from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
 from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.model.arrays import batches
@@ -20,6 +20,9 @@ from slca_sim.simulation.method import Method, stable_dt
 
 ABSENT = 1e-6  # relative to an atom's squared length: a smaller weight is rounding, not a synapse
 MOST_ROWS = 400
+WINDOW_SHARE = 0.25  # of the time since the last change
+WINDOW_ROWS = 41
+WHOLE_RUN_ROWS = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,86 +52,143 @@ class ImperfectionCost:
     window: tuple[float, float]  # the last quarter of the time since the last change
 
 
-def synaptic_cost(run: Any, *, sample: int = 0, dt: float | None = None) -> SynapticCost:
+def synaptic_cost(run: RunOrPath, *, sample: int = 0, dt: float | None = None) -> SynapticCost:
     """The synaptic operations that event-driven hardware would spend on one sample of a run.
 
     The hardware takes an Euler step every `dt`: by default the run's own if it used Euler, and otherwise a stable one.
     At each step, every neuron with a non-zero code costs one operation for each non-zero lateral weight that leaves it.
     Every non-zero input costs one for each non-zero weight too, but only at steps where the layer's input has changed.
     """
-    run = as_run(run)
+    run = open_run(run)
     layer = own_layer(run)
     replay = Replay(run, one_sample(run, sample))
-    euler = TABLEAUS["euler"]
-    experiment = replay.experiment
-    end = float(replay.ends[0])
-    network = experiment.network_at(replay.t_start)
-    method = replay.method
-    own_dt = method.dt if method.table and method.table.stages == 1 else None
-    dt = (own_dt or stable_dt(network, euler)) if dt is None else checks.number("dt", dt, above=0)
-    clock = step_clock(experiment, replay.t_start, end, dt)
+    dt = _hardware_step(replay) if dt is None else checks.number("dt", dt, above=0)
+    clock = step_clock(replay.experiment, replay.t_start, float(replay.ends[0]), dt)
     if clock.count > MOST_STEPS:
         raise ArgumentError(f"dt={dt:g} would take {clock.count:,} steps; the most to count is {MOST_STEPS:,}")
     times = clock.times(slice(None))
-    population = network.populations[layer]
-    early = np.geomspace(1, len(times), MOST_ROWS // 2) - 1
-    even = np.linspace(0, len(times) - 1, MOST_ROWS // 2)
-    kept = np.arange(len(times)) if len(times) <= MOST_ROWS else np.unique(np.rint([early, even]).astype(int))
-    wired = population.operator.mapped(lambda atoms: (atoms != 0).astype(np.float64))
-    input_fan = wired.synthesise(np.ones((1, wired.neurons)))[0]
-    fan = np.full(wired.neurons, -1.0)
-    spent = np.zeros((2, len(times)))
-    scores = np.empty((2, len(times)))
-    previous = np.zeros(wired.inputs)
-    for block, states in replay.variant(Method("euler", euler, dt, 0.0, 0.0, None, None)).blocks(times):
-        for rows, acting, x in experiment.stretches(times[block]):
+    kept = _thinned(len(times))
+
+    hardware = replay.variant(Method("euler", TABLEAUS["euler"], dt))
+    meter = _Meter(hardware.experiment.network_at(replay.t_start).populations[layer])
+    energy = []
+    gap = []
+    for block, states in hardware.blocks(times):
+        for rows, network, x in hardware.experiment.stretches(times[block]):
             u = states[rows, 0]
-            sending = acting.populations[layer].activate(u[:, acting.slices[layer]]) != 0
-            _count_synapses(population, np.flatnonzero(sending.any(axis=0) & (fan < 0)), fan)
-            seen = np.broadcast_to(acting.input_of(layer, u, x), (len(u), wired.inputs))
-            changed = (seen != np.vstack([previous, seen[:-1]])).any(axis=1)
-            previous = seen[-1]
-            spent[:, block][:, rows] = sending @ fan, changed * ((seen != 0) @ input_fan)
+            meter.count(network.populations[layer].activate(u[:, network.slices[layer]]), network.input_of(layer, u, x))
         shown = kept[(kept >= block.start) & (kept < block.stop)]
-        for score, name in zip(scores, ("energy", "gap"), strict=True):
-            score[shown] = totals(name, experiment, layer, times[shown], states[shown - block.start])[:, 0]
-    lateral, feedforward = np.rint(np.cumsum(spent, axis=1) - spent).astype(np.int64)[:, kept]
-    energy, gap = scores[:, kept]
-    return SynapticCost(times[kept], lateral + feedforward, lateral, feedforward, energy, gap, dt, int(sample))
+        energy.append(hardware.totals("energy", layer, times[shown], states[shown - block.start])[:, 0])
+        gap.append(hardware.totals("gap", layer, times[shown], states[shown - block.start])[:, 0])
+    lateral = _spent_before(meter.lateral)[kept]
+    feedforward = _spent_before(meter.feedforward)[kept]
+    return SynapticCost(
+        t=times[kept],
+        operations=lateral + feedforward,
+        lateral=lateral,
+        feedforward=feedforward,
+        energy=np.concatenate(energy),
+        gap=np.concatenate(gap),
+        dt=dt,
+        sample=int(sample),
+    )
 
 
-def _count_synapses(population: Population, neurons: np.ndarray, fan: np.ndarray) -> None:
-    least = ABSENT * float((population.operator.atoms**2).sum(axis=1).max())
-    for part in batches(len(neurons), population.operator.footprint):
-        fan[neurons[part]] = (np.abs(outgoing(population, neurons[part])) > least).sum(axis=1)
+class _Meter:
+    """Counts the operations of each step. A neuron's synapses are counted when it first sends."""
+
+    def __init__(self, population: Population) -> None:
+        self.lateral: list[np.ndarray] = []
+        self.feedforward: list[np.ndarray] = []
+        self._population = synapses.in_double(population)
+        operator = population.operator
+        wiring = operator.mapped(lambda atoms: (atoms != 0).astype(np.float64))
+        self._input_synapses = wiring.synthesise(np.ones((1, operator.neurons)))[0]
+        self._lateral_synapses = np.zeros(operator.neurons)
+        self._counted = np.zeros(operator.neurons, bool)
+        self._last_input = np.zeros(operator.inputs)
+        self._least_weight = ABSENT * float((operator.atoms**2).sum(axis=1).max())
+
+    def count(self, a: np.ndarray, x: np.ndarray) -> None:
+        """The next steps, from their codes (steps, neurons) and their input, which may be one for all."""
+        sending = a != 0
+        self._count_synapses(np.flatnonzero(sending.any(axis=0) & ~self._counted))
+        self.lateral.append(sending @ self._lateral_synapses)
+
+        x = np.broadcast_to(x, (len(a), len(self._last_input)))
+        changed = (x != np.vstack([self._last_input, x[:-1]])).any(axis=1)
+        self.feedforward.append(changed * ((x != 0) @ self._input_synapses))
+        self._last_input = x[-1]
+
+    def _count_synapses(self, neurons: np.ndarray) -> None:
+        for part in batches(len(neurons), self._population.operator.footprint):
+            weights = synapses.outgoing(self._population, neurons[part])
+            self._lateral_synapses[neurons[part]] = (np.abs(weights) > self._least_weight).sum(axis=1)
+        self._counted[neurons] = True
+
+
+def _hardware_step(replay: Replay) -> float:
+    method = replay.method
+    if method.dt and method.table and method.table.stages == 1:
+        return method.dt
+    return stable_dt(replay.experiment.network_at(replay.t_start), TABLEAUS["euler"])
+
+
+def _thinned(count: int) -> np.ndarray:
+    """At most `MOST_ROWS` of so many rows, which serve a logarithmic axis and a linear one."""
+    if count <= MOST_ROWS:
+        return np.arange(count)
+    early = np.geomspace(1, count, MOST_ROWS // 2) - 1
+    even = np.linspace(0, count - 1, MOST_ROWS // 2)
+    return np.unique(np.rint([early, even]).astype(int))
+
+
+def _spent_before(blocks: list[np.ndarray]) -> np.ndarray:
+    """The operations of all the steps that lead up to each time."""
+    each_step = np.concatenate(blocks)
+    return np.rint(np.cumsum(each_step) - each_step).astype(np.int64)
 
 
 def is_imperfect(conditions: Conditions) -> bool:
-    return bool(conditions.noise) or conditions.weight_bits is not None or conditions.mismatch != Mismatch()
+    return bool(conditions.noise) or conditions.alters_synapses or conditions.mismatch != Mismatch()
 
 
-def imperfection_cost(run: Any, *, samples: Any = None) -> ImperfectionCost:
+def imperfection_cost(run: RunOrPath, *, samples: Indices | None = None) -> ImperfectionCost:
     """The energy that a run's noise, quantisation and mismatch cost against the ideal network.
 
     The twin keeps everything else: the method, its step, the input, lesions, currents and the schedule of `lam`.
     """
-    run = as_run(run)
+    run = open_run(run)
     layer = own_layer(run)
     replay = Replay(run, some_samples(run, samples))
-    if not is_imperfect(replay.experiment.conditions):
+    conditions = replay.experiment.conditions
+    if not is_imperfect(conditions):
         raise ArgumentError("run has no noise, quantisation or mismatch, so it is the ideal network itself")
+    twin = replay.variant(conditions=replace(conditions, noise=0.0, weight_bits=None, mismatch=Mismatch()))
+
     origin = replay.last_segment.origin
     end = replay.reached
-    window = end - (end - origin) / 4, end
-    times = np.unique([*np.linspace(replay.t_start, end, 61)[:-1], *np.linspace(*window, 41)])
-    energy, ideal = (
-        np.vstack([totals("energy", one.experiment, layer, times[rows], u) for rows, u in one.blocks(times)])
-        for one in (replay, replay.variant(noise=0.0, weight_bits=None, mismatch=Mismatch()))
+    window = (end - WINDOW_SHARE * (end - origin), end)
+    averaged = np.linspace(*window, WINDOW_ROWS)
+    times = np.union1d(np.linspace(replay.t_start, end, WHOLE_RUN_ROWS, endpoint=False), averaged)
+    if origin < end and end in replay.experiment.changes:
+        averaged = averaged[:-1]  # a change at the very end has not acted yet
+    late = np.isin(times, averaged)
+
+    energy = _energies(replay, layer, times)
+    ideal_energy = _energies(twin, layer, times)
+    excess = (energy - ideal_energy)[late].mean(axis=0)
+    ideal_mean = ideal_energy[late].mean(axis=0)
+    return ImperfectionCost(
+        t=times,
+        samples=replay.samples,
+        energy=energy,
+        ideal_energy=ideal_energy,
+        excess=excess,
+        relative_excess=excess / np.where(ideal_mean, ideal_mean, np.nan),
+        window=window,
     )
-    # A change at the very end has not acted yet, so the last row is left out where there is one.
-    late = np.isin(times, np.linspace(*window, 41)) & (
-        (times < end) | (origin == end) | (end not in replay.experiment.changes)
-    )
-    excess = (energy - ideal)[late].mean(axis=0)
-    base = ideal[late].mean(axis=0)
-    return ImperfectionCost(times, replay.samples, energy, ideal, excess, excess / np.where(base, base, np.nan), window)
+
+
+def _energies(replay: Replay, layer: int, times: np.ndarray) -> np.ndarray:
+    return np.vstack([replay.totals("energy", layer, times[rows], u) for rows, u in replay.blocks(times)])

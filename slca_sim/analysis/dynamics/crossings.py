@@ -5,35 +5,43 @@ most the largest among those points, and at least their smallest component along
 bounds lie on one side of the level holds no crossing; any other is halved until the bounds meet.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from slca_sim.model.threshold import Threshold
 
-MOST_HALVINGS = 52
+MOST_HALVINGS = 52  # the bits of a float64
 TIGHT = 1e-13  # relative; bounds this close are rounding
 
 
-def crossings(
-    knots: np.ndarray, control: np.ndarray, levels: np.ndarray, threshold: Threshold
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(times, groups, rising) in order of time, from control points (steps, degree + 1, groups, members)."""
-    lengths = threshold.strength(control)
-    step, group = np.nonzero(lengths.max(axis=1) > levels)
+class Crossings(NamedTuple):
+    times: np.ndarray  # in order
+    groups: np.ndarray
+    rising: np.ndarray  # bool
+
+
+def crossings(knots: np.ndarray, control: np.ndarray, levels: np.ndarray, threshold: Threshold) -> Crossings:
+    """From control points (steps, degree + 1, groups, members). The length is the threshold's `strength`."""
+    step, group = np.nonzero(threshold.strength(control).max(axis=1) > levels)
     points = control[step, :, group]
     start = knots[step]
     width = np.diff(knots)[step]
     found = []
     for halvings in range(MOST_HALVINGS + 1):
         lengths = threshold.strength(points)
-        level = levels[group]
+        direction = threshold.theta(points[:, 0] + points[:, -1])
         upper = lengths.max(axis=1)
-        lower = np.einsum("nkm,nm->nk", points, threshold.theta(points[:, 0] + points[:, -1])).min(axis=1)
-        before = lengths[:, 0] > level
-        after = lengths[:, -1] > level
+        lower = np.einsum("nkm,nm->nk", points, direction).min(axis=1)
         tight = (upper - lower <= TIGHT * upper) | (halvings == MOST_HALVINGS)
-        crossed = tight & (before != after)
-        found.append(((start + width / 2)[crossed], group[crossed], after[crossed]))
-        unsure = ~tight & ((before != after) | ((upper > level) & (lower < level)))
+
+        level = levels[group]
+        ends_above = lengths[:, -1] > level
+        changes_side = ends_above != (lengths[:, 0] > level)
+        crossed = tight & changes_side
+        found.append(Crossings((start + width / 2)[crossed], group[crossed], ends_above[crossed]))
+
+        unsure = ~tight & (changes_side | ((upper > level) & (lower < level)))
         if not unsure.any():
             break
         points = _halves(points[unsure])
@@ -41,9 +49,9 @@ def crossings(
         start = np.concatenate([start[unsure], start[unsure] + half])
         width = np.tile(half, 2)
         group = np.tile(group[unsure], 2)
-    times, groups, rising = (np.concatenate(column) for column in zip(*found, strict=True))
-    order = np.argsort(times, kind="stable")
-    return times[order], groups[order], rising[order]
+    joined = Crossings(*map(np.concatenate, zip(*found, strict=True)))
+    order = np.argsort(joined.times, kind="stable")
+    return Crossings(*(column[order] for column in joined))
 
 
 def _halves(points: np.ndarray) -> np.ndarray:

@@ -4,17 +4,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slca_sim.analysis.dynamics.replay import Replay, chatter_cap, host_backend, is_hard
+from slca_sim.analysis.dynamics.replay import Replay, switching_steps
 from slca_sim.backends import paths
-from slca_sim.backends.protocol import RUNNING, Leg, State
+from slca_sim.backends.protocol import RUNNING, Leg, State, Stepper
 from slca_sim.integrators.control import FIRST_STEP, Control
 from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.model.experiment import Segment
 
-# Near rest an explicit method jitters at its tolerance, so that tightens as the state slows: (speed above, rtol).
-STAGES = ((1e-2, 1e-8), (1e-5, 1e-11), (0.0, 2e-14))
+# The integrator's error must stay well below the motion, so `rtol` tightens as the state slows.
+RTOL_ABOVE_SPEED = {1e-2: 1e-8, 1e-5: 1e-11, 0.0: 2e-14}
+NEGLIGIBLE_ATOL = 1e-30
 HORIZON = 1e5  # in time constants
 MOST_STEPS = 100_000
+DECAY_STEPS = 3000  # ample for what follows the last switch
+UNBOUNDED = 1e12  # relative to the drive
+# The state is looked at in stretches, which grow with the time so far.
+SHORTEST_STRETCH = 2.0  # in time constants
+STRETCH_SHARE = 0.25
 LOOKS = 16  # in each stretch
 
 
@@ -32,58 +38,66 @@ class Relaxation:
 
     def __init__(self, replay: Replay) -> None:
         segment = replay.exact().last_segment
-        backend = host_backend(replay.run)
         self.network = segment.network
         self.x = segment.x
         self.origin = segment.origin
-        cap = chatter_cap(self.network) + 3000 if is_hard(self.network) else MOST_STEPS
-        controls = [Control(TABLEAUS["rk45"], 0.0, rtol, 1e-30, cap) for _, rtol in STAGES]
-        path = paths.stepping_path(backend, self.network.features, controls[0], self.network, samples=1)
-        self._steppers = [backend.stepper(path, control) for control in controls]
+        self._tau = 1 / float(self.network.rates.max())
+        self._steppers = {speed: self._stepper(replay, rtol) for speed, rtol in RTOL_ABOVE_SPEED.items()}
 
-    def follow(self, index: int, u: np.ndarray, goal: float, neurons: slice = slice(None)) -> Rest:
+    def follow(self, index: int, u: np.ndarray, goal: float, neurons: slice) -> Rest:
         """From `u`, with the input of the replay's sample at `index`, until the speed of `neurons` is `goal`."""
-        network = self.network
         x = self.x[index : index + 1]
         state = State.start(np.array(u[None], np.float64))
-        tau = 1 / float(network.rates.max())
-        drive = network.evaluate(np.zeros_like(state.u), x)[0] / network.rates
+        state.next_step[:] = FIRST_STEP * self._tau
+        drive, _ = self._motion(np.zeros_like(state.u), x)
         scale = max(float(np.linalg.norm(drive)), float(np.linalg.norm(u))) or 1.0
-        state.next_step[:] = FIRST_STEP * tau
-        times = [0.0]
-        speeds = []
+
+        motion, a = self._motion(state.u, x)
+        t = np.zeros(1)
+        speed = np.linalg.norm(motion[:, neurons], axis=1) / scale
+        support = a[:, neurons] != 0
         last_switch = 0.0
         failure = ""
-        out = state.u[None].copy()
-        before = None
-        while True:
-            slope, a = network.evaluate(out[:, 0], x)
-            speeds += (np.linalg.norm((slope / network.rates)[:, neurons], axis=1) / scale).tolist()
-            support = a[:, neurons] != 0
-            changed = np.flatnonzero(
-                (support != np.vstack([support[0] if before is None else before, support[:-1]])).any(1)
-            )
-            last_switch = times[changed[-1] - len(out)] if changed.size else last_switch
-            before = support[-1]
-            if speeds[-1] <= goal:
+        while speed[-1] > goal:
+            looks, states = self._stretch(state, x, float(t[-1]), float(speed.min()))
+            if failure := self._failure(state, scale):
                 break
-            now = times[-1]
-            end = times[-1] + max(2 * tau, times[-1] / 4)
-            looks = np.linspace(now, end, LOOKS + 1)[1:]
-            out = np.empty((LOOKS, *state.u.shape))
-            stage = next(number for number, (above, _) in enumerate(STAGES) if min(speeds) > above)
-            state.path_notes[:] = 0
-            self._steppers[stage].advance(Segment(now, end, network, x, True), state, Leg(end, looks, out))
-            if failure := self._failure(state, scale, HORIZON * tau):
-                break
-            times += looks.tolist()
-        return Rest(state.u[0], np.array(times), np.array(speeds), last_switch, failure)
+            motion, a = self._motion(states, x)
+            t = np.append(t, looks)
+            speed = np.append(speed, np.linalg.norm(motion[:, neurons], axis=1) / scale)
+            support = np.vstack([support[-1], a[:, neurons] != 0])
+            switched = (support[1:] != support[:-1]).any(axis=1)
+            last_switch = float(looks[switched].max(initial=last_switch))
+        return Rest(state.u[0], t, speed, last_switch, failure)
 
-    def _failure(self, state: State, scale: float, horizon: float) -> str:
-        if not np.abs(state.u).max() < 1e12 * scale:
+    def _stepper(self, replay: Replay, rtol: float) -> Stepper:
+        network = self.network
+        cap = switching_steps(network) + DECAY_STEPS if network.can_chatter else MOST_STEPS
+        control = Control(TABLEAUS["rk45"], rtol=rtol, atol=NEGLIGIBLE_ATOL, max_steps=cap)
+        path = paths.stepping_path(replay.backend, network.features, control, network, samples=1)
+        return replay.backend.stepper(path, control)
+
+    def _motion(self, u: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`τ du/dt` and the code."""
+        slope, a = self.network.evaluate(u, x)
+        return slope / self.network.rates, a
+
+    def _stretch(self, state: State, x: np.ndarray, now: float, slowest: float) -> tuple[np.ndarray, np.ndarray]:
+        """Move `state` on, and give the times of the looks with the states there."""
+        end = now + max(SHORTEST_STRETCH * self._tau, STRETCH_SHARE * now)
+        looks = np.linspace(now, end, LOOKS + 1)[1:]
+        out = np.empty((LOOKS, *state.u.shape))
+        stepper = next(stepper for speed, stepper in self._steppers.items() if slowest > speed)
+        state.path_notes[:] = 0
+        stepper.advance(Segment(now, end, self.network, x, final=True), state, Leg(end, looks, out))
+        return looks, out[:, 0]
+
+    def _failure(self, state: State, scale: float) -> str:
+        stopped = state.status[0] != RUNNING
+        if not np.abs(state.u).max() < UNBOUNDED * scale:
             return "it grows without bound"
-        if state.status[0] != RUNNING and is_hard(self.network):
+        if stopped and self.network.can_chatter:
             return "it chatters on the hard threshold"
-        if state.status[0] != RUNNING or state.t[0] > horizon:
+        if stopped or state.t[0] > HORIZON * self._tau:
             return f"it is still moving after {state.steps[0]:,} more steps, which cover a time of {state.t[0]:.3g}"
         return ""

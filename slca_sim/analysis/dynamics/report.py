@@ -1,6 +1,5 @@
 """Every analysis that applies to a run, and the reason for each that does not."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from slca_sim import checks
+from slca_sim.analysis.dynamics.arguments import RunOrPath, one_sample, open_run, own_layer, some_samples
 from slca_sim.analysis.dynamics.costs import (
     ImperfectionCost,
     SynapticCost,
@@ -15,18 +15,23 @@ from slca_sim.analysis.dynamics.costs import (
     is_imperfect,
     synaptic_cost,
 )
-from slca_sim.analysis.dynamics.replay import Replay, as_run, is_hard, one_sample, some_samples
+from slca_sim.analysis.dynamics.replay import Replay
 from slca_sim.analysis.dynamics.settling import Convergence, convergence
 from slca_sim.analysis.dynamics.spectra import DecayRate, Spectrum, decay_rate, spectrum
-from slca_sim.analysis.dynamics.subspace import GroupPath, choose_group, group_path
+from slca_sim.analysis.dynamics.subspace import GroupPath, candidate_groups, group_path
 from slca_sim.analysis.dynamics.switching import Switches, switches
-from slca_sim.errors import ArgumentError, SlcaError, SlcaWarning
+from slca_sim.analysis.noting import noted_warnings
+from slca_sim.checks import Indices
+from slca_sim.errors import ArgumentError, SlcaError
 from slca_sim.progress import progress_bar
 from slca_sim.results.run import Run, contents_of
 from slca_sim.storage.versions import NEWEST
 
 DEFAULT_SAMPLES = 8
-FEWEST_ROWS, MOST_ROWS, OWN_ROWS = 51, 1001, 201  # other save times make poor curves, so the report takes its own
+# Fewer or more save times than these make poor curves, so the report then takes its own.
+FEWEST_ROWS = 51
+MOST_ROWS = 1001
+OWN_ROWS = 201
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +64,21 @@ class Report:
     format_version: int = NEWEST["report"]
 
 
+@dataclass(frozen=True, eq=False)
+class _Request:
+    """The options of `analyze`, checked."""
+
+    sample: int
+    samples: np.ndarray
+    group: int | None
+    tol: float
+
+
 def analyze(
-    run: Any,
+    run: RunOrPath,
     *,
     sample: int | None = None,
-    samples: Any = None,
+    samples: Indices | None = None,
     group: int | None = None,
     tol: float = 0.01,
     progress: bool | None = None,
@@ -73,61 +88,81 @@ def analyze(
     Convergence is shown for `samples`, by default the first 8 that were recorded. The rest is of `sample`, by default
     the first of those, and of its `group`, by default the strongest. `tol` defines the settling time.
     """
-    run = as_run(run)
+    run = open_run(run)
     tol = checks.number("tol", tol, above=0)
-    chosen = some_samples(run, samples)[: DEFAULT_SAMPLES if samples is None else None]
-    sample = int(chosen[0] if sample is None else one_sample(run, sample)[0])
-    chosen = chosen if sample in chosen else np.append(sample, chosen)
-    if group is not None and len(run.layers) > 1:
-        raise ArgumentError("group belongs to one layer of a hierarchy: pass run.layers[k] (--layer K)")
+    shown = run.samples[:DEFAULT_SAMPLES] if samples is None else some_samples(run, samples)
+    sample = int(shown[0] if sample is None else one_sample(run, sample)[0])
+    if sample not in shown:
+        shown = np.append(sample, shown)
     if group is not None:
-        operator = contents_of(run).experiment.ideal.populations[contents_of(run).layer or 0].operator
-        choose_group(operator, np.zeros(operator.state_shape[:-1]), group, None)
+        _check_group(run, group)
+    request = _Request(sample, shown, group, tol)
+
     layers = []
     with progress_bar(progress, "analysing") as report:
-        for one in run.layers:
-            layers.append(_layer(one, sample, chosen, group, tol))
+        for layer_run in run.layers:
+            layers.append(_layer_report(layer_run, request))
             report(len(layers) / len(run.layers))
-    labels = None if run.labels is None else run.labels[chosen]
-    name = run.path.name if run.path else ""
-    return Report(name, run.status, run.config, sample, chosen, labels, tuple(layers), _notes(run))
+    return Report(
+        name=run.path.name if run.path else "",
+        status=run.status,
+        config=run.config,
+        sample=sample,
+        samples=shown,
+        labels=None if run.labels is None else run.labels[shown],
+        layers=tuple(layers),
+        notes=_notes(run),
+    )
 
 
-def _layer(run: Run, sample: int, samples: np.ndarray, group: int | None, tol: float) -> LayerReport:
-    replay = Replay(run, samples)
-    times = None
-    # Samples that have settled hold their state, so the rest of a long run is not worth drawing.
-    end = float(replay.ends.max())
-    if run.status != "unstable" and not FEWEST_ROWS <= np.count_nonzero(run.t <= end) <= len(run.t) <= MOST_ROWS:
-        times = np.unique(np.linspace(replay.t_start, end, OWN_ROWS))
-    analyses: dict[str, Callable[[], Any]] = {
-        "convergence": lambda: convergence(run, tol=tol, samples=samples, times=times, progress=False),
+def _check_group(run: Run, group: int) -> None:
+    """A mistake in an argument is refused, where a failed analysis would only be skipped."""
+    if len(run.layers) > 1:
+        raise ArgumentError("group belongs to one layer of a hierarchy: pass run.layers[k] (--layer K)")
+    population = contents_of(run).experiment.ideal.populations[own_layer(run.layers[0])]
+    candidate_groups(population.operator, group, position=None)
+
+
+def _layer_report(run: Run, request: _Request) -> LayerReport:
+    sample = request.sample
+    samples = request.samples
+    times = _curve_times(run, samples)
+    analyses: dict[str, Callable[[], object]] = {
+        "convergence": lambda: convergence(run, tol=request.tol, samples=samples, times=times, progress=False),
         "switches": lambda: _switches(run, sample),
         "spectrum": lambda: spectrum(run, sample=sample),
         "decay_rate": lambda: decay_rate(run, sample=sample),
-        "group_path": lambda: group_path(run, group, sample=sample, times=times),
+        "group_path": lambda: group_path(run, request.group, sample=sample, times=times),
         "synaptic_cost": lambda: synaptic_cost(run, sample=sample),
         "imperfection_cost": lambda: imperfection_cost(run, samples=samples),
     }
     results: dict[str, Any] = dict.fromkeys(analyses)
     skipped = {}
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", SlcaWarning)
+    with noted_warnings() as notes:
         for name, analysis in analyses.items():
             try:
                 results[name] = analysis()
             except SlcaError as error:
                 skipped[name] = str(error)
-    notes = tuple(dict.fromkeys(str(one.message) for one in caught))
-    return LayerReport(contents_of(run).layer or 0, repr(run.model), **results, skipped=skipped, notes=notes)
+    return LayerReport(own_layer(run), repr(run.model), **results, skipped=skipped, notes=tuple(notes))
+
+
+def _curve_times(run: Run, samples: np.ndarray) -> np.ndarray | None:
+    """None where the save times serve."""
+    replay = Replay(run, samples)
+    # Samples that have settled hold their state, so the rest of a long run is not worth drawing.
+    end = float(replay.ends.max())
+    saved_enough = np.count_nonzero(run.t <= end) >= FEWEST_ROWS
+    if run.status == "unstable" or (saved_enough and len(run.t) <= MOST_ROWS):
+        return None
+    return np.unique(np.linspace(replay.t_start, end, OWN_ROWS))
 
 
 def _switches(run: Run, sample: int) -> Switches:
     """Where the ODE itself chatters, fixed steps still have switches to show."""
-    if not (run.config["dt"] and is_hard(contents_of(run).experiment.ideal)):
+    if not (run.config["dt"] and contents_of(run).experiment.ideal.can_chatter):
         return switches(run, sample=sample)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SlcaWarning)
+    with noted_warnings():
         found = switches(run, sample=sample)
     if found.complete:
         return found
@@ -137,7 +172,8 @@ def _switches(run: Run, sample: int) -> Switches:
 
 def _notes(run: Run) -> tuple[str, ...]:
     experiment = contents_of(run).experiment
-    conditions = contents_of(run).experiment.conditions
+    conditions = experiment.conditions
+    populations = experiment.ideal.populations
     notes = []
     if run.status != "finished":
         notes.append(f"The run is {run.status}, so it is analysed as far as its last row, t={run.t[-1]:g}.")
@@ -149,10 +185,10 @@ def _notes(run: Run) -> tuple[str, ...]:
         )
     if conditions.noise:
         notes.append("The steady state and the decay rate are those of the network without its noise.")
-    if is_imperfect(conditions) or conditions.lesions or conditions.currents:
+    if is_imperfect(conditions) or conditions.events:
         notes.append("Energy and gap judge the code by the intact, ideal network's standard: the gap need not reach 0.")
-    if any(layer.lam == 0 for layer in experiment.model.layers):
+    if not all(population.group_lam.all() for population in populations):
         notes.append("Where lam is 0, the duality gap certifies nothing.")
-    if is_hard(experiment.ideal):
-        notes.append("The hard threshold is not convex, so it has no duality gap.")
+    for name in sorted({population.threshold.name for population in populations if not population.threshold.convex}):
+        notes.append(f"The {name} threshold is not convex, so it has no duality gap.")
     return tuple(notes)

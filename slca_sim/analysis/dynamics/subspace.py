@@ -1,16 +1,19 @@
 """One group up close: its path, the forces on it, and its rivals."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from slca_sim import checks
-from slca_sim.analysis.dynamics.replay import Replay, as_run, one_sample, own_layer
-from slca_sim.analysis.dynamics.spectra import outgoing
+from slca_sim.analysis.dynamics import synapses
+from slca_sim.analysis.dynamics.arguments import RunOrPath, one_sample, open_run, own_layer
+from slca_sim.analysis.dynamics.replay import Replay
 from slca_sim.analysis.dynamics.switching import locate
 from slca_sim.errors import ArgumentError
 from slca_sim.model.operators import Operator
+from slca_sim.simulation.clock import SaveTimes
 
 NEGLIGIBLE = 1e-6  # relative to the leak; orthogonal groups act on each other this much through rounding
 
@@ -35,66 +38,116 @@ class GroupPath:
     sample: int
 
 
+class _Course(NamedTuple):
+    """The curves of a `GroupPath`, over some of its times."""
+
+    u: np.ndarray
+    radius: np.ndarray
+    drive: np.ndarray
+    inhibition: np.ndarray
+    leak: np.ndarray
+    by_group: np.ndarray  # (times, groups): the inhibition along `θ` from each
+
+
 def group_path(
-    run: Any, group: int | None = None, *, position: Any = None, sample: int = 0, times: Any = None
+    run: RunOrPath,
+    group: int | None = None,
+    *,
+    position: Sequence[int] | None = None,
+    sample: int = 0,
+    times: SaveTimes | None = None,
 ) -> GroupPath:
     """A group's path in its own subspace, its `du/dt` in three parts, and which groups inhibit it most.
 
     Left out, `group` is the one that is strongest at the run's end, and so is `position`, the (row, column) in a
     `ConvLayer`. `times` is a count or a list, by default the save times. The group need not have been recorded.
     """
-    run = as_run(run)
+    run = open_run(run)
     layer = own_layer(run)
     replay = Replay(run, one_sample(run, sample))
-    times = replay.checked_times(times)
-    ideal = replay.experiment.ideal
-    if replay.ending and replay.ending.status[sample] == "capped":
-        times = times[times <= replay.ends[0]]
-    if not len(times):
-        raise ArgumentError(f"times are all after t={replay.ends[0]:g}, where sample {sample} reached max_steps")
-    own = ideal.slices[layer]
-    operator = ideal.populations[layer].operator
-    threshold = ideal.populations[layer].threshold
-    strength = threshold.strength(replay.final_states()[0, own].reshape(operator.state_shape))
-    index = choose_group(operator, strength, group, position)
-    neurons = index * operator.members + np.arange(operator.members)
-    weights = outgoing(replay.experiment.network_at(0.0).populations[layer], neurons, transposed=True)
-    path, drive, inhibition, leak = np.empty((4, len(times), operator.members))
-    radius = np.empty(len(times))
-    pressure = np.empty((len(times), operator.groups))
-    for block, states in replay.blocks(times):
-        for rows, network, x in replay.experiment.stretches(times[block]):
-            population = network.populations[layer]
-            u = states[rows, 0]
-            at = np.arange(block.start, block.stop)[rows]
-            rates = population.rates[neurons]
-            a = population.activate(u[:, own])
-            path[at] = u[:, own][:, neurons]
-            fed = operator.double.analyse(network.input_of(layer, u, x.astype(np.float64)))[:, neurons]
-            drive[at] = (fed + (0 if population.current is None else population.current[neurons])) * rates
-            inhibition[at] = -(a @ weights.T) * rates
-            leak[at] = -path[at] * rates
-            radius[at] = population.group_lam[index]
-            pressure[at] = population.grouped((threshold.theta(path[at]) * rates) @ weights * a).sum(axis=2)
-    pressure[:, index] = 0
-    spans = np.diff(times, prepend=times[0]) + np.diff(times, append=times[-1]) if len(times) > 1 else np.ones(1)
-    mean = spans @ pressure / spans.sum()
-    rivals = np.flatnonzero(np.abs(pressure).max(axis=0) > NEGLIGIBLE * np.abs(leak).max())
-    rivals = rivals[np.argsort(-mean[rivals], kind="stable")]
-    *place, kernel = (int(one) for one in np.unravel_index(index, operator.state_shape[:-1]))
-    forces = (drive, inhibition, leak)
-    rivalry = (*locate(operator, rivals), pressure[:, rivals], mean[rivals])
-    return GroupPath(times, path, radius, *forces, *rivalry, threshold.name, kernel, tuple(place), int(sample))
+    times = _before_cap(replay, replay.checked_times(times))
+    network = replay.experiment.ideal
+    population = network.populations[layer]
+    operator = population.operator
+
+    candidates = candidate_groups(operator, group, position)
+    final = population.grouped(replay.final_states()[:, network.slices[layer]])[0]
+    index = int(candidates[population.threshold.strength(final[candidates]).argmax()])
+    course = _Course(*map(np.concatenate, zip(*_follow(replay, layer, index, times), strict=True)))
+
+    mean = _time_average(times, course.by_group)
+    acts = np.abs(course.by_group).max(axis=0) > NEGLIGIBLE * np.abs(course.leak).max()
+    acts[index] = False
+    rivals = np.flatnonzero(acts)[np.argsort(-mean[acts], kind="stable")]
+    rival_groups, rival_positions = locate(operator, rivals)
+    own_group, own_position = locate(operator, np.array([index]))
+    return GroupPath(
+        t=times,
+        u=course.u,
+        radius=course.radius,
+        drive=course.drive,
+        inhibition=course.inhibition,
+        leak=course.leak,
+        rivals=rival_groups,
+        rival_positions=rival_positions,
+        rival_inhibition=course.by_group[:, rivals],
+        rival_mean=mean[rivals],
+        threshold=population.threshold.name,
+        group=int(own_group[0]),
+        position=tuple(own_position[0].tolist()),
+        sample=int(sample),
+    )
 
 
-def choose_group(operator: Operator, strength: np.ndarray, group: Any, position: Any) -> int:
-    """The flat index of the strongest group among those that the arguments leave open."""
-    candidates = np.arange(operator.groups).reshape(strength.shape)
+def candidate_groups(operator: Operator, group: int | None, position: Sequence[int] | None) -> np.ndarray:
+    """The groups that the arguments leave open, numbered through all positions."""
+    candidates = np.arange(operator.groups).reshape(operator.state_shape[:-1])
     if group is not None:
         candidates = candidates[..., [checks.integer("group", group, at_least=0, at_most=operator.kernels - 1)]]
     if position is not None:
         if operator.dense or np.shape(position) != (2,):
             raise ArgumentError("position must be a (row, column) pair, and is only for a ConvLayer")
-        sizes = zip(position, operator.grid, strict=True)
-        candidates = candidates[tuple(checks.integer("position", one, at_least=0, at_most=n - 1) for one, n in sizes)]
-    return int(candidates.ravel()[strength.ravel()[candidates.ravel()].argmax()])
+        row = checks.integer("position", position[0], at_least=0, at_most=operator.rows - 1)
+        col = checks.integer("position", position[1], at_least=0, at_most=operator.cols - 1)
+        candidates = candidates[row, col]
+    return candidates.ravel()
+
+
+def _before_cap(replay: Replay, times: np.ndarray) -> np.ndarray:
+    sample = replay.samples[0]
+    if replay.ending and replay.ending.status[sample] == "capped":
+        times = times[times <= replay.ends[0]]
+    if not len(times):
+        raise ArgumentError(f"times are all after t={replay.ends[0]:g}, where sample {sample} reached max_steps")
+    return times
+
+
+def _follow(replay: Replay, layer: int, index: int, times: np.ndarray) -> Iterator[_Course]:
+    """`du/dt` is linear in `u` and in its target, so the population's own slope gives each part."""
+    wired = synapses.in_double(replay.experiment.network_at(0.0).populations[layer])
+    neurons = index * wired.operator.members + np.arange(wired.operator.members)
+    weights = synapses.incoming(wired, neurons)
+    for block, states in replay.blocks(times):
+        for rows, network, x in replay.experiment.stretches(times[block]):
+            population = synapses.in_double(network.populations[layer])
+            seen = network.input_of(layer, states[rows, 0], x.astype(np.float64))
+            u = states[rows, 0, network.slices[layer]]
+            a = population.activate(u)
+            zero = np.zeros_like(u)
+            along_theta = population.threshold.theta(u[:, neurons]) * population.rates[neurons]
+            yield _Course(
+                u=u[:, neurons],
+                radius=np.full(len(u), population.group_lam[index]),
+                drive=population.slope(zero, population.drive(seen))[:, neurons],
+                inhibition=population.slope(zero, -synapses.inhibition(population, a))[:, neurons],
+                leak=population.slope(u, zero)[:, neurons],
+                by_group=population.grouped(along_theta @ weights * a).sum(axis=2),
+            )
+
+
+def _time_average(times: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """By the trapezoidal rule."""
+    if len(times) == 1:
+        return values[0]
+    spans = np.diff(times, prepend=times[0]) + np.diff(times, append=times[-1])
+    return spans @ values / spans.sum()

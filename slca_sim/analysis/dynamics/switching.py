@@ -1,18 +1,23 @@
 """When groups switch on and off."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from slca_sim import checks
+from slca_sim.analysis.dynamics.arguments import RunOrPath, one_sample, open_run, own_layer
 from slca_sim.analysis.dynamics.crossings import crossings
-from slca_sim.analysis.dynamics.replay import EXACT_RTOL, Replay, as_run, is_hard, one_sample, own_layer
+from slca_sim.analysis.dynamics.replay import EXACT_RTOL, Replay
+from slca_sim.analysis.dynamics.steps import find_knots, polynomials
 from slca_sim.errors import ArgumentError
 from slca_sim.model.operators import Operator
 
-ON, OFF, CROSSED = 1, 2, 0  # a group went clearly above its threshold, clearly below, or just across
+# How far a group must pass its threshold to count, relative to the strongest group so far.
+EXACT_MARGIN = 30 * EXACT_RTOL
+ROUNDING_ERRORS = 8  # on the run's own path
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,42 +40,63 @@ class Switches:
         return len(self.t)
 
 
-def switches(run: Any, *, sample: int = 0, exact: bool | None = None) -> Switches:
+class _Passage(IntEnum):
+    ACROSS = 0  # the threshold itself, in either direction
+    ABOVE = 1  # it by the margin
+    BELOW = 2
+
+
+class _Event(NamedTuple):
+    time: float
+    group: int  # numbered through all positions
+    passage: _Passage
+
+
+def switches(run: RunOrPath, *, sample: int = 0, exact: bool | None = None) -> Switches:
     """Every switch of one sample, located between steps whatever was saved.
 
     The sample is integrated again, and each step's polynomial is searched for all crossings of the threshold.
     With `exact`, the default unless there is noise, that is the ODE itself at `rtol=1e-10` in float64. Otherwise it is
     the run's own method, errors and noise included. An excursion within the error of that integration is no switch.
     """
-    run = as_run(run)
+    run = open_run(run)
     layer = own_layer(run)
     replay = Replay(run, one_sample(run, sample))
     noisy = bool(replay.experiment.conditions.noise)
     if exact and noisy:
         raise ArgumentError("exact is not possible with noise, whose path exists only on the run's own steps")
     exact = not noisy if exact is None else bool(exact)
-    replay = replay.exact() if exact else replay
-    knots, complete = replay.knots()
+    if exact:
+        replay = replay.exact()
+    knots, complete = find_knots(replay)
+    network = replay.experiment.network_at(replay.t_start)
     if not complete:
-        cause = "the state chatters on the hard threshold" if is_hard(replay.experiment.ideal) else "it is too stiff"
+        cause = "the state chatters on the hard threshold" if network.can_chatter else "it is too stiff"
         checks.warn(
             f"run: sample {sample} could be followed only to t={knots[-1]:.6g}, because {cause}; later switches are "
             "missing. Use exact=False to follow the run's own steps."
         )
-    network = replay.experiment.network_at(replay.t_start)
+
     population = network.populations[layer]
-    start = replay.u0[:, network.slices[layer]]
-    active = population.sigma(start.astype(network.dtype)).ravel() > 0
-    initially = int(active.sum())
-    resolution = 30 * EXACT_RTOL if exact else 8 * float(np.finfo(network.dtype).eps)
-    found = np.reshape(sorted(_confirmed(_events(replay, layer, knots, resolution), active)), (-1, 3))
-    times = found[:, 0]
-    on = found[:, 2] > 0
-    group, position = locate(population.operator, found[:, 1].astype(np.int64))
-    counts = initially + np.cumsum(np.where(on, 1, -1))
-    span = (float(knots[0]), float(knots[-1]))
-    last = float(times[-1]) if len(times) else span[0]
-    return Switches(times, group, position, on, counts, initially, last, span, complete, exact, int(sample))
+    active_at_first = population.sigma(replay.u0[:, network.slices[layer]].astype(network.dtype)).ravel() > 0
+    margin = EXACT_MARGIN if exact else ROUNDING_ERRORS * float(np.finfo(network.dtype).eps)
+    found = sorted(_confirmed(_events(replay, layer, knots, margin), active_at_first))
+    on = np.array([event.passage == _Passage.ABOVE for event in found], bool)
+    group, position = locate(population.operator, np.array([event.group for event in found], np.int64))
+    initially_active = int(active_at_first.sum())
+    return Switches(
+        t=np.array([event.time for event in found], float),
+        group=group,
+        position=position,
+        on=on,
+        active=initially_active + np.cumsum(np.where(on, 1, -1)),
+        initially_active=initially_active,
+        last_switch=float(found[-1].time if found else knots[0]),
+        span=(float(knots[0]), float(knots[-1])),
+        complete=complete,
+        exact=exact,
+        sample=int(sample),
+    )
 
 
 def locate(operator: Operator, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,39 +105,49 @@ def locate(operator: Operator, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return index[:, -1], index[:, :-1]
 
 
-def _events(replay: Replay, layer: int, knots: np.ndarray, resolution: float) -> Iterator[tuple[float, int, int]]:
-    """(time, group, kind), in order of time for each group."""
-    size = 0.0
-    for steps in replay.steps(knots):
+def _events(replay: Replay, layer: int, knots: np.ndarray, margin: float) -> Iterator[_Event]:
+    """In order of time for each group."""
+    strongest = 0.0
+    for steps in polynomials(replay, knots):
         population = steps.network.populations[layer]
+        threshold = population.threshold
         own = steps.control[:, :, steps.network.slices[layer]]
         control = own.reshape(*own.shape[:2], -1, population.operator.members)
-        limits = population.group_lam.astype(np.float64)
-        threshold = population.threshold
-        size = max(size, float(threshold.strength(control[:, [0, -1]]).max()))
-        high = limits + resolution * size
-        low = np.maximum(limits - resolution * size, 0)
+        strongest = max(strongest, float(threshold.strength(control[:, [0, -1]]).max()))
+        lam = population.group_lam.astype(np.float64)
+        high = lam + margin * strongest
+        low = np.maximum(lam - margin * strongest, 0)
+
         # A lesion or a new `lam` moves the threshold past a group at once.
-        now = float(steps.knots[0])
         first = threshold.strength(control[0, 0])
-        yield from ((now, group, ON) for group in np.flatnonzero(first > high).tolist())
-        yield from ((now, group, OFF) for group in np.flatnonzero(first <= low).tolist())
-        events = []
-        for kind, levels in ((CROSSED, limits), (ON, high), (OFF, low)):
-            times, groups, rising = crossings(steps.knots, control, levels, threshold)
-            keep = slice(None) if kind == CROSSED else rising == (kind == ON)
-            events += [(time, group, kind) for time, group in zip(times[keep], groups[keep].tolist(), strict=True)]
-        yield from sorted(events)
+        yield from _listed(steps.knots[0], np.flatnonzero(first > high), _Passage.ABOVE)
+        yield from _listed(steps.knots[0], np.flatnonzero(first <= low), _Passage.BELOW)
+
+        across = crossings(steps.knots, control, lam, threshold)
+        upper = crossings(steps.knots, control, high, threshold)
+        lower = crossings(steps.knots, control, low, threshold)
+        yield from sorted(
+            _listed(across.times, across.groups, _Passage.ACROSS)
+            + _listed(upper.times[upper.rising], upper.groups[upper.rising], _Passage.ABOVE)
+            + _listed(lower.times[~lower.rising], lower.groups[~lower.rising], _Passage.BELOW)
+        )
 
 
-def _confirmed(events: Iterator[tuple[float, int, int]], active: np.ndarray) -> Iterator[tuple[float, int, bool]]:
-    """A Schmitt trigger: a crossing counts once the group has gone clearly beyond the threshold."""
-    crossed: dict[int, float] = {}
-    for time, group, kind in events:
-        if kind == CROSSED:
-            crossed[group] = time
+def _listed(times: np.ndarray | float, groups: np.ndarray, passage: _Passage) -> list[_Event]:
+    pairs = zip(np.broadcast_to(times, groups.shape).tolist(), groups.tolist(), strict=True)
+    return [_Event(time, group, passage) for time, group in pairs]
+
+
+def _confirmed(events: Iterable[_Event], active_at_first: np.ndarray) -> Iterator[_Event]:
+    """A Schmitt trigger: a crossing counts, at its own time, once the group has gone clearly beyond the threshold."""
+    active = active_at_first.copy()
+    crossed_at: dict[int, float] = {}
+    for event in events:
+        if event.passage == _Passage.ACROSS:
+            crossed_at[event.group] = event.time
             continue
-        when = crossed.pop(group, time)
-        if active[group] != (kind == ON):
-            active[group] = kind == ON
-            yield when, group, kind == ON
+        time = crossed_at.pop(event.group, event.time)
+        is_on = event.passage == _Passage.ABOVE
+        if active[event.group] != is_on:
+            active[event.group] = is_on
+            yield event._replace(time=time)

@@ -4,65 +4,76 @@ A layer models only the amplitudes below it. To draw its code, the lower layers 
 each capsule's `θ`, and one number a layer for the overall size of its amplitudes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
-from slca_sim.model import layers as model_layers
 from slca_sim.model.arrays import length, ratio
-from slca_sim.model.hierarchy import Model, build_network, check_model
+from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model
+from slca_sim.model.layers import as_samples
 from slca_sim.model.link import Link
-from slca_sim.model.stimulus import Frames
+from slca_sim.model.stimulus import Frames, Input
 from slca_sim.simulation.encode import Code, encode
 
 UNPOOL_ROUNDS = 10
+LEAST_SQUARED_ERROR = 1e-30  # relative to the peak's square: 300 dB
 
 
-def as_samples(model: Model, x: Any, name: str = "x") -> np.ndarray:
-    """Checked samples. A flat model's samples keep the shape that they came in, so that images stay images."""
+def checked_samples(model: Model, x: Input, name: str = "x") -> np.ndarray:
+    """Finite samples in the model's dtype. A flat model's samples keep their shape, so that images stay images."""
     if isinstance(x, Frames):
         raise ArgumentError(f"{name} changes over time, so it has no steady state; pass one frame")
-    samples = model_layers.as_samples(check_model(model).layers[0], x, name)
+    samples = as_samples(check_model(model).layers[0], x, name)
     given = np.shape(x)
     if samples.ndim == 2 and len(given) > 2:
         samples = samples.reshape(given)
     return checks.finite_copy(name, samples, model.dtype, item="sample")
 
 
-def one_sample(model: Model, image: Any) -> np.ndarray:
+def one_image(model: Model, image: ArrayLike) -> np.ndarray:
     """`image` as a batch of one."""
-    x = as_samples(model, image, "image")
+    x = checked_samples(model, image, "image")
     if len(x) > 1:
         raise ArgumentError(f"image holds {len(x)} samples, but one is needed; pass image[0]")
     return x
 
 
-def layer_index(layer: Any, depth: int) -> int:
+def layer_index(layer: object, depth: int) -> int:
     """A layer's index from 0, where -1 is the top."""
     return checks.integer("layer", layer, at_least=-depth, at_most=depth - 1) % depth
 
 
-def encode_layers(model: Model, x: np.ndarray, **options: Any) -> tuple[Code, ...]:
+def encode_layers(
+    model: Model,
+    x: np.ndarray,
+    *,
+    tol: float = 1e-5,
+    backend: str = "auto",
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> tuple[Code, ...]:
     """One code a layer, for a single layer too."""
-    codes = encode(model, x, **options)
+    codes = encode(model, x, tol=tol, backend=backend, threads=threads, progress=progress)
     return codes if isinstance(codes, tuple) else (codes,)
 
 
 def psnr(images: np.ndarray, targets: np.ndarray, peak: float) -> np.ndarray:
     """Each image's peak signal-to-noise ratio in dB, unclipped. An exact copy gets 300 dB, not infinity."""
     error = ((images - targets).reshape(len(images), -1).astype(np.float64) ** 2).mean(axis=1)
-    return -10 * np.log10(np.maximum(error / peak**2, 1e-30))
+    return -10 * np.log10(np.maximum(error / peak**2, LEAST_SQUARED_ERROR))
 
 
 def peak_of(x: np.ndarray) -> float:
     """1 for images in [0, 1], and otherwise the range of the values."""
     low = float(x.min())
     high = float(x.max())
-    return 1.0 if (low >= 0 and high <= 1) or low == high else high - low
+    within_unit = low >= 0 and high <= 1
+    return 1.0 if within_unit or low == high else high - low
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +86,10 @@ class Context:
     @classmethod
     def own(cls, model: Model, codes: Sequence[Code]) -> Self:
         """Each sample's own."""
-        links = [replace(link, normalize=False) for link in getattr(model, "links", ())]
-        outputs = [link.apply(code.sigma) for link, code in zip(links, codes[:-1], strict=True)]
-        return cls(tuple(code.theta for code in codes[:-1]), tuple(length(y.reshape(len(y), -1)) for y in outputs))
+        links = model.links if isinstance(model, Hierarchy) else ()
+        lower = codes[:-1]
+        outputs = [replace(link, normalize=False).apply(code.sigma) for link, code in zip(links, lower, strict=True)]
+        return cls(thetas=tuple(code.theta for code in lower), sizes=tuple(map(_sample_lengths, outputs)))
 
     @classmethod
     def typical(cls, model: Model, codes: Sequence[Code]) -> Self:
@@ -86,7 +98,8 @@ class Context:
         for code in codes[:-1]:
             a = code.a.reshape(-1, *code.a.shape[-2:])
             thetas.append(ratio(a.sum(axis=0), length(a).sum(axis=0)[:, None]))
-        return cls(tuple(thetas), tuple(size.mean(keepdims=True) for size in cls.own(model, codes).sizes))
+        sizes = tuple(size.mean(keepdims=True) for size in cls.own(model, codes).sizes)
+        return cls(tuple(thetas), sizes)
 
 
 class Decoder:
@@ -115,22 +128,24 @@ class Decoder:
         return seen.reshape(-1, *self.shape)
 
 
-def _unlink(link: Link, y: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """Amplitudes that the link would turn into `y`, or nearly. Its length is restored, which the penalty shrank."""
-    y = np.maximum(y, 0)
-    y *= ratio(size, length(y.reshape(len(y), -1))).reshape(-1, *[1] * (y.ndim - 1))
+def _sample_lengths(values: np.ndarray) -> np.ndarray:
+    return length(values.reshape(len(values), -1))
+
+
+def _unlink(link: Link, output: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Amplitudes that the link would turn into `output`, or nearly. It gets back the `size` that the penalty shrank."""
+    values = np.maximum(output, 0)
+    values *= ratio(size, _sample_lengths(values)).reshape(-1, *[1] * (values.ndim - 1))
     if link.power != 1:
-        y = link.soften * ((1 + y / link.soften**link.power) ** (1 / link.power) - 1)
-    return y if link.pool == 1 else _unpool(link.pool, y)
+        values = link.soften * ((1 + values / link.soften**link.power) ** (1 / link.power) - 1)
+    return values if link.pool == 1 else _unpool(link.pool, values)
 
 
 def _unpool(pool: int, pooled: np.ndarray) -> np.ndarray:
     """Richardson-Lucy deconvolution of the box mean, which keeps amplitudes non-negative."""
-    rows, cols = pooled.shape[1:3]
-    down, across = (
-        ((abs(np.arange(size)[:, None] - np.arange(size)) <= pool // 2) / pool).astype(pooled.dtype)
-        for size in (rows, cols)
-    )
+    _, rows, cols, _ = pooled.shape
+    down = _box_mean(pool, rows).astype(pooled.dtype)
+    across = _box_mean(pool, cols).astype(pooled.dtype)
 
     def blur(array: np.ndarray) -> np.ndarray:
         return across @ (down @ array.reshape(len(array), rows, -1)).reshape(array.shape)
@@ -138,8 +153,14 @@ def _unpool(pool: int, pooled: np.ndarray) -> np.ndarray:
     sigma = pooled.copy()
     coverage = blur(np.ones_like(pooled[:1]))
     for _ in range(UNPOOL_ROUNDS):
-        sigma *= blur(pooled / (blur(sigma) + 1e-12)) / coverage
+        sigma *= blur(ratio(pooled, blur(sigma))) / coverage
     return sigma
+
+
+def _box_mean(pool: int, size: int) -> np.ndarray:
+    """The link's pooling along one axis, as a matrix, which is quicker to apply many times."""
+    places = np.arange(size)
+    return (abs(places[:, None] - places) <= pool // 2) / pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,27 +174,42 @@ class Reconstruction:
     psnr: np.ndarray  # (samples,) dB against the targets
 
 
+class _Way(NamedTuple):
+    """What one reconstruction is drawn from."""
+
+    name: str
+    uses: str
+    layer: int
+    a: np.ndarray
+    context: Context
+
+
 def redraw(model: Model, x: np.ndarray, codes: Sequence[Code], typical: Context, peak: float) -> list[Reconstruction]:
     """The reconstructions of `reconstruct`, from codes at hand."""
     decoder = Decoder(model, x.shape[1:])
-    own = Context.own(model, codes)
+    result = []
+    for way in _ways(codes, Context.own(model, codes), typical):
+        images = decoder.images(way.layer, way.a, way.context)
+        result.append(Reconstruction(way.name, way.uses, images, x, psnr(images, x, peak)))
+    return result
+
+
+def _ways(codes: Sequence[Code], own: Context, typical: Context) -> Iterator[_Way]:
     top = len(codes) - 1
-    ways = [("layer 0", "its own σ and θ", 0, codes[0].a, own)]
+    yield _Way("layer 0", "its own σ and θ", 0, codes[0].a, own)
     for layer in range(1, top + 1):
         lower = "layer 0" if layer == 1 else f"layers 0 to {layer - 1}"
         uses = f"its own σ and θ; from {lower}, every θ and the overall size of σ, but no single σ"
-        ways.append((f"layer {layer}", uses, layer, codes[layer].a, own))
-    if top and len(x) > 1:
+        yield _Way(f"layer {layer}", uses, layer, codes[layer].a, own)
+    if top > 0 and len(codes[top].a) > 1:
         uses = "the top σ and θ, and nothing else of this image: the lower θ and sizes are averages over images"
-        ways.append(("top code alone", uses, top, codes[top].a, typical))
+        yield _Way("top code alone", uses, top, codes[top].a, typical)
         uses = "the next image's top σ and θ, with this image's lower θ and sizes"
-        ways.append(("another top code", uses, top, np.roll(codes[top].a, -1, axis=0), own))
-    drawn = [(name, uses, decoder.images(layer, a, context)) for name, uses, layer, a, context in ways]
-    return [Reconstruction(name, uses, images, x, psnr(images, x, peak)) for name, uses, images in drawn]
+        yield _Way("another top code", uses, top, np.roll(codes[top].a, -1, axis=0), own)
 
 
 def reconstruct(
-    model: Model, x: Any, *, tol: float = 1e-3, backend: str = "auto", threads: int | None = None
+    model: Model, x: ArrayLike, *, tol: float = 1e-3, backend: str = "auto", threads: int | None = None
 ) -> list[Reconstruction]:
     """The samples as each layer's code draws them, lowest layer first, each with the information that it uses.
 
@@ -182,6 +218,6 @@ def reconstruct(
     code with this sample's lower `θ`. The PSNR's peak is 1 for values in [0, 1], and otherwise their range.
     The options are those of `encode`.
     """
-    x = as_samples(model, x)
+    x = checked_samples(model, x)
     codes = encode_layers(model, x, tol=tol, backend=backend, threads=threads)
     return redraw(model, x, codes, Context.typical(model, codes), peak_of(x))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,14 +13,17 @@ from slca_sim.model.link import Link
 from slca_sim.model.network import Network
 from slca_sim.model.operators import Operator
 
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array, csr_array
+
 
 @dataclass(frozen=True, eq=False)
 class Level:
     """One layer's active capsules for one sample. The matrices are sparse, so the cost is linear in the image."""
 
     active: np.ndarray  # flat indices into the layer's `sigma`
-    pictures: Any  # (active, pixels): what each capsule draws, as the lowest layer sees it
-    shares: Any  # (active, active below); None in the lowest layer
+    pictures: "csr_array"  # (active, pixels): what each capsule draws, as the lowest layer sees it
+    shares: "csr_array | None"  # (active, active below); None in the lowest layer
     residual: np.ndarray  # (active below,): the share that this layer leaves unexplained
 
 
@@ -33,7 +36,7 @@ def divide(network: Network, codes: Sequence[np.ndarray]) -> list[Level]:
     supplies: `Σ_p d_p/s_p` over `Σ_p y_p/s_p`, for the `p` that pool `c`. That is linear in `d`, and 1 for `d = y`.
     """
     levels: list[Level] = []
-    below = np.empty(0)
+    sigma_below = np.empty(0)
     for population, code in zip(network.populations, codes, strict=True):
         operator = population.operator.double
         a = code.astype(np.float64)
@@ -43,16 +46,16 @@ def divide(network: Network, codes: Sequence[np.ndarray]) -> list[Level]:
         if population.link is None:
             levels.append(Level(active, outputs, None, np.empty(0)))
         else:
-            y = population.link.apply(below[None]).ravel()
-            spread = _spread(population.link, below, levels[-1].active, y)
+            received = population.link.apply(sigma_below[None]).ravel()
+            spread = _spread(population.link, sigma_below, levels[-1].active, received)
             shares = outputs @ spread
-            residual = (y - operator.synthesise(a.reshape(1, -1))[0]) @ spread
+            residual = (received - operator.synthesise(a.reshape(1, -1))[0]) @ spread
             levels.append(Level(active, shares @ levels[-1].pictures, shares, residual))
-        below = sigma
+        sigma_below = sigma
     return levels
 
 
-def _outputs(operator: Operator, a: np.ndarray, active: np.ndarray) -> Any:
+def _outputs(operator: Operator, a: np.ndarray, active: np.ndarray) -> "csr_array":
     """Each active capsule's decoded output, as (active, inputs)."""
     from scipy import sparse
 
@@ -69,17 +72,17 @@ def _outputs(operator: Operator, a: np.ndarray, active: np.ndarray) -> Any:
     return sparse.csr_array((values[inside], columns[inside], starts), shape=(len(active), operator.inputs))
 
 
-def _spread(link: Link, sigma: np.ndarray, active: np.ndarray, y: np.ndarray) -> Any:
-    """The map (inputs, active children) from anything in the units of `y` to shares."""
+def _spread(link: Link, sigma: np.ndarray, active: np.ndarray, received: np.ndarray) -> "csr_array":
+    """The map (inputs, active children) from anything in the units of the link's output to shares."""
     from scipy import sparse
 
     pooled = links.pooled(link, sigma[None]).ravel()
-    weights = sparse.diags_array(ratio(np.ones(len(y)), pooled)) @ _neighbours(sigma.shape, link.pool)[:, active]
-    return weights @ sparse.diags_array(ratio(np.ones(len(active)), y @ weights))
+    weights = sparse.diags_array(ratio(1.0, pooled)) @ _neighbours(sigma.shape, link.pool)[:, active]
+    return weights @ sparse.diags_array(ratio(1.0, received @ weights))
 
 
 @lru_cache(maxsize=8)
-def _neighbours(shape: tuple[int, ...], pool: int) -> Any:
+def _neighbours(shape: tuple[int, ...], pool: int) -> "csc_array":
     """Ones where an input pools an amplitude."""
     from scipy import sparse
 

@@ -1,134 +1,50 @@
 """`compare`: one problem over back ends, dtypes, methods and batch sizes, for time, memory and deviation."""
 
-import math
 import time
 import tracemalloc
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim import checks, machine
+from slca_sim.analysis.methods.comparison import CHECKED, Comparison, Trial
+from slca_sim.analysis.methods.deviation import deviations, flat_states
+from slca_sim.analysis.noting import noted_warnings
 from slca_sim.backends import BACKENDS, get_backend
-from slca_sim.errors import ArgumentError, BackendError, DivergenceError, ResourceError, SlcaWarning
+from slca_sim.errors import ArgumentError, BackendError, DivergenceError, ResourceError
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.hierarchy import Model
 from slca_sim.model.stimulus import Frames
 from slca_sim.progress import progress_bar
 from slca_sim.results.run import Run, contents_of
-from slca_sim.simulation.clock import save_clock
-from slca_sim.simulation.method import MethodOptions, as_table, resolve_method
+from slca_sim.simulation.clock import SaveTimes, save_clock
+from slca_sim.simulation.method import MethodChoice, MethodOptions, as_table, resolve_method
 from slca_sim.simulation.simulate import simulate
 
-CHECKED = 8  # samples of each batch, evenly spread, that are held against the references
-EXACT = {"method": "rk45", "rtol": 1e-9}
+EXACT_RTOL = 1e-9
+EXACT_ATOL = 1e-11
 REFUSALS = (BackendError, DivergenceError, ResourceError)
-
-
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """One row of a `Comparison`. Where it could not run, `reason` says why and the measurements are None.
-
-    A deviation is, at each save time, the largest `‖u − u_ref‖ / max_t ‖u_ref‖` of the checked samples.
-    """
-
-    backend: str
-    dtype: str
-    method: str
-    samples: int
-    reason: str | None = None
-    hardware: dict[str, Any] = field(default_factory=dict)
-    first_seconds: float | None = None  # includes importing and compiling, unless this process has done so before
-    warm_seconds: float | None = None  # the shortest of the repeats
-    samples_per_second: float | None = None
-    host_bytes: int | None = None  # the peak of what the call allocated, its result included
-    gpu_bytes: int | None = None
-    deviation: np.ndarray | None = None  # (times,) from a tight float64 solution of the ODE
-    backend_deviation: np.ndarray | None = None  # (times,) from the same method on numpy in float64
-    active_differences: np.ndarray | None = None  # (times,) groups active in only one of this run and that one
-    notes: tuple[str, ...] = ()  # the run's warnings
-
-    @property
-    def label(self) -> str:
-        return f"{self.backend} {self.dtype} {self.method} x{self.samples}"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
-    """What `compare` found. It prints as a table, and `slca_sim.plots.comparison` draws it."""
-
-    t: np.ndarray
-    trials: tuple[Trial, ...]
-    notes: tuple[str, ...]  # warnings of the reference runs
-
-    @property
-    def hardware(self) -> str:
-        """The processors that took part, by name."""
-        facts = {"cpu": machine.cpu_name()} | {key: value for one in self.trials for key, value in one.hardware.items()}
-        threads = f" (numba: {facts['threads']} thread{'s' * (facts['threads'] != 1)})" if "threads" in facts else ""
-        return f"CPU: {facts['cpu']}{threads}" + (f"; GPU: {facts['gpu']}" if "gpu" in facts else "")
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain lists, numbers and text, for JSON. What is not finite becomes None."""
-        trials = [{name: _plain(value) for name, value in asdict(trial).items()} for trial in self.trials]
-        return {"hardware": self.hardware, "t": self.t.tolist(), "trials": trials, "notes": list(self.notes)}
-
-    def __repr__(self) -> str:
-        header = "backend|dtype|method|samples|first s|warm s|samples/s|host MB|GPU MB|deviation|from numpy|active sets"
-        rows = [header.split("|"), *map(_cells, self.trials)]
-        widths = [max(len(row[column]) for row in rows if column < len(row)) for column in range(len(rows[0]))]
-        aligned = [str.ljust] * 3 + [str.rjust] * (len(widths) - 3)
-        lines = ["  ".join(map(lambda pad, text, width: pad(text, width), aligned, row, widths)) for row in rows]
-        notes = list(self.notes)
-        for index, trial in enumerate(self.trials, 1):
-            cause, _, remedy = (trial.reason or "").partition(". ")
-            lines[index] += f"  {cause}" if cause else ""
-            notes += [f"{trial.backend}: {trial.reason}"] * bool(remedy)
-            notes += [f"{trial.label}: {note}" for note in trial.notes]
-        key = (
-            f"Largest over {len(self.t)} times to t={self.t[-1]:g} and up to {CHECKED} samples.\n"
-            "deviation: from a tight float64 solution.\n"
-            "from numpy, active sets: against the same method on numpy in float64."
-        )
-        return "\n".join([self.hardware, "", *lines, "", key, *dict.fromkeys(notes)])
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return [number if math.isfinite(number) else None for number in value.tolist()]
-    return list(value) if isinstance(value, tuple) else value
-
-
-def _cells(trial: Trial) -> list[str]:
-    cells = [trial.backend, trial.dtype, trial.method, f"{trial.samples:,}"]
-    if trial.deviation is None or trial.backend_deviation is None or trial.active_differences is None:
-        return cells
-    sizes = [None if size is None else size / 1e6 for size in (trial.host_bytes, trial.gpu_bytes)]
-    for number in (trial.first_seconds, trial.warm_seconds, trial.samples_per_second, *sizes):
-        cells.append("-" if number is None else f"{number:,.0f}" if number >= 100 else f"{number:.3g}")
-    cells += ["-" if np.isnan(one).any() else f"{one.max():.1e}" for one in (trial.deviation, trial.backend_deviation)]
-    differing = trial.active_differences.max()
-    return [*cells, "-" if np.isnan(differing) else f"{differing:.0f} differ" if differing else "agree"]
 
 
 def compare(
     model: Model,
-    x: Any,
+    x: ArrayLike,
     t_end: float = 10.0,
     *,
-    backends: Any = BACKENDS,
-    dtypes: Any = ("float32", "float64"),
-    methods: Any = "rk23",
-    batch_sizes: Any = None,
+    backends: str | Sequence[str] = BACKENDS,
+    dtypes: DTypeLike | Sequence[DTypeLike] = ("float32", "float64"),
+    methods: MethodChoice | Sequence[MethodChoice] = "rk23",
+    batch_sizes: int | Sequence[int] | None = None,
     dt: float | None = None,
     rtol: float | None = None,
     atol: float | None = None,
-    save_at: Any = 21,
+    save_at: SaveTimes = 21,
     repeats: int = 3,
     threads: int | None = None,
     progress: bool | None = None,
@@ -153,138 +69,201 @@ def compare(
     repeats = checks.integer("repeats", repeats)
     experiment = Experiment(model, x, np.float64)
     times = save_clock(save_at, 0.0, t_end).times(slice(None))
-    x = experiment.frames[0]
-    backends = _listed("backends", backends, partial(checks.choice, "backends", options=BACKENDS))
-    dtypes = _listed("dtypes", dtypes, lambda dtype: checks.float_dtype(dtype).name)
-    sizes = _listed(
-        "batch_sizes", len(x) if batch_sizes is None else batch_sizes, partial(checks.integer, "batch_sizes")
-    )
-    settings = _settings(experiment, t_end, _listed("methods", methods, lambda method: method), dt, rtol, atol)
-    run = partial(simulate, model, t_end=t_end, save_at=times, record="u", threads=threads, progress=False)
+    backend_names = [checks.choice("backends", backend, BACKENDS) for backend in _listed("backends", backends)]
+    dtype_names = [checks.float_dtype(dtype).name for dtype in _listed("dtypes", dtypes)]
+    if batch_sizes is None:
+        batch_sizes = experiment.samples
+    sizes = [checks.integer("batch_sizes", size) for size in _listed("batch_sizes", batch_sizes)]
+    shared = MethodOptions(dt=dt, rtol=rtol, atol=atol)
+    settings = _settings(experiment, t_end, _listed("methods", methods), shared)
 
+    bench = _Bench(experiment, t_end, times, repeats, threads)
+    platforms = list(product(backend_names, dtype_names))
     trials: list[Trial] = []
-    notes: list[str] = []
     with progress_bar(progress, "comparing") as report:
         for size in sizes:
-            checked = np.unique(np.linspace(0, size - 1, CHECKED).round().astype(int))
-            reference = partial(_reference, partial(run, x[checked % len(x)]), notes)
-            exact = reference(EXACT | {"atol": 1e-11 * experiment.unit}, "The tight solution: ")
-            for name, options in settings:
-                same = reference(options, "The run on numpy in float64: ")
-                for backend, dtype in product(backends, dtypes):
-                    trial = Trial(backend, dtype, name, size)
-                    try:
-                        batch = _batch(x, size, dtype)
-                        call = partial(run, batch, backend=backend, dtype=dtype, **options)
-                        trials.append(_measured(trial, call, repeats, checked, exact, same))
-                    except REFUSALS as error:
-                        trials.append(replace(trial, reason=str(error).removeprefix(f"backend {backend!r} is ")))
-                    report(len(trials) / math.prod(map(len, (sizes, settings, backends, dtypes))))
-    return Comparison(times, tuple(trials), tuple(dict.fromkeys(notes)))
+            for trial in bench.trials(size, settings, platforms):
+                trials.append(trial)
+                report(len(trials) / (len(sizes) * len(settings) * len(platforms)))
+    return Comparison(times, tuple(trials), tuple(dict.fromkeys(bench.notes)))
 
 
-def _listed(name: str, value: Any, check: Callable[[Any], Any]) -> list[Any]:
-    several = isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
-    values = [check(one) for one in (value if several else [value])]
+class _Setting(NamedTuple):
+    name: str
+    options: MethodOptions
+
+
+class _States(NamedTuple):
+    """Of the checked samples, over all layers."""
+
+    u: np.ndarray  # (times, samples, neurons), float64
+    active: np.ndarray  # (times, samples, groups), bool
+
+
+class _References(NamedTuple):
+    """Each is None if it could not be run."""
+
+    exact: _States | None
+    same_method: _States | None  # on numpy in float64
+
+
+class _Peaks(NamedTuple):
+    run: Run
+    host_bytes: int
+    gpu_bytes: int | None
+
+
+@dataclass(eq=False)
+class _Bench:
+    """What all the trials share."""
+
+    experiment: Experiment
+    t_end: float
+    times: np.ndarray
+    repeats: int
+    threads: int | None
+    notes: list[str] = field(default_factory=list)  # what the reference runs warned of
+
+    def trials(self, size: int, settings: list[_Setting], platforms: list[tuple[str, str]]) -> Iterator[Trial]:
+        """Those of one batch size. A platform is a back end and a dtype."""
+        tight = MethodOptions("rk45", rtol=EXACT_RTOL, atol=EXACT_ATOL * self.experiment.unit)
+        exact = self._reference(size, tight, "The tight solution")
+        for name, options in settings:
+            references = _References(exact, self._reference(size, options, "The run on numpy in float64"))
+            for backend, dtype in platforms:
+                trial = Trial(backend, dtype, name, size)
+                try:
+                    trial = self._measured(trial, options, references)
+                except REFUSALS as error:
+                    trial = replace(trial, reason=str(error).removeprefix(f"backend {backend!r} is "))
+                yield trial
+
+    def _simulate(self, x: np.ndarray, options: MethodOptions, backend: str) -> Run:
+        return simulate(
+            self.experiment.model,
+            x,
+            t_end=self.t_end,
+            method=options.method,
+            dt=options.dt,
+            rtol=options.rtol,
+            atol=options.atol,
+            save_at=self.times,
+            record="u",
+            backend=backend,
+            dtype=x.dtype,
+            threads=self.threads,
+            progress=False,
+        )
+
+    def _reference(self, size: int, options: MethodOptions, title: str) -> _States | None:
+        x = self.experiment.frames[0]
+        try:
+            with noted_warnings() as notes:
+                return _states(self._simulate(x[_checked_samples(size) % len(x)], options, "numpy"), slice(None))
+        except REFUSALS as error:
+            notes.append(str(error))
+            return None
+        finally:
+            self.notes += [f"{title}: {note}" for note in notes]
+
+    def _batch(self, size: int, dtype: str) -> np.ndarray:
+        x = self.experiment.frames[0]
+        machine.require_memory(2 * size * x[0].nbytes, f"batch_sizes: a batch of {size:,}", "Use a smaller one.")
+        return checks.finite_copy("x", x, dtype, item="sample")[np.arange(size) % len(x)]
+
+    def _measured(self, trial: Trial, options: MethodOptions, references: _References) -> Trial:
+        call = partial(self._simulate, self._batch(trial.samples, trial.dtype), options, trial.backend)
+        with noted_warnings() as notes:
+            first_seconds = _seconds(call)
+            warm_seconds = min(_seconds(call) for _ in range(self.repeats))
+            peaks = _with_peaks(call, trial.backend)
+        states = _states(peaks.run, _checked_samples(trial.samples))
+        return replace(
+            trial,
+            hardware=peaks.run.config["hardware"],
+            first_seconds=first_seconds,
+            warm_seconds=warm_seconds,
+            samples_per_second=trial.samples / warm_seconds,
+            host_bytes=peaks.host_bytes,
+            gpu_bytes=peaks.gpu_bytes,
+            deviation=_deviation(states, references.exact),
+            backend_deviation=_deviation(states, references.same_method),
+            active_differences=_active_differences(states, references.same_method),
+            notes=tuple(notes),
+        )
+
+
+def _listed(name: str, value: object) -> list[Any]:
+    """One value or several, as a list."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    values = list(value) if isinstance(value, list | tuple | range) else [value]
     if not values:
         raise ArgumentError(f"{name} is empty")
     return values
 
 
 def _settings(
-    experiment: Experiment, t_end: float, methods: list[Any], dt: Any, rtol: Any, atol: Any
-) -> list[tuple[str, dict[str, Any]]]:
-    """Each method's name and options, checked before anything runs. A step is chosen once, for all dtypes."""
-    result = []
+    experiment: Experiment, t_end: float, methods: list[MethodChoice], shared: MethodOptions
+) -> list[_Setting]:
+    """Each method's options, checked before anything runs. A step is chosen once, for all dtypes."""
+    settings = []
     for method in methods:
         table = as_table(method)
-        fixed = table is not None and not table.adaptive
-        options = {"method": method, "dt": dt if fixed else None, "rtol": rtol, "atol": atol}
-        chosen = resolve_method(experiment, t_end, MethodOptions(**options))
-        result.append((chosen.name, options | {"dt": chosen.dt}))
-    if dt is not None and not any(options["dt"] for _, options in result):
+        is_fixed = table is not None and not table.adaptive
+        options = replace(shared, method=method, dt=shared.dt if is_fixed else None)
+        chosen = resolve_method(experiment, t_end, options)
+        settings.append(_Setting(chosen.name, replace(options, dt=chosen.dt)))
+    if shared.dt is not None and not any(setting.options.dt for setting in settings):
         raise ArgumentError("dt is for fixed-step methods, but methods has none; add 'euler', or set rtol")
-    return result
+    return settings
 
 
-def _batch(x: np.ndarray, size: int, dtype: str) -> np.ndarray:
-    if 2 * size * x[0].nbytes > machine.free_memory():
-        raise ResourceError(f"batch_sizes: {size:,} samples don't fit in the free memory")
-    return checks.finite_copy("x", x, dtype, item="sample")[np.arange(size) % len(x)]
+def _checked_samples(size: int) -> np.ndarray:
+    return np.unique(np.linspace(0, size - 1, CHECKED).round().astype(int))
 
 
-@contextmanager
-def _noting(notes: list[str], prefix: str = "") -> Iterator[None]:
-    """Keep the package's warnings for the report, where they stand beside the run that they concern."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", SlcaWarning)
-        warnings.showwarning = lambda message, *args, **options: notes.append(f"{prefix}{message}")
-        yield
-
-
-def _states(run: Run, samples: Any) -> tuple[np.ndarray, np.ndarray]:
-    """`u` in float64 and which groups are active, over all layers, each as (times, samples, ...)."""
-    u = np.dstack([layer.u[:, samples].reshape(len(run.t), len(run.samples[samples]), -1) for layer in run.layers])
+def _states(run: Run, columns: np.ndarray | slice) -> _States:
+    u = flat_states(run, columns)
     network = contents_of(run).experiment.ideal
-    flat = u.reshape(-1, u.shape[2])
-    sigma = [one.sigma(flat[:, part]) for one, part in zip(network.populations, network.slices, strict=True)]
-    return u.astype(np.float64), np.dstack([one.reshape(*u.shape[:2], -1) > 0 for one in sigma])
+    rows = u.reshape(-1, network.size)
+    sigmas = [one.sigma(rows[:, part]) for one, part in zip(network.populations, network.slices, strict=True)]
+    active = np.dstack([sigma.reshape(*u.shape[:2], -1) > 0 for sigma in sigmas])
+    return _States(u.astype(np.float64), active)
 
 
-def _reference(run: Callable[..., Run], notes: list[str], options: dict[str, Any], prefix: str) -> Any:
-    try:
-        with _noting(notes, prefix):
-            return _states(run(backend="numpy", dtype="float64", **options), slice(None))
-    except REFUSALS as error:
-        notes.append(f"{prefix}{error}")
-        return None
+def _deviation(states: _States, reference: _States | None) -> np.ndarray:
+    if reference is None:
+        return np.full(len(states.u), np.nan)
+    return deviations(states.u, reference.u).max(axis=1)
 
 
-def _measured(trial: Trial, call: Callable[[], Run], repeats: int, checked: np.ndarray, exact: Any, same: Any) -> Trial:
-    notes: list[str] = []
-    seconds = []
-    with _noting(notes):
-        for _ in range(1 + repeats):
-            began = time.perf_counter()
-            call()
-            seconds.append(time.perf_counter() - began)
-        run, host_bytes, gpu_bytes = _with_peaks(call, trial.backend)
-    u, active = _states(run, checked)
-    unknown = np.full(len(u), np.nan)
+def _active_differences(states: _States, reference: _States | None) -> np.ndarray:
+    if reference is None:
+        return np.full(len(states.u), np.nan)
     # After a cap, `u` is NaN, and nothing is known of the active set.
-    differences = unknown if same is None else (active != same[1]).sum(axis=(1, 2)) + 0 * (u + same[0]).sum(axis=(1, 2))
-    return replace(
-        trial,
-        hardware=run.config["hardware"],
-        first_seconds=seconds[0],
-        warm_seconds=min(seconds[1:]),
-        samples_per_second=trial.samples / min(seconds[1:]),
-        host_bytes=host_bytes,
-        gpu_bytes=gpu_bytes,
-        deviation=unknown if exact is None else _deviation(u, exact[0]),
-        backend_deviation=unknown if same is None else _deviation(u, same[0]),
-        active_differences=differences,
-        notes=tuple(dict.fromkeys(notes)),
-    )
+    unknown = np.isnan(states.u + reference.u).any(axis=(1, 2))
+    return np.where(unknown, np.nan, (states.active != reference.active).sum(axis=(1, 2)))
 
 
-def _deviation(u: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    scale = np.fmax.reduce(np.linalg.norm(reference, axis=2))
-    return (np.linalg.norm(u - reference, axis=2) / np.where(scale > 0, scale, 1)).max(axis=1)
+def _seconds(call: Callable[[], Run]) -> float:
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
 
 
-def _with_peaks(call: Callable[[], Run], backend: str) -> tuple[Run, int, int | None]:
+def _with_peaks(call: Callable[[], Run], backend: str) -> _Peaks:
     """The run, and the most that it held on the host and on the GPU. Tracing is slow, so this call is not timed."""
-    engine: Any = get_backend(backend)
-    traced = tracemalloc.is_tracing()
-    with engine.own_pool() if backend == "cupy" else nullcontext() as pool:
+    own_pool = getattr(get_backend(backend), "own_pool", nullcontext)  # only a GPU's back end has one
+    was_tracing = tracemalloc.is_tracing()
+    with own_pool() as pool:
         tracemalloc.start()
         try:
             tracemalloc.reset_peak()
-            before = tracemalloc.get_traced_memory()[0]
+            before, _ = tracemalloc.get_traced_memory()
             run = call()
-            peak = tracemalloc.get_traced_memory()[1] - before
+            _, peak = tracemalloc.get_traced_memory()
         finally:
-            if not traced:
+            if not was_tracing:
                 tracemalloc.stop()
-        return run, peak, None if pool is None else pool.total_bytes()
+        return _Peaks(run, peak - before, None if pool is None else pool.total_bytes())

@@ -1,88 +1,99 @@
 """SLCA beside the optimisers that it is meant to replace: gradient descent on (σ, θ), ISTA and FISTA."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
-from slca_sim.model.arrays import length, ratio
+from slca_sim.model.arrays import ratio
 from slca_sim.model.experiment import Experiment
+from slca_sim.model.features import Equation
 from slca_sim.model.layers import BaseLayer
 from slca_sim.model.population import Population
-from slca_sim.model.stimulus import Frames
+from slca_sim.model.stimulus import Frames, Input
 from slca_sim.progress import progress_bar
 from slca_sim.simulation.encode import encode
 
-# Each yields the code and its residual before the first iteration and after every one.
-Iterates = Iterator[tuple[np.ndarray, np.ndarray]]
+# ISTA and FISTA need an energy whose proximal map is the threshold at `step·lam`.
+SUPPORTS = frozenset([Equation.SOFT, Equation.NONNEGATIVE, Equation.CONVOLUTION])
+DEFAULT_STEPS = 2.0 ** np.arange(-2, 5.5, 0.5)  # in units of 1/L
+LEAST_ENERGY_GAP = 1e-9
+LATE_SHARE = 10  # one iteration in so many, at the end, is judged for divergence
 
 
-def _slca(population: Population, x: np.ndarray, step: float) -> Iterates:
+class Iterate(NamedTuple):
+    """An optimiser yields one before its first iteration, and one after each."""
+
+    a: np.ndarray
+    energy: np.ndarray
+
+
+def _slca(population: Population, x: np.ndarray, step: float) -> Iterator[Iterate]:
     """Euler steps of `dt = step·τ`. Unlike `simulate`, it goes on when they are unstable, to show what happens."""
-    operator = population.operator
+    dt = step / population.rates.max()
     u = np.zeros((len(x), population.operator.neurons))
     while True:
         a = population.activate(u)
-        residual = x - operator.synthesise(a)
-        yield a, residual
-        u = u + step * (operator.analyse(residual) + a - u)
+        yield Iterate(a, population.energy(a, x))
+        u = u + dt * population.slope(u, population.target(a, x))
 
 
-def _shrink(population: Population, a: np.ndarray, residual: np.ndarray, step: float) -> np.ndarray:
-    moved = a + step * population.operator.analyse(residual)
-    return population.threshold.activate(population.grouped(moved), step * population.lam).reshape(a.shape)
+def _proximal_step(population: Population, a: np.ndarray, correlation: np.ndarray, step: float) -> np.ndarray:
+    moved = population.grouped(a + step * correlation)
+    return population.threshold.activate(moved, step * population.group_lam).reshape(a.shape)
 
 
-def _ista(population: Population, x: np.ndarray, step: float) -> Iterates:
+def _ista(population: Population, x: np.ndarray, step: float) -> Iterator[Iterate]:
     a = np.zeros((len(x), population.operator.neurons))
-    residual = x
     while True:
-        yield a, residual
-        a = _shrink(population, a, residual, step)
-        residual = x - population.operator.synthesise(a)
+        certificate = population.certificate(a, x)
+        yield Iterate(a, certificate.energy)
+        a = _proximal_step(population, a, certificate.correlation, step)
 
 
-def _fista(population: Population, x: np.ndarray, step: float) -> Iterates:
+def _fista(population: Population, x: np.ndarray, step: float) -> Iterator[Iterate]:
     """Beck and Teboulle's momentum, without restarts."""
     a = np.zeros((len(x), population.operator.neurons))
-    residual = x
-    old_a = a
-    old_residual = residual
+    previous_a = a
+    previous_correlation = a
     weight = 1.0
     momentum = 0.0
     while True:
-        yield a, residual
-        ahead = a + momentum * (a - old_a), residual + momentum * (residual - old_residual)
-        old_a = a
-        old_residual = residual
-        a = _shrink(population, *ahead, step)
-        residual = x - population.operator.synthesise(a)
-        following = (1 + np.sqrt(1 + 4 * weight**2)) / 2
-        weight, momentum = following, (weight - 1) / following
+        certificate = population.certificate(a, x)
+        yield Iterate(a, certificate.energy)
+        # The correlation is affine in the code, so it can be extrapolated with it.
+        a_ahead = a + momentum * (a - previous_a)
+        correlation_ahead = certificate.correlation + momentum * (certificate.correlation - previous_correlation)
+        previous_a = a
+        previous_correlation = certificate.correlation
+        a = _proximal_step(population, a_ahead, correlation_ahead, step)
+        next_weight = (1 + np.sqrt(1 + 4 * weight**2)) / 2
+        momentum = (weight - 1) / next_weight
+        weight = next_weight
 
 
-def _gradient(population: Population, x: np.ndarray, step: float) -> Iterates:
+def _gradient(population: Population, x: np.ndarray, step: float) -> Iterator[Iterate]:
     """Projected descent with `σ ≥ 0` and `θ` on its sphere, from `σ = 0` with `θ` along each group's drive."""
-    operator = population.operator
     threshold = population.threshold
-    theta = threshold.theta(population.grouped(operator.analyse(x)))
-    sigma = np.zeros((*theta.shape[:2], 1))
+    theta = threshold.theta(population.grouped(population.drive(x)))
+    sigma = np.zeros(theta.shape[:2])
     while True:
-        a = (sigma * theta).reshape(len(x), -1)
-        residual = x - operator.synthesise(a)
-        yield a, residual
-        pull = population.grouped(operator.analyse(residual))
-        along = (pull * theta).sum(axis=2, keepdims=True)
-        turned = threshold.rectify(theta + step * sigma * (pull - along * theta))
-        sigma = np.maximum(sigma + step * (along - population.lam), 0)
-        theta = ratio(turned, length(turned)[..., None])
+        a = (sigma[..., None] * theta).reshape(len(x), -1)
+        certificate = population.certificate(a, x)
+        yield Iterate(a, certificate.energy)
+        correlation = population.grouped(certificate.correlation)
+        along = (correlation * theta).sum(axis=2)
+        across = correlation - along[..., None] * theta
+        theta = threshold.theta(theta + step * sigma[..., None] * across)
+        sigma = np.maximum(sigma + step * (along - threshold.marginal_cost(sigma, population.lam)), 0)
 
 
-OPTIMISERS: dict[str, Callable[[Population, np.ndarray, float], Iterates]] = {
+OPTIMISERS: dict[str, Callable[[Population, np.ndarray, float], Iterator[Iterate]]] = {
     "slca": _slca,
     "ista": _ista,
     "fista": _fista,
@@ -104,12 +115,12 @@ class OptimiserComparison:
 
 
 def compare_optimisers(
-    layer: Any,
-    x: Any,
+    layer: BaseLayer,
+    x: ArrayLike,
     *,
-    steps: Any = None,
+    steps: ArrayLike | None = None,
     iterations: int = 300,
-    optimisers: Any = tuple(OPTIMISERS),
+    optimisers: str | Sequence[str] = tuple(OPTIMISERS),
     progress: bool | None = None,
 ) -> OptimiserComparison:
     """Run "slca", "ista", "fista" and "gradient" (descent on σ and θ) from the zero code at each step size.
@@ -121,37 +132,48 @@ def compare_optimisers(
     names = tuple(checks.choice("optimisers", name, OPTIMISERS) for name in np.atleast_1d(optimisers).tolist())
     iterations = checks.integer("iterations", iterations)
     lipschitz = population.operator.lipschitz
-    steps = 2.0 ** np.arange(-2, 5.5, 0.5) / (lipschitz or 1) if steps is None else checks.real_array("steps", steps)
-    steps = np.array([checks.number("steps", step, above=0) for step in steps.ravel()])
-    if not names or not steps.size:
+    given = DEFAULT_STEPS / (lipschitz or 1) if steps is None else checks.real_array("steps", steps)
+    sizes = np.array([checks.number("steps", step, above=0) for step in given.ravel()])
+    if not names or not sizes.size:
         raise ArgumentError("optimisers and steps must each hold at least one entry")
-    least = encode(layer, x, tol=1e-9, dtype="float64", progress=False).energy
-    energy = np.empty((len(names), len(steps), iterations + 1, len(seen)))
+
+    least = encode(layer, x, tol=LEAST_ENERGY_GAP, dtype="float64", progress=False).energy
+    energy = np.empty((len(names), len(sizes), iterations + 1, len(seen)))
     with progress_bar(progress, "optimising") as report:
-        for done, (row, column) in enumerate(np.ndindex(energy.shape[:2])):
-            energy[row, column] = descend(names[row], population, seen, steps[column], iterations)[0]
-            report((done + 1) / (len(names) * len(steps)))
-    last = energy[:, :, -1]
+        for done, (row, column) in enumerate(np.ndindex(energy.shape[:2]), 1):
+            energy[row, column], _ = descend(names[row], population, seen, sizes[column], iterations)
+            report(done / (len(names) * len(sizes)))
     with np.errstate(over="ignore"):
-        excess = ratio(last - least, least)
-    return OptimiserComparison(names, steps, energy, least, excess, diverged(energy), lipschitz)
+        excess = ratio(energy[:, :, -1] - least, least)
+    return OptimiserComparison(
+        optimisers=names,
+        steps=sizes,
+        energy=energy,
+        least_energy=least,
+        excess=excess,
+        diverged=diverged(energy),
+        lipschitz=lipschitz,
+    )
 
 
 def diverged(energy: np.ndarray) -> np.ndarray:
     """Of energies (..., iterations + 1, samples). An unstable iteration can cycle, so the last is not enough."""
-    late = energy[..., -max(2, energy.shape[-2] // 10) :, :]
+    late = energy[..., -max(2, energy.shape[-2] // LATE_SHARE) :, :]
     return late.max(axis=-2) > energy[..., 0, :]
 
 
-def problem(layer: Any, x: Any) -> tuple[Population, np.ndarray]:
-    """The layer in float64 and its preprocessed input, if they pose a convex problem."""
+def problem(layer: object, x: Input) -> tuple[Population, np.ndarray]:
+    """The layer in float64 and its preprocessed input, if they pose a problem that every optimiser can solve."""
     if not isinstance(layer, BaseLayer):
         raise ArgumentError(f"layer must be a Layer or ConvLayer, which has one energy, not {type(layer).__name__}")
     if isinstance(x, Frames):
         raise ArgumentError("x changes over time, but these optimisers minimise one energy; pass one frame")
-    if layer.threshold == "hard":
-        raise ArgumentError("layer has the hard threshold, whose penalty has no gradient and no certified minimum")
     experiment = Experiment(layer, x, np.float64, warn=False)
+    if unsupported := sorted(experiment.features - SUPPORTS):
+        raise ArgumentError(
+            f"layer has {' and '.join(unsupported)}, but these optimisers need the convex energy of the soft or the "
+            "non-negative threshold"
+        )
     return experiment.ideal.populations[0], experiment.seen[0]
 
 
@@ -161,11 +183,9 @@ def descend(
     """The energy (iterations + 1, samples), and the last code."""
     energy = np.full((iterations + 1, len(x)), np.inf)
     with np.errstate(over="ignore", invalid="ignore"):
-        for row, (a, residual) in enumerate(islice(OPTIMISERS[name](population, x, step), iterations + 1)):
-            energy[row] = 0.5 * (residual**2).sum(axis=1) + population.threshold.penalty(
-                population.grouped(a), population.lam
-            )
-            if not np.isfinite(energy[row]).any():
+        for row, iterate in enumerate(islice(OPTIMISERS[name](population, x, step), iterations + 1)):
+            energy[row] = iterate.energy
+            if not np.isfinite(iterate.energy).any():
                 break
     overflowed = np.logical_or.accumulate(~np.isfinite(energy), axis=0)
-    return np.where(overflowed, np.inf, energy), a
+    return np.where(overflowed, np.inf, energy), iterate.a

@@ -1,23 +1,34 @@
 """Work against precision, for every integrator."""
 
 import time
-import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slca_sim import checks
-from slca_sim.errors import ArgumentError, DivergenceError, SlcaWarning
-from slca_sim.model.arrays import ratio
+from slca_sim.analysis.methods.deviation import deviations, flat_states
+from slca_sim.analysis.noting import noted_warnings
+from slca_sim.errors import ArgumentError, DivergenceError
 from slca_sim.model.experiment import Experiment
+from slca_sim.model.hierarchy import Model
+from slca_sim.model.stimulus import Input
 from slca_sim.progress import progress_bar
 from slca_sim.results.run import Run
-from slca_sim.simulation.method import METHODS, as_table, stable_dt
+from slca_sim.simulation.method import METHODS, MethodChoice, as_table, stable_dt
 from slca_sim.simulation.simulate import simulate
 
-REFERENCE: dict[str, Any] = {"method": "rk45", "rtol": 1e-12, "dtype": "float64"}
-CHOSEN_HERE = ("method", "dt", "rtol", "atol", "save_at", "record", "record_samples", "record_groups", "out", "resume")
+REFERENCE_RTOL = 1e-12
+ATOL_OVER_RTOL = 0.01
+DEFAULT_STEP_SIZES = 6  # a stable one, and its halvings
+SAVED_TIMES = 11
+WARM_UP = 1e-6  # in time constants
+STEPPING_OPTIONS = ("method", "dt", "rtol", "atol", "settle_tol")
+RECORDING_OPTIONS = ("save_at", "record", "record_samples", "record_groups", "out", "resume")
+
+Options: TypeAlias = Mapping[str, Any]  # of `simulate`
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,17 +44,29 @@ class WorkPrecision:
     note: np.ndarray  # str: what the run warned of, or why it failed
 
 
+class _Trial(NamedTuple):
+    name: str
+    options: Options
+
+
+class _Measurement(NamedTuple):
+    error: float = np.nan
+    seconds: float = np.nan
+    evaluations: float = np.nan
+    note: str = ""
+
+
 def work_precision(
-    model: Any,
-    x: Any,
+    model: Model,
+    x: Input,
     t_end: float,
     *,
-    methods: Any = METHODS,
-    dts: Any = None,
-    rtols: Any = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7),
+    methods: MethodChoice | Sequence[MethodChoice] = METHODS,
+    dts: ArrayLike | None = None,
+    rtols: ArrayLike = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7),
     repeats: int = 3,
     progress: bool | None = None,
-    **options: Any,
+    **options: object,
 ) -> WorkPrecision:
     """Time every method at several settings, and measure its error at 11 times against `rk45` at `rtol=1e-12`.
 
@@ -52,44 +75,42 @@ def work_precision(
     float64 unless it is given.
     """
     for name in options:
-        if name in (*CHOSEN_HERE, "settle_tol"):
+        if name in STEPPING_OPTIONS + RECORDING_OPTIONS:
             raise ArgumentError(f"{name} can't be given to work_precision, which chooses it for each run")
     repeats = checks.integer("repeats", repeats)
     experiment = Experiment(model, x, np.float64, warn=False)
-    trials = []
-    for method in methods if isinstance(methods, list | tuple) else [methods]:
-        table = as_table(method)
-        if table and not table.adaptive:
-            steps = stable_dt(experiment.ideal, table) / 2 ** np.arange(6) if dts is None else np.ravel(dts)
-            trials += [(table.name, {"method": table, "dt": checks.number("dts", dt, above=0)}) for dt in steps]
-        else:
-            tolerances = [checks.number("rtols", rtol, above=0) for rtol in np.ravel(rtols)]
-            name = table.name if table else method
-            trials += [
-                (name, {"method": method, "rtol": rtol, "atol": rtol / 100 * experiment.unit}) for rtol in tolerances
-            ]
+    listed: Sequence[Any] = methods if isinstance(methods, list | tuple) else [methods]
+    trials = [trial for method in listed for trial in _trials(experiment, method, dts, rtols)]
     if not trials:
         raise ArgumentError("methods, dts and rtols leave nothing to run")
-    options = {"dtype": "float64"} | options | {"save_at": 11, "record": ("u",), "progress": False}
-    reference = reference_run(model, x, t_end, options)
-    rows = []
+
+    shared = {"dtype": "float64", **options, "save_at": SAVED_TIMES, "record": ("u",), "progress": False}
+    reference = reference_run(model, x, t_end, shared)
+    measured = []
     with progress_bar(progress, "timing") as report:
-        for name, trial in trials:
-            measured = _measure(model, x, t_end, options | trial, repeats, reference)
-            rows.append((name, trial.get("dt", np.nan), trial.get("rtol", np.nan), *measured))
-            report(len(rows) / len(trials))
-    return WorkPrecision(*(np.array(column) for column in zip(*rows, strict=True)))
+        for trial in trials:
+            measured.append(_measure(model, x, t_end, {**shared, **trial.options}, repeats, reference))
+            report(len(measured) / len(trials))
+    return WorkPrecision(
+        method=np.array([trial.name for trial in trials]),
+        dt=np.array([trial.options.get("dt", np.nan) for trial in trials]),
+        rtol=np.array([trial.options.get("rtol", np.nan) for trial in trials]),
+        error=np.array([one.error for one in measured]),
+        seconds=np.array([one.seconds for one in measured]),
+        evaluations=np.array([one.evaluations for one in measured]),
+        note=np.array([one.note for one in measured]),
+    )
 
 
-def reference_run(model: Any, x: Any, t_end: float, options: dict[str, Any]) -> Run:
+def reference_run(model: Model, x: Input, t_end: float, options: Options) -> Run:
     """The same problem, integrated far more accurately than anything that is measured against it."""
     if options.get("noise"):
         raise ArgumentError("noise leaves no exact trajectory to measure an error against")
-    kept = {name: value for name, value in options.items() if name not in ("dt", "settle_tol", "max_steps", "backend")}
-    kept["atol"] = 1e-14 * Experiment(model, x, np.float64, warn=False).unit
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SlcaWarning)
-        run = simulate(model, x, t_end, **kept | REFERENCE)
+    dropped = (*STEPPING_OPTIONS, "max_steps", "backend", "dtype")
+    kept = {name: value for name, value in options.items() if name not in dropped}
+    atol = ATOL_OVER_RTOL * REFERENCE_RTOL * Experiment(model, x, np.float64, warn=False).unit
+    with noted_warnings():
+        run = simulate(model, x, t_end, method="rk45", rtol=REFERENCE_RTOL, atol=atol, dtype="float64", **kept)
     if (run.stats.status == "capped").any():
         raise ArgumentError(
             "model can't be integrated accurately enough to measure errors: it chatters, or is too stiff"
@@ -97,13 +118,12 @@ def reference_run(model: Any, x: Any, t_end: float, options: dict[str, Any]) -> 
     return run
 
 
-def timed_run(model: Any, x: Any, t_end: float, options: dict[str, Any], repeats: int = 1) -> tuple[Run, float]:
+def timed_run(model: Model, x: Input, t_end: float, options: Options, repeats: int = 1) -> tuple[Run, float]:
     """A run and its best time, without that of importing and compiling."""
     from numba.core.event import install_recorder
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SlcaWarning)
-        simulate(model, x, min(t_end, 1e-6 * model.layers[0].tau), **options)
+    with noted_warnings():
+        simulate(model, x, min(t_end, WARM_UP * float(np.min(model.layers[0].tau))), **options)
     seconds: list[float] = []
     while len(seconds) < repeats:
         with install_recorder("numba:compiler_lock") as compilations:
@@ -116,25 +136,35 @@ def timed_run(model: Any, x: Any, t_end: float, options: dict[str, Any], repeats
     return run, min(seconds)
 
 
-def flat_states(run: Run) -> np.ndarray:
-    return np.concatenate([np.reshape(layer.u[:], (len(run.t), len(run.samples), -1)) for layer in run.layers], axis=2)
-
-
 def relative_error(run: Run, reference: Run) -> np.ndarray:
     """For each sample, the largest error over the save times, relative to the largest state."""
-    u = flat_states(run)
-    exact = flat_states(reference)
-    return ratio(np.linalg.norm(u - exact, axis=2).max(axis=0), np.linalg.norm(exact, axis=2).max(axis=0))
+    return deviations(flat_states(run), flat_states(reference)).max(axis=0)
 
 
-def _measure(
-    model: Any, x: Any, t_end: float, options: dict[str, Any], repeats: int, reference: Run
-) -> tuple[float, float, float, str]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", SlcaWarning)
-        try:
+def _trials(experiment: Experiment, method: MethodChoice, dts: ArrayLike | None, rtols: ArrayLike) -> Iterator[_Trial]:
+    """One method at each of its settings."""
+    table = as_table(method)
+    name = table.name if table else str(method)
+    if table and not table.adaptive:
+        if dts is None:
+            dts = stable_dt(experiment.ideal, table) / 2 ** np.arange(DEFAULT_STEP_SIZES)
+        for dt in np.ravel(dts):
+            yield _Trial(name, {"method": table, "dt": checks.number("dts", dt, above=0)})
+        return
+    for given in np.ravel(rtols):
+        rtol = checks.number("rtols", given, above=0)
+        yield _Trial(name, {"method": method, "rtol": rtol, "atol": ATOL_OVER_RTOL * rtol * experiment.unit})
+
+
+def _measure(model: Model, x: Input, t_end: float, options: Options, repeats: int, reference: Run) -> _Measurement:
+    try:
+        with noted_warnings() as notes:
             run, seconds = timed_run(model, x, t_end, options, repeats)
-        except DivergenceError as error:
-            return np.nan, np.nan, np.nan, str(error)
-    note = next((str(one.message) for one in reversed(caught) if one.category is SlcaWarning), "")
-    return float(relative_error(run, reference).max()), seconds, float(run.stats.evaluations.mean()), note
+    except DivergenceError as error:
+        return _Measurement(note=str(error))
+    return _Measurement(
+        error=float(relative_error(run, reference).max()),
+        seconds=seconds,
+        evaluations=float(run.stats.evaluations.mean()),
+        note=notes[-1] if notes else "",
+    )

@@ -3,18 +3,23 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from slca_sim.errors import BackendError
 from slca_sim.model.arrays import length, ratio
 
+if TYPE_CHECKING:
+    from sklearn.svm import LinearSVC
+
 MOST_CELLS = 7  # a side of the pooled grid
+TENT_REACH = 1.2  # in cells, to either side
 UPPER_WEIGHT = 0.3
 COSTS = (0.1, 0.3, 1.0, 3.0, 10.0)
 TUNING_LABELS = 10_000  # the best `C` changes little beyond so many
-FEW_LABELS, DRAWS = 1000, 5  # up to so many labels, accuracy is a mean over so many disjoint draws
+FEW_LABELS = 1000  # up to so many, accuracy is a mean over disjoint draws of the labels
+DRAWS = 5
 NEIGHBOURS = 10
 
 
@@ -57,20 +62,11 @@ def _tents(size: int) -> np.ndarray:
     """Overlapping triangular windows (cells, size)."""
     cells = min(MOST_CELLS, math.ceil(size / 2))
     distance = np.abs((np.arange(size) + 0.5) * cells / size - (np.arange(cells)[:, None] + 0.5))
-    return np.maximum(1.2 - distance, 0).astype(np.float32)
-
-
-def mixed_order(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A random order in which every stretch holds the classes in proportion."""
-    rank = np.empty(len(classes))
-    for one in np.unique(classes):
-        members = rng.permutation(np.flatnonzero(classes == one))
-        rank[members] = (np.arange(len(members)) + rng.random()) / len(members)
-    return np.argsort(rank, kind="stable")
+    return np.maximum(TENT_REACH - distance, 0).astype(np.float32)
 
 
 class Probe:
-    """Linear support vector machines on blocks of features, one a layer. The samples must be in `mixed_order`.
+    """Linear support vector machines on blocks of features, one a layer. The samples must be in mixed order.
 
     The first block is scaled to a mean length of 1. The others are sparser, and so easier to overfit: they get less.
     """
@@ -81,15 +77,16 @@ class Probe:
         weights = [1.0] + [UPPER_WEIGHT] * (len(blocks) - 1)
         self.gains = [weight / (float(length(one).mean()) or 1) for weight, one in zip(weights, blocks, strict=True)]
         self._costs: dict[tuple[int, int], float] = {}
-        self._fitted: dict[tuple[int, int], Any] = {}
+        self._fitted: dict[tuple[int, int], LinearSVC] = {}
 
     def accuracy(self, count: int, blocks: Sequence[np.ndarray], classes: np.ndarray) -> float:
         """The accuracy on other samples, after learning from `count` labels."""
         draws = min(DRAWS, len(self.classes) // count) if count <= FEW_LABELS else 1
         features = self._joined(blocks, slice(None))
-        return float(np.mean([self._fit(draw * count, count).predict(features) == classes for draw in range(draws)]))
+        machines = [self._fit(draw * count, count) for draw in range(draws)]
+        return float(np.mean([machine.predict(features) == classes for machine in machines]))
 
-    def _fit(self, start: int, count: int) -> Any:
+    def _fit(self, start: int, count: int) -> "LinearSVC":
         if (start, count) not in self._fitted:
             rows = slice(start, start + count)
             cost = self._cost(start, min(count, TUNING_LABELS))
@@ -113,14 +110,15 @@ class Probe:
         return np.hstack([block[rows] * gain for block, gain in zip(blocks, self.gains, strict=True)])
 
 
-def _machine(cost: float, features: np.ndarray, classes: np.ndarray) -> Any:
+def _machine(cost: float, features: np.ndarray, classes: np.ndarray) -> "LinearSVC":
     from sklearn.svm import LinearSVC
 
     # The dual solver's tolerance is in units of the margin; LIBLINEAR's own default is 0.1.
-    return _quietly(LinearSVC(C=cost, dual=True, tol=0.1, random_state=0).fit, features, classes)
+    with _quietly():
+        return LinearSVC(C=cost, dual=True, tol=0.1, random_state=0).fit(features, classes)
 
 
-def _loss(machine: Any, features: np.ndarray, classes: np.ndarray) -> float:
+def _loss(machine: "LinearSVC", features: np.ndarray, classes: np.ndarray) -> float:
     """The machine's own squared hinge loss, which ranks settings with less noise than a count of errors."""
     scores = machine.decision_function(features).reshape(len(features), -1)
     signs = np.where(classes[:, None] == machine.classes_[-scores.shape[1] :], 1, -1)
@@ -143,7 +141,8 @@ def clustering(features: np.ndarray, classes: np.ndarray, seed: int) -> dict[str
             random_state=seed,
         ),
     }
-    return {name: matched_accuracy(_quietly(one.fit_predict, features), classes) for name, one in methods.items()}
+    with _quietly():
+        return {name: matched_accuracy(one.fit_predict(features), classes) for name, one in methods.items()}
 
 
 def matched_accuracy(clusters: np.ndarray, classes: np.ndarray) -> float:
@@ -155,8 +154,6 @@ def matched_accuracy(clusters: np.ndarray, classes: np.ndarray) -> float:
     return float(counts[linear_sum_assignment(counts, maximize=True)].sum() / len(classes))
 
 
-def _quietly(fit: Any, *data: np.ndarray) -> Any:
+def _quietly() -> warnings.catch_warnings:
     """A control's features may be constant or form islands. The score says so better than a warning would."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return fit(*data)
+    return warnings.catch_warnings(action="ignore")

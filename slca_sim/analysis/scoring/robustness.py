@@ -1,15 +1,23 @@
 """Shifts, rotations and noise, and how far they move a code's amplitudes and deformations."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from slca_sim.model.arrays import length
+from slca_sim.model.arrays import length, ratio
 from slca_sim.simulation.encode import Code
 
 # Pixels, degrees, and the noise's standard deviation over the images' peak.
 AMOUNTS = {"shift": (0, 1, 2, 3, 4), "rotation": (0, 5, 10, 20, 30, 45), "noise": (0, 0.1, 0.2, 0.3, 0.5)}
 COMPASS = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
+
+
+class Angles(NamedTuple):
+    """Mean changes in degrees."""
+
+    sigma: float  # between the vectors of amplitudes
+    theta: float  # between capsules' `θ`, weighted by `σσ′`; NaN if none is active in both
 
 
 def kinds_for(x: np.ndarray) -> list[str]:
@@ -36,25 +44,24 @@ def disturb(x: np.ndarray, kind: str, amount: float, peak: float, seed: int) -> 
     return result
 
 
-def angles(before: Sequence[Code], after: Sequence[Code]) -> tuple[float, float]:
-    """In degrees, over chunks of samples: the mean angle between the vectors of amplitudes, and between capsules' `θ`.
-
-    The second is weighted by `σσ′`, so only capsules that are active in both count. It is NaN if there are none.
-    """
-    by_sigma = []
-    by_theta = []
+def angles(before: Sequence[Code], after: Sequence[Code]) -> Angles:
+    """Between one layer's codes of the same samples, given in chunks."""
+    sigma_angles = []
+    theta_angles = []
     weights = []
-    for one, other in zip(before, after, strict=True):
-        by_sigma.append(_angle(one.sigma.reshape(len(one.a), -1), other.sigma.reshape(len(one.a), -1)))
-        both = (one.sigma > 0) & (other.sigma > 0)
-        by_theta.append(_angle(one.theta[both], other.theta[both]))
-        weights.append(one.sigma[both].astype(np.float64) * other.sigma[both])
-    turned = np.concatenate(by_theta)
+    for old, new in zip(before, after, strict=True):
+        samples = len(old.sigma)
+        sigma_angles.append(_angle(old.sigma.reshape(samples, -1), new.sigma.reshape(samples, -1)))
+        both = (old.sigma > 0) & (new.sigma > 0)
+        theta_angles.append(_angle(old.theta[both], new.theta[both]))
+        weights.append(old.sigma[both].astype(np.float64) * new.sigma[both])
     weight = np.concatenate(weights)
-    return float(np.concatenate(by_sigma).mean()), float(turned @ weight / weight.sum()) if weight.size else np.nan
+    theta = np.average(np.concatenate(theta_angles), weights=weight) if weight.size else np.nan
+    return Angles(float(np.concatenate(sigma_angles).mean()), float(theta))
 
 
 def _angle(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Exact near zero, unlike the arccosine. A zero vector is at 90° to any other, and at 0° to itself."""
-    first, second = (one / np.maximum(length(one), 1e-30)[..., None] for one in (first, second))
+    first = ratio(first, length(first)[..., None])
+    second = ratio(second, length(second)[..., None])
     return np.degrees(2 * np.arctan2(length(first - second), length(first + second)))

@@ -1,12 +1,16 @@
 """What `evaluate` returns, as data and as text."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+from slca_sim import text_tables
 from slca_sim.storage.versions import NEWEST
 
 ALL_LAYERS = "all layers"
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -35,43 +39,55 @@ class Evaluation:
         return {"format_version": NEWEST["evaluation"]} | asdict(self)
 
     def __repr__(self) -> str:
-        counts = self.settings["label_counts"]
-        lines = [
-            f"Learned from {self.settings['train_samples']:,} samples, scored on {self.settings['test_samples']:,}."
+        settings = self.settings
+        sections = [
+            f"Learned from {settings['train_samples']:,} samples, scored on {settings['test_samples']:,}.",
+            self._probe_table(),
+            _by_source("Clustering of the top amplitudes", self.clustering, ".1%"),
+            _by_source("Active capsules a sample", self.active, ".1f"),
+            self._psnr_table(),
+            *(_robustness_table(kind, curves) for kind, curves in self.robustness.items()),
         ]
-        probes = {
-            source: {name: list(row.values()) for name, row in rows.items()} for source, rows in self.probe.items()
-        }
-        lines += _block("Linear probe, by labels", [f"{count:,}" for count in counts], _flat(probes), ".2%")
-        for title, scores, style in (
-            ("Clustering of the top amplitudes", self.clustering, ".1%"),
-            ("Active capsules a sample", self.active, ".1f"),
-        ):
-            rows = {source: list(row.values()) for source, row in scores.items()}
-            lines += _block(title, list(scores["model"]), rows, style)
-        sources = list(self.psnr)
-        decibels = {name: [self.psnr[source].get(name) for source in sources] for name in self.uses}
-        lines += _block("PSNR in dB", sources, decibels, ".1f")
-        lines += [f"    {name} uses {uses}" for name, uses in self.uses.items()]
-        for kind, curves in self.robustness.items():
-            header = [f"{amount:g}" for amount in curves.amounts]
-            lines += _block(f"Accuracy by {kind}", header, _flat(curves.accuracy), ".1%")
-            changes = {"change in σ": curves.sigma_change["model"], "change in θ": curves.theta_change["model"]}
-            lines += _block("  and in degrees", header, _flat(changes), ".0f")[1:]
-        return "\n".join(lines)
+        return "\n\n".join(sections)
+
+    def _probe_table(self) -> str:
+        rows = [_row(name, by_count.values(), ".2%") for name, by_count in _flat(self.probe).items()]
+        return _table("Linear probe, by labels", [f"{count:,}" for count in self.settings["label_counts"]], rows)
+
+    def _psnr_table(self) -> str:
+        rows = [_row(name, [decibels.get(name) for decibels in self.psnr.values()], ".1f") for name in self.uses]
+        key = [f"    {name} uses {uses}" for name, uses in self.uses.items()]
+        return "\n".join([_table("PSNR in dB", list(self.psnr), rows), *key])
 
 
-def _flat(scores: dict[str, dict[str, list[float]]]) -> dict[str, list[float]]:
+def layer_name(layer: int) -> str:
+    return f"layer {layer}"
+
+
+def _by_source(title: str, scores: dict[str, dict[str, float]], style: str) -> str:
+    return _table(title, list(scores["model"]), [_row(source, row.values(), style) for source, row in scores.items()])
+
+
+def _robustness_table(kind: str, curves: Curves) -> str:
+    changes = {"change in σ": curves.sigma_change["model"], "change in θ": curves.theta_change["model"]}
+    rows = [_row(name, values, ".1%") for name, values in _flat(curves.accuracy).items()]
+    rows.append(["and in degrees"])
+    rows += [_row(name, values, ".0f") for name, values in _flat(changes).items()]
+    return _table(f"Accuracy by {kind}", [f"{amount:g}" for amount in curves.amounts], rows)
+
+
+def _flat(scores: dict[str, dict[str, Value]]) -> dict[str, Value]:
+    """Both keys as one name."""
     return {
-        source if name == source else f"{source}, {name}": row
-        for source, rows in scores.items()
-        for name, row in rows.items()
+        source if name == source else f"{source}, {name}": value
+        for source, values in scores.items()
+        for name, value in values.items()
     }
 
 
-def _block(title: str, header: Sequence[str], rows: dict[str, Any], style: str) -> list[str]:
-    lines = ["", f"{title:<34}" + "".join(f"{word:>10}" for word in header)]
-    for name, values in rows.items():
-        cells = ("-" if value is None or value != value else format(value, style) for value in values)
-        lines.append(f"  {name:<32}" + "".join(f"{cell:>10}" for cell in cells))
-    return lines
+def _row(name: str, values: Iterable[float | None], style: str) -> list[str | None]:
+    return [name, *(None if value is None or math.isnan(value) else format(value, style) for value in values)]
+
+
+def _table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str | None]]) -> str:
+    return text_tables.table(rows, [title, *columns], align=["left"] + ["right"] * len(columns))

@@ -1,17 +1,21 @@
 """Drifting gratings: is a group's amplitude invariant to phase, as a complex cell's response is?"""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
-from slca_sim.model.arrays import ratio
-from slca_sim.model.layers import Layer
+from slca_sim.model.arrays import length, ratio
+from slca_sim.model.layers import Layer, population_of
 from slca_sim.simulation.encode import encode
 
-HIGHEST_FREQUENCY = 0.35  # cycles a pixel
+DEFAULT_FREQUENCIES = 8
+HIGHEST_FREQUENCY = 0.35  # of those, in cycles a pixel
+NYQUIST = 0.5
+FEWEST_PHASES = 6  # for a second harmonic
+GAP = 1e-4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,10 +43,9 @@ class GratingResponses:
         counts = f"{self.responsive.sum()} of {len(self.responsive)} groups respond"
         if not self.responsive.any():
             return f"GratingResponses({counts})"
-        members, first, second = (np.nanmedian(one) for one in (self.member_f1, self.sigma_f1, self.sigma_f2))
         return (
-            f"GratingResponses({counts}; median F1/F0 {members:.2f} for members and {first:.2f} for σ, "
-            f"whose F2/F0 is {second:.2f})"
+            f"GratingResponses({counts}; median F1/F0 {np.nanmedian(self.member_f1):.2f} for members and "
+            f"{np.nanmedian(self.sigma_f1):.2f} for σ, whose F2/F0 is {np.nanmedian(self.sigma_f2):.2f})"
         )
 
 
@@ -51,7 +54,7 @@ def drifting_gratings(
     *,
     strength: float = 8.0,
     orientations: int = 16,
-    frequencies: Any = None,
+    frequencies: ArrayLike | None = None,
     phases: int = 16,
     backend: str = "auto",
     threads: int | None = None,
@@ -67,44 +70,74 @@ def drifting_gratings(
     if not isinstance(layer, Layer) or len(layer.input_shape) not in (2, 3):
         raise ArgumentError("layer must be a dense Layer whose atoms are pictures, (height, width[, channels])")
     strength = checks.number("strength", strength, above=0)
-    shape = layer.input_shape
-    angles = np.linspace(0, np.pi, checks.integer("orientations", orientations), endpoint=False)
-    phase = np.linspace(0, 2 * np.pi, checks.integer("phases", phases, at_least=6), endpoint=False)
-    if frequencies is None:
-        frequencies = np.linspace(min(1 / max(shape[:2]), HIGHEST_FREQUENCY), HIGHEST_FREQUENCY, 8)
-    frequencies = checks.frozen_array("frequencies", frequencies).reshape(-1)
-    if not frequencies.size or frequencies.min() <= 0 or frequencies.max() > 0.5:
-        raise ArgumentError("frequencies must be above 0 and at most 0.5 cycles a pixel")
-
-    rows, cols = np.indices(shape)[:2].reshape(2, -1)
-    along = np.outer(np.cos(angles), cols) + np.outer(np.sin(angles), rows)
-    x = np.cos(2 * np.pi * frequencies[:, None, None, None] * along[:, None] - phase[:, None])
-    if layer.preprocessing:
-        # Gratings modulate about the mean input, which the layer sees as zero.
-        x = replace(layer.preprocessing, mean=None).apply(x)
-    x *= ratio(strength * layer.lam, np.sqrt((x * x).sum(axis=3).mean(axis=2)))[..., None, None]
+    orientations = checks.integer("orientations", orientations)
+    phases = checks.integer("phases", phases, at_least=FEWEST_PHASES)
+    gratings = _Gratings(
+        frequency=_checked_frequencies(frequencies, layer.input_shape),
+        orientation=np.linspace(0, np.pi, orientations, endpoint=False),
+        phase=np.linspace(0, 2 * np.pi, phases, endpoint=False),
+    )
+    x = gratings.as_seen(layer, strength)
     bare = replace(layer, preprocessing=None, info={})
-    code = encode(bare, x.reshape(-1, *shape), tol=1e-4, backend=backend, threads=threads)
+    code = encode(bare, x.reshape(-1, *layer.input_shape), tol=GAP, backend=backend, threads=threads)
+    return _responses(gratings, code.a.reshape(*x.shape[:3], layer.groups, layer.members))
 
-    groups = np.arange(layer.groups)
-    sigma = code.sigma.reshape(*x.shape[:3], layer.groups)
-    tuning = sigma.mean(axis=2)
-    band, angle = np.unravel_index(tuning.reshape(-1, layer.groups).argmax(axis=0), tuning.shape[:2])
-    a = code.a.reshape(*sigma.shape, layer.members)[band, angle, :, groups]
-    sigma = sigma[band, angle, :, groups]
-    tuning = tuning[band, :, groups]
+
+@dataclass(frozen=True, eq=False)
+class _Gratings:
+    """Every combination of these."""
+
+    frequency: np.ndarray
+    orientation: np.ndarray
+    phase: np.ndarray
+
+    def as_seen(self, layer: Layer, strength: float) -> np.ndarray:
+        """(frequencies, orientations, phases, inputs), after the layer's preprocessing."""
+        rows, cols = np.indices(layer.input_shape)[:2].reshape(2, -1)
+        along = np.outer(np.cos(self.orientation), cols) + np.outer(np.sin(self.orientation), rows)
+        x = np.cos(2 * np.pi * self.frequency[:, None, None, None] * along[:, None] - self.phase[:, None])
+        if layer.preprocessing:
+            # Gratings modulate about the mean input, which the layer sees as zero.
+            x = replace(layer.preprocessing, mean=None).apply(x)
+        lam = np.median(population_of(layer, layer.input_shape, np.float64).group_lam)
+        mean_square = (x * x).sum(axis=3).mean(axis=2)
+        return x * ratio(strength * lam, np.sqrt(mean_square))[..., None, None]
+
+
+def _checked_frequencies(frequencies: ArrayLike | None, shape: tuple[int, ...]) -> np.ndarray:
+    if frequencies is None:
+        lowest = min(1 / max(shape[:2]), HIGHEST_FREQUENCY)
+        return np.linspace(lowest, HIGHEST_FREQUENCY, DEFAULT_FREQUENCIES)
+    checked = checks.frozen_array("frequencies", frequencies).reshape(-1)
+    if not checked.size or checked.min() <= 0 or checked.max() > NYQUIST:
+        raise ArgumentError(f"frequencies must be above 0 and at most {NYQUIST} cycles a pixel")
+    return checked
+
+
+def _responses(gratings: _Gratings, codes: np.ndarray) -> GratingResponses:
+    """From codes (frequencies, orientations, phases, groups, members)."""
+    groups = np.arange(codes.shape[3])
+    mean_sigma = length(codes).mean(axis=2)
+    best = mean_sigma.reshape(-1, len(groups)).argmax(axis=0)
+    best_frequency, best_orientation = np.unravel_index(best, mean_sigma.shape[:2])
+    a = codes[best_frequency, best_orientation, :, groups]
+    sigma = length(a)
     responsive = sigma.any(axis=1)
+
+    circular_variance = np.full(len(groups), np.nan)
+    if len(gratings.orientation) > 1:
+        circular_variance = 1 - _modulation(mean_sigma[best_frequency, :, groups], 1) / 2
     return GratingResponses(
-        phase=phase,
-        orientation=np.where(responsive, angles[angle], np.nan),
-        frequency=np.where(responsive, frequencies[band], np.nan),
+        phase=gratings.phase,
+        orientation=np.where(responsive, gratings.orientation[best_orientation], np.nan),
+        frequency=np.where(responsive, gratings.frequency[best_frequency], np.nan),
         responsive=responsive,
         a=a,
         sigma=sigma,
         member_f1=_modulation(np.maximum(a, 0).swapaxes(1, 2), 1),
         sigma_f1=_modulation(sigma, 1),
         sigma_f2=_modulation(sigma, 2),
-        circular_variance=1 - _modulation(tuning, 1) / 2 if len(angles) > 1 else np.full(layer.groups, np.nan),
+        circular_variance=circular_variance,
     )
 
 

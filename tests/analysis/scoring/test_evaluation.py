@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import slca_sim as slca
 from slca_sim.analysis.hierarchy.decoding import encode_layers
-from slca_sim.analysis.scoring import evaluation, probes, robustness
+from slca_sim.analysis.scoring import controls, probes, robustness, sources
 from tests.support.hierarchies import bars, stack, two_by_hand
 
 QUICK = {"backend": "numpy", "robust_samples": 0}
@@ -55,7 +55,7 @@ def test_a_hierarchy_is_scored_alike_in_any_chunks(monkeypatch):
     model = stack()[0]
     (x, labels) = bars(60)
     whole = slca.evaluate(model, x, labels, **QUICK)
-    monkeypatch.setattr(evaluation, "CHUNK_NEURONS", 1500)
+    monkeypatch.setattr(sources, "CHUNK_NEURONS", 1500)
     parts = slca.evaluate(model, x, labels, **QUICK)
     assert list(whole.probe["random"]) == ["all layers", "layer 0", "layer 1", "layer 2"] and whole.probe == parts.probe
     assert parts.active["model"] == pytest.approx(whole.active["model"])
@@ -66,7 +66,7 @@ def test_a_hierarchy_is_scored_alike_in_any_chunks(monkeypatch):
 def test_the_random_control_is_at_least_as_active(planted):
     layer = slca.Layer(planted[0].basis, 1.9)
     x = planted[1]
-    control = evaluation.random_control(layer, x, 0, encode_layers)
+    control = controls.random_control(layer, x, 0, encode_layers)
     assert abs(np.einsum("gmf,gmf->gm", control.basis, layer.basis)).max() < 0.7 and control.lam < layer.lam
     assert_allclose(np.linalg.norm(control.basis, axis=2), 1)
     assert len(x) <= np.count_nonzero(slca.encode(control, x).sigma) < 1.2 * len(x)

@@ -1,0 +1,89 @@
+"""The decay rates of one layer's modes: the eigenvalues of the model's Jacobian, negated.
+
+A silent group sends nothing, so its neurons only leak, and the eigenproblem holds the others alone.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from slca_sim.analysis.dynamics.synapses import in_double, outgoing
+from slca_sim.errors import ResourceError
+from slca_sim.model.arrays import batches, ratio
+from slca_sim.model.network import Network
+from slca_sim.model.operators import Operator
+from slca_sim.model.population import Population
+
+MOST_ACTIVE = 6000  # neurons; a dense eigenproblem of this size takes about a minute
+ROUNDING = 1e-12  # relative to a matrix's largest entry
+
+
+def decay_rates(population: Population, u: np.ndarray) -> np.ndarray:
+    """One rate a neuron, at the state (1, neurons)."""
+    population = in_double(population)
+    gains = _gains(population, u)
+    sending = gains.any(axis=(1, 2))
+    awake = np.repeat(sending, population.operator.members)
+    if awake.sum() > MOST_ACTIVE:
+        raise ResourceError(f"the state has {awake.sum():,} active neurons; a spectrum takes at most {MOST_ACTIVE:,}")
+    if not awake.any():
+        return population.rates
+    part = _active_part(population, sending)
+    jacobian = Network((part,)).jacobian(u[0, awake])
+    if _has_real_modes(part, gains[sending]):
+        eigenvalues = _real_eigenvalues(jacobian, gains[sending])
+    else:
+        eigenvalues = np.linalg.eigvals(jacobian)
+    return np.concatenate([-eigenvalues, population.rates[~awake]])
+
+
+def _gains(population: Population, u: np.ndarray) -> np.ndarray:
+    """Each group's block of `J = ∂a/∂u`, as (groups, members, members)."""
+    operator = population.operator
+    each_member = np.tile(np.eye(operator.members), operator.groups)
+    return population.grouped(population.derivative(u, each_member)).transpose(1, 0, 2)
+
+
+def _active_part(population: Population, sending: np.ndarray) -> Population:
+    """These groups as a layer of their own, with their weights among each other spelt out, and no input."""
+    operator = population.operator
+    neurons = np.flatnonzero(np.repeat(sending, operator.members))
+    parts = batches(len(neurons), operator.footprint)
+    by_source = np.vstack([outgoing(population, neurons[part])[:, neurons] for part in parts])
+    return replace(
+        population,
+        operator=Operator(np.zeros((sending.sum(), operator.members, 1))),
+        group_lam=population.group_lam[sending],
+        rates=population.rates[neurons],
+        weights=by_source.T,
+        current=None,
+        link=None,
+    )
+
+
+def _has_real_modes(population: Population, gains: np.ndarray) -> bool:
+    """With one `τ`, a symmetric `W` and a threshold that never falls, the Jacobian is similar to a symmetric matrix."""
+    weights = population.lateral
+    symmetric = np.abs(weights - weights.T).max() <= ROUNDING * (1 + np.abs(weights).max())
+    rising = np.linalg.eigvalsh(gains).min() >= -ROUNDING
+    return bool(np.ptp(population.rates) == 0 and symmetric and rising)
+
+
+def _real_eigenvalues(jacobian: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Those of the symmetric `√J · jacobian · √J⁻¹`, which are far quicker to find.
+
+    In the axes of `J`, sorted by gain, the upper triangle is scaled by ratios of at most 1. So a gain near zero, as
+    in a group that is barely active, amplifies no rounding.
+    """
+    values, axes = np.linalg.eigh(gains)
+    turned = _times_blocks(_times_blocks(jacobian, axes).T, axes).T
+    order = np.argsort(values.ravel())
+    roots = np.sqrt(np.maximum(values.ravel()[order], 0))
+    factors = ratio(roots[:, None], roots)
+    np.fill_diagonal(factors, 1)
+    return np.linalg.eigvalsh(turned[np.ix_(order, order)] * factors, UPLO="U")
+
+
+def _times_blocks(matrix: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    """`matrix` times the block-diagonal matrix of `blocks`."""
+    return np.einsum("rgm,gmn->rgn", matrix.reshape(len(matrix), *blocks.shape[:2]), blocks).reshape(matrix.shape)

@@ -1,0 +1,124 @@
+"""`steer`: how an image deforms as one capsule's `θ` turns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from slca_sim import checks
+from slca_sim.analysis.hierarchy.decoding import Context, Decoder, encode_layers, layer_index, one_image
+from slca_sim.errors import ArgumentError
+from slca_sim.model.arrays import length
+from slca_sim.model.hierarchy import Model
+
+ANGLES = (-60.0, -40.0, -20.0, 0.0, 20.0, 40.0, 60.0)
+PROBE_ANGLE = 0.3  # radians: the turn at which directions are ranked by their effect
+
+
+@dataclass(frozen=True, eq=False)
+class Steering:
+    """One capsule turned along a great circle, while every amplitude of its layer stays as it is."""
+
+    layer: int
+    group: int
+    position: tuple[int, ...]
+    angles: np.ndarray  # (angles,) degrees
+    theta: np.ndarray  # (angles, members)
+    images: np.ndarray  # (angles, *input_shape): what the layer's code draws
+    unturned: np.ndarray  # the same at 0 degrees
+
+
+def steer(
+    model: Model,
+    image: ArrayLike,
+    *,
+    layer: int = -1,
+    capsule: int | Sequence[int] | None = None,
+    direction: int = 0,
+    angles: ArrayLike = ANGLES,
+    tol: float = 1e-4,
+    backend: str = "auto",
+    threads: int | None = None,
+) -> Steering:
+    """Turn one capsule's `θ`, and draw the image from that layer's code as `reconstruct` does.
+
+    Args:
+        layer: 0 is the lowest and -1 the top.
+        capsule: Its index in the layer's `sigma`: `group`, or `(row, col, group)`. By default the strongest.
+        direction: Which of the `members − 1` ways to turn, ranked by how much they change the image.
+        angles: In degrees, from the capsule's own `θ`.
+        tol, backend, threads: As in `encode`.
+    """
+    x = one_image(model, image)
+    layer = layer_index(layer, len(model.layers))
+    members = model.layers[layer].members
+    if members == 1:
+        raise ArgumentError(f"layer {layer} has groups of one member, whose θ can't be turned")
+    direction = checks.integer("direction", direction, at_least=0, at_most=members - 2)
+    degrees = np.atleast_1d(checks.frozen_array("angles", angles))
+    if degrees.ndim > 1 or not degrees.size:
+        raise ArgumentError(f"angles must be a list of degrees, not an array of shape {degrees.shape}")
+    codes = encode_layers(model, x, tol=tol, backend=backend, threads=threads)
+    code = codes[layer]
+    decoder = Decoder(model, x.shape[1:])
+    context = Context.own(model, codes)
+    place = _place(capsule, code.sigma[0], layer)
+    start = code.theta[0][place]
+
+    def draw(theta: np.ndarray) -> np.ndarray:
+        a = np.repeat(code.a, len(theta), axis=0)
+        np.moveaxis(a, 0, -2)[place] = code.sigma[0][place] * theta
+        return decoder.images(layer, a, context)
+
+    turns = np.radians(degrees)[:, None]
+    theta = _turned(start, _tangent(start, direction, draw), turns)
+    return Steering(
+        layer=layer,
+        group=place[-1],
+        position=place[:-1],
+        angles=degrees,
+        theta=theta,
+        images=draw(theta),
+        unturned=draw(start[None])[0],
+    )
+
+
+def _turned(theta: np.ndarray, tangent: np.ndarray, radians: np.ndarray | float) -> np.ndarray:
+    return np.cos(radians) * theta + np.sin(radians) * tangent
+
+
+def _tangent(theta: np.ndarray, rank: int, draw: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The unit direction across `theta` with this rank in how much it changes the image."""
+    _, _, axes = np.linalg.svd(theta[None])
+    tangents = axes[1:]
+    ahead = draw(_turned(theta, tangents, PROBE_ANGLE))
+    behind = draw(_turned(theta, tangents, -PROBE_ANGLE))
+    effects = (ahead - behind).reshape(len(tangents), -1)
+    _, weakest_first = np.linalg.eigh(effects @ effects.T)
+    tangent = weakest_first[:, -1 - rank] @ tangents
+    # An eigenvector's sign is arbitrary.
+    return tangent * np.sign(tangent[abs(tangent).argmax()]) / length(tangent)
+
+
+def _place(capsule: int | Sequence[int] | None, sigma: np.ndarray, layer: int) -> tuple[int, ...]:
+    """The index of an active capsule."""
+    if not sigma.any():
+        raise ArgumentError(f"image leaves every capsule of layer {layer} silent, so there is none to turn")
+    strongest = tuple(map(int, np.unravel_index(sigma.argmax(), sigma.shape)))
+    if capsule is None:
+        return strongest
+    given = np.ravel(np.array(capsule, object))
+    if len(given) != sigma.ndim:
+        form = "a group's number" if sigma.ndim == 1 else "(row, col, group)"
+        raise ArgumentError(f"capsule must be {form} in layer {layer}, not {capsule!r}")
+    place = tuple(
+        checks.integer("capsule", index, at_least=0, at_most=size - 1)
+        for index, size in zip(given, sigma.shape, strict=True)
+    )
+    if sigma[place] == 0:
+        raise ArgumentError(
+            f"capsule {place} of layer {layer} is silent for this image, so turning it changes nothing; "
+            f"the strongest is {strongest}"
+        )
+    return place
