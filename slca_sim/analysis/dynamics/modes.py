@@ -22,7 +22,7 @@ def decay_rates(population: Population, u: np.ndarray) -> np.ndarray:
     """One rate a neuron, at the state (1, neurons)."""
     population = in_double(population)
     gains = _gains(population, u)
-    sending = gains.any(axis=(1, 2))
+    sending = np.abs(gains).max(axis=(1, 2)) > 0
     awake = np.repeat(sending, population.operator.members)
     if awake.sum() > MOST_ACTIVE:
         raise ResourceError(f"the state has {awake.sum():,} active neurons; a spectrum takes at most {MOST_ACTIVE:,}")

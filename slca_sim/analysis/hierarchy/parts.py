@@ -14,6 +14,7 @@ from slca_sim.analysis.hierarchy.decoding import (
     encode_layers,
 )
 from slca_sim.analysis.hierarchy.shares import divide
+from slca_sim.analysis.hierarchy.steering import Steering, steer  # noqa: F401 (the plots and commands import them here)
 from slca_sim.model.hierarchy import Model
 from slca_sim.model.network import Network
 
@@ -71,7 +72,7 @@ def _strongest_uses(sigmas: list[np.ndarray], most: int) -> dict[int, list[_Use]
     for layer, sigma in enumerate(sigmas):
         places = sigma.argmax(axis=1)
         for group, strongest in enumerate(sigma.max(axis=1).T):
-            among = min(most, np.count_nonzero(strongest))
+            among = min(most, int(np.count_nonzero(strongest)))
             for sample in np.argsort(-strongest)[:among]:
                 by_sample[sample].append(_Use(layer, group, places[sample, group], among))
     return by_sample

@@ -116,10 +116,10 @@ def heaviest_first(nodes: Iterable[Node]) -> tuple[Node, ...]:
 
 def _rows(node: Node, depth: int) -> Iterator[list[str]]:
     """The table's rows for a node and all below it."""
-    name = "  " * depth + f"layer {node.layer} group {node.group}"
+    name = "· " * depth + f"layer {node.layer} group {node.group}"
     if node.position:
         name += f" at {node.position}"
-    theta = " ".join(f"{value:5.2f}" for value in node.theta[:MEMBERS_SHOWN])
+    theta = " ".join(f"{value:+.2f}" for value in node.theta[:MEMBERS_SHOWN])
     if len(node.theta) > MEMBERS_SHOWN:
         theta += " ..."
     yield [name, f"{node.sigma:.3f}", f"{node.share:.0%}", f"{node.weight:.1%}", theta]

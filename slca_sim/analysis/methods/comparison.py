@@ -78,23 +78,24 @@ class Comparison:
         return {"hardware": self.hardware} | plain(self)
 
     def __repr__(self) -> str:
-        align = ["left"] * len(NAME_COLUMNS) + ["right"] * len(NUMBER_COLUMNS) + ["left"]
-        table = text_tables.table(map(_cells, self.trials), [*NAME_COLUMNS, *NUMBER_COLUMNS, ""], align=align)
+        align = ["left"] * len(NAME_COLUMNS) + ["right"] * len(NUMBER_COLUMNS)
+        table = text_tables.table(map(_cells, self.trials), NAME_COLUMNS + NUMBER_COLUMNS, align=align)
+        header, *lines = table.splitlines()
+        # Where a trial did not run, the cause stands in place of its numbers.
+        rows = [f"{line.rstrip()}  {_cause(trial)}".rstrip() for line, trial in zip(lines, self.trials, strict=True)]
         key = (
             f"Largest over {len(self.t)} times to t={self.t[-1]:g} and up to {CHECKED} samples.\n"
             "deviation: from a tight float64 solution.\n"
             "from numpy, active sets: against the same method on numpy in float64."
         )
         notes = [*self.notes, *(note for trial in self.trials for note in _footnotes(trial))]
-        return "\n".join([self.hardware, "", table, "", key, *dict.fromkeys(notes)])
+        return "\n".join([self.hardware, "", header, *rows, "", key, *dict.fromkeys(notes)])
 
 
 def _cells(trial: Trial) -> list[str]:
-    """The last is the first sentence of the reason why it did not run."""
     names = [trial.backend, trial.dtype, trial.method, f"{trial.samples:,}"]
     if trial.deviation is None or trial.backend_deviation is None or trial.active_differences is None:
-        blanks = [""] * (len(NUMBER_COLUMNS) - 1)
-        return [*names, *blanks, _cause(trial)]
+        return names + [""] * (len(NUMBER_COLUMNS) - 1)
     return [
         *names,
         _amount(trial.first_seconds),
@@ -105,7 +106,6 @@ def _cells(trial: Trial) -> list[str]:
         _largest(trial.deviation),
         _largest(trial.backend_deviation),
         _agreement(trial.active_differences),
-        "",
     ]
 
 
@@ -126,6 +126,7 @@ def _agreement(differences: np.ndarray) -> str:
 
 
 def _cause(trial: Trial) -> str:
+    """The first sentence of the reason."""
     return (trial.reason or "").partition(". ")[0]
 
 

@@ -23,7 +23,7 @@ def random_control(model: Model, x: np.ndarray, seed: int, encoder: Encoder) -> 
     layers: list[BaseLayer] = []
     for layer, code in zip(model.layers, encoder(model, x), strict=True):
         stack = Hierarchy([*layers, _randomised(layer, rng)], links=links[: len(layers)])
-        layers.append(_calibrated_top(stack, x, np.count_nonzero(code.sigma), encoder))
+        layers.append(_calibrated_top(stack, x, int(np.count_nonzero(code.sigma)), encoder))
     return Hierarchy(layers, links=links) if isinstance(model, Hierarchy) else layers[0]
 
 

@@ -122,7 +122,7 @@ def _responses(gratings: _Gratings, codes: np.ndarray) -> GratingResponses:
     best_frequency, best_orientation = np.unravel_index(best, mean_sigma.shape[:2])
     a = codes[best_frequency, best_orientation, :, groups]
     sigma = length(a)
-    responsive = sigma.any(axis=1)
+    responsive = sigma.max(axis=1) > 0
 
     circular_variance = np.full(len(groups), np.nan)
     if len(gratings.orientation) > 1:
