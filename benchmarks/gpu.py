@@ -23,7 +23,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import slca_sim as slca
 from slca_sim.backends import cupy, get_backend
-from slca_sim.cli import common
+from slca_sim.cli.flags.general import add_json
+from slca_sim.cli.printing import report
 from slca_sim.model.experiment import Experiment
 from slca_sim.text_tables import cell, table
 
@@ -243,7 +244,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--minutes", type=float, default=5, help="start no row after this long")
     parser.add_argument("--cpu", action="store_true", help="try this script without a GPU: Numba, and peers on the CPU")
-    common.add_json(parser)
+    add_json(parser)
     args = parser.parse_args(argv)
     deadline = time.monotonic() + 60 * args.minutes
     try:
@@ -268,7 +269,7 @@ def main(argv: list[str] | None = None) -> None:
     ]
     if facts["verdicts"]:
         parts.append(table((row.values() for row in facts["verdicts"]), list(facts["verdicts"][0])))
-    common.report(args, facts, "\n\n".join(parts + ["These are CPU times, and say nothing about a GPU."] * args.cpu))
+    report(args, facts, "\n\n".join(parts + ["These are CPU times, and say nothing about a GPU."] * args.cpu))
 
 
 if __name__ == "__main__":

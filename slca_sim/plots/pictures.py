@@ -1,101 +1,105 @@
-"""What a layer draws: its reconstruction as it forms, and its basis."""
+"""Arrays as pictures, and pictures as sheets.
+
+A picture is (height, width) or, in colour, (height, width, 3). A sheet is many pictures with NaN between them.
+"""
 
 import math
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
-from slca_sim import checks
-from slca_sim.model.hierarchy import Model, check_model
 from slca_sim.plots import style
-from slca_sim.plots.view import View
-from slca_sim.results.choosing import time_rows
-from slca_sim.results.run import Run, contents_of
 
-MOST_SAMPLES = 6
-MOST_GROUPS = 256
-MOST_ATOMS = 600
-# Fractions of a run. Most of the change under a constant input comes early.
-MOMENTS = np.array([0.01, 0.02, 0.04, 0.08, 0.16, 0.4, 1.0])
+SHEET_ASPECT = 1.5  # width over height, where the columns are not given
+BAR_CODE_ASPECT = 4
+SMALLEST_FIGURE = (4.0, 1.5)
+
+
+def as_pictures(stack: np.ndarray) -> np.ndarray:
+    """Samples or atoms (count, *shape) as pictures.
+
+    Flat ones are folded into a square if they make one, and other channels than three are set side by side.
+    """
+    shape = stack.shape[1:]
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] == 3):
+        return stack
+    if len(shape) == 3:
+        return np.moveaxis(stack, 3, 2).reshape(len(stack), shape[0], -1)
+    size = math.prod(shape)
+    side = math.isqrt(size)
+    return stack.reshape(len(stack), side if side**2 == size else 1, -1)
 
 
 def visible(stack: np.ndarray) -> np.ndarray:
-    """`style.as_pictures`, with vectors drawn as bar codes rather than as hairlines."""
-    pictures = style.as_pictures(stack)
-    return np.repeat(pictures, max(1, pictures.shape[2] // 4), axis=1) if pictures.shape[1] == 1 else pictures
-
-
-def reconstruction(run: Run, *, samples: Any = None, times: Any = None, ax: Axes | None = None) -> Figure:
-    """The reconstruction `Φᵀa` at some saved `times`, beside the input, with a row for each of `samples`.
-
-    By default it shows the first six samples. A hierarchy shows its lowest layer, and a changing input has rows of
-    its own.
-    """
-    view = View.of(run)
-    columns = view.columns(samples, MOST_SAMPLES)
-    t = view.run.t
-    changing = len(contents_of(view.run).experiment.changes) > 1
-    if times is None:
-        fractions = (np.arange(8) + 0.9) / 8 if changing else MOMENTS
-        rows = np.unique(np.abs(t[:, None] - (t[0] + fractions * (t[-1] - t[0]))).argmin(axis=0))
-    else:
-        rows = time_rows(t, times)
-    moving = contents_of(view.run).experiment.frame_times is not None
-    heads = [f"t = {time:.3g}" for time in t[rows]]
-    cells = []
-    names = []
-    inputs = []
-    for column in columns:
-        given, made = view.pictures(rows, column)
-        inputs.append(given)
-        cells += [given, made] if moving else [made, given[-1:]]
-        names += ["input"] * moving + [view.sample_name(column).replace(" (", "\n(", 1)]
-    heads += ["input"] * (not moving)
-    pictures = visible(np.concatenate(cells))
+    """`as_pictures`, with vectors drawn as bar codes rather than as hairlines."""
+    pictures = as_pictures(stack)
     height, width = pictures.shape[1:3]
-    space = max(1, width // 16)
-    sheet = style.tile(pictures, len(heads), gap=space)
-    # With no width to spare, the layout measures the names where they will stand and does not clip them.
-    figure, ax = style.one_panel(ax, _size(sheet, 8, margins=(0.6, 0.9)))
-    style.show_picture(ax, sheet, limits=(float(np.min(inputs)), float(np.max(inputs))))
-    ax.set_xticks(np.arange(len(heads)) * (width + space) + (width - 1) / 2, heads)
-    ax.set_yticks(np.arange(len(names)) * (height + space) + (height - 1) / 2, map(style.plain, names))
-    ax.tick_params(length=0, labelsize=8)
-    kept = len(view.run.groups)
-    groups = view.run.model.groups
-    part = f", from the {kept} recorded groups of {groups}" if kept < groups else ""
-    style.caption(ax, view.title(f"The reconstruction forming{part}"))
-    return figure
+    if height > 1:
+        return pictures
+    return np.repeat(pictures, max(1, width // BAR_CODE_ASPECT), axis=1)
 
 
-def basis(model: Model, *, layer: int = 0, groups: Any = None, ax: Axes | None = None) -> Figure:
-    """The atoms of `groups`, by default as many as can be seen. A group's atoms lie together and share a scale.
-
-    Above the lowest layer of a hierarchy, an atom shows one small map of weights for each group below.
-    """
-    layers = check_model(model).layers
-    index = checks.integer("layer", layer, at_least=0, at_most=len(layers) - 1)
-    one = layers[index]
-    maps = one.basis.ndim == 5 and one.basis.shape[4] > 1 and (index > 0 or one.basis.shape[4] != 3)
-    most = max(1, min(MOST_GROUPS, MOST_ATOMS // (4 if maps else 1) // one.members))
-    chosen = checks.indices("groups", slice(most) if groups is None else groups, one.groups)
-    blocks = []
-    for atoms in one.basis[chosen]:
-        atoms = atoms / (np.abs(atoms).max() or 1)
-        pictures = np.array([style.tile(np.moveaxis(atom, 2, 0)) for atom in atoms]) if maps else visible(atoms)
-        across = one.members if one.members <= 4 else math.ceil(math.sqrt(one.members))
-        blocks.append(style.tile(pictures, across, gap=3 if maps else int(min(pictures.shape[1:3]) > 3)))
-    sheet = style.tile(np.array(blocks), gap=max(1, round(pictures.shape[2] / 3)))
-    figure, ax = style.one_panel(ax, _size(sheet, 10 if len(chosen) * one.members > 64 else 6, margins=(0.2, 0.5)))
-    style.show_picture(ax, sheet, limits=(-1, 1), cmap=style.SIGNED_MAP if index else style.IMAGE_MAP)
-    some = f"{len(chosen)} of " * (len(chosen) < one.groups)
-    name = f"Basis of layer {index}" if len(layers) > 1 else "Basis"
-    style.caption(ax, f"{name}: {some}{one.groups} groups of {one.members}")
-    return figure
+def as_grey(stack: np.ndarray) -> np.ndarray:
+    """`as_pictures`, without colour."""
+    pictures = as_pictures(stack)
+    return pictures.mean(axis=3) if pictures.ndim == 4 else pictures
 
 
-def _size(sheet: np.ndarray, longest: float, margins: tuple[float, float]) -> tuple[float, float]:
-    scale = longest / max(sheet.shape[:2])
-    return max(4.0, scale * sheet.shape[1] + margins[0]), max(1.5, scale * sheet.shape[0] + margins[1])
+def each_to_its_peak(pictures: np.ndarray) -> np.ndarray:
+    """Each picture over its own largest magnitude."""
+    peaks = np.abs(pictures).max(axis=tuple(range(1, pictures.ndim)), keepdims=True)
+    return pictures / np.where(peaks > 0, peaks, 1)
+
+
+def tile(pictures: np.ndarray, columns: int | None = None, *, gap: int = 1) -> np.ndarray:
+    """Pictures as one sheet, row by row. Sheets tile in turn."""
+    count, height, width = pictures.shape[:3]
+    down = height + gap
+    across = width + gap
+    if columns is None:
+        columns = max(1, round(math.sqrt(SHEET_ASPECT * count * down / across)))
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    sheet = np.full((rows * down - gap, columns * across - gap, *pictures.shape[3:]), np.nan)
+    for index, picture in enumerate(pictures):
+        top = index // columns * down
+        left = index % columns * across
+        sheet[top : top + height, left : left + width] = picture
+    return sheet
+
+
+def tile_centres(count: int, side: int, gap: int) -> np.ndarray:
+    """The middle of each row or column of a sheet, in its pixels."""
+    return np.arange(count) * (side + gap) + (side - 1) / 2
+
+
+def figure_size(sheet: np.ndarray, longest_side: float, margins: style.Size) -> style.Size:
+    """Of a figure that shows the sheet with square pixels."""
+    rows, columns = sheet.shape[:2]
+    inches_a_pixel = longest_side / max(rows, columns)
+    width = inches_a_pixel * columns + margins[0]
+    height = inches_a_pixel * rows + margins[1]
+    return max(SMALLEST_FIGURE[0], width), max(SMALLEST_FIGURE[1], height)
+
+
+def show_picture(
+    ax: Axes,
+    picture: np.ndarray,
+    limits: tuple[float, float],
+    *,
+    cmap: str = style.IMAGE_MAP,
+    aspect: Literal["auto", "equal"] | None = None,
+) -> AxesImage:
+    """Draw a picture without axes, with `limits` as the ends of its colours. NaN is left blank."""
+    low, high = limits
+    if not high > low:
+        high = low + 1
+    ax.set(xticks=[], yticks=[])
+    ax.spines[:].set_visible(False)
+    if picture.ndim == 2:
+        return ax.imshow(picture, cmap=cmap, vmin=low, vmax=high, interpolation="nearest", aspect=aspect)
+    colours = np.clip(np.nan_to_num((picture - low) / (high - low)), 0, 1)
+    opacity = np.isfinite(picture[..., 0])
+    return ax.imshow(np.dstack([colours, opacity]), interpolation="nearest", aspect=aspect)

@@ -3,15 +3,14 @@ import re
 import shlex
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import slca_sim as slca
-from slca_sim import cli
 from slca_sim.cli.commands import info
+from slca_sim.cli.parsing import COMMANDS, load_command, parser_of
 from slca_sim.storage.plain import json_text
 
 ROOT = Path(__file__).parents[2]
@@ -22,22 +21,20 @@ def python(*words, **options):
     return subprocess.run([sys.executable, *words], env=environment, text=True, stderr=subprocess.PIPE, **options)
 
 
-@pytest.mark.parametrize("command", cli.COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_help_with_examples(shell, command):
     assert command in shell.ok("--help")
     assert f"examples:\n  slca {command}" in shell.ok(f"{command} --help")
 
 
 def test_every_example_in_the_help_and_the_manual_parses():
-    texts = [import_module(f"slca_sim.cli.commands.{name}").EXAMPLES for name in cli.COMMANDS]
+    texts = [load_command(name).EXAMPLES for name in COMMANDS]
     texts.append((ROOT / "docs" / "commands.md").read_text(encoding="utf-8"))
     lines = re.findall(r"^ *slca ([a-z].*?)(?:  .*)?$", "\n".join(texts).replace("\\\n", " "), re.MULTILINE)
-    assert len(lines) > 2 * len(cli.COMMANDS)
+    assert len(lines) > 2 * len(COMMANDS)
     for line in lines:
         command, *words = shlex.split(line.partition(" > ")[0], comments=True)
-        parser = cli._Parser(prog=line)
-        import_module(f"slca_sim.cli.commands.{command}").configure(parser)
-        parser.parse_args(words)
+        parser_of(command).parse_args(words)
 
 
 def test_version(shell):

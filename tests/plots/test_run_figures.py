@@ -9,7 +9,8 @@ from PIL import Image
 
 import slca_sim as slca
 from slca_sim import plots
-from slca_sim.plots import style, view
+from slca_sim.plots import style
+from slca_sim.plots.runs import view
 from tests.support.problems import P_X, conv_problem, hierarchy_problem, p_layer, random_problem
 
 T = np.linspace(0, 4, 21)

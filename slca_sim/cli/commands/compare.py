@@ -6,53 +6,61 @@ the active sets agree. A back end that is not available keeps its row, with the 
 
 import argparse
 
+from slca_sim import plots
 from slca_sim.analysis.methods.compare import compare
-from slca_sim.cli import common
-from slca_sim.storage import files
+from slca_sim.cli.flags.data import (
+    add_data,
+    read_data,
+)
+from slca_sim.cli.flags.general import (
+    THREADS_HELP,
+    add_json,
+    add_overwrite,
+    add_progress,
+    given,
+)
+from slca_sim.cli.flags.model import add_model, read_model
+from slca_sim.cli.flags.values import name_list, whole_number_list
+from slca_sim.cli.paths import picture_target
+from slca_sim.cli.printing import report
 
 EXAMPLES = """
   slca compare mnist-slca digits --out compare.png
   slca compare mnist-slca digits --backends numba,cupy --dtypes float32 --batch-sizes 1,64,4096 --json
 """
-OPTIONS = "t_end backends dtypes methods batch_sizes dt rtol atol save_at repeats threads progress"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    common.add_model(parser)
-    common.add_data(parser, first=64)
-    group = parser.add_argument_group("what to compare")
-    group.add_argument("--backends", type=common.name_list, metavar="A,B", help="default: numpy,numba,cupy")
-    group.add_argument("--dtypes", type=common.name_list, metavar="A,B", help="default: float32,float64")
-    group.add_argument("--methods", type=common.name_list, metavar="A,B", help="as in simulate (default: rk23)")
-    group.add_argument(
-        "--batch-sizes", type=_sizes, metavar="N,M", help="samples repeat to fill one (default: those taken)"
+    add_model(parser)
+    add_data(parser, first=64)
+    add = parser.add_argument_group("what to compare").add_argument
+    add("--backends", type=name_list, metavar="A,B", help="default: numpy,numba,cupy")
+    add("--dtypes", type=name_list, metavar="A,B", help="default: float32,float64")
+    add("--methods", type=name_list, metavar="A,B", help="as in simulate (default: rk23)")
+    add(
+        "--batch-sizes", type=whole_number_list, metavar="N,M", help="samples repeat to fill one (default: those taken)"
     )
-    group = parser.add_argument_group("each run")
-    group.add_argument("--t-end", type=float, metavar="T", help="when to stop (default: 10)")
-    group.add_argument("--dt", type=float, help="the step of the fixed-step methods (default: a stable one)")
-    group.add_argument("--rtol", type=float, help="the adaptive methods' relative tolerance (default: 1e-4)")
-    group.add_argument("--atol", type=float, help="the adaptive methods' absolute tolerance (default: 1e-6 or less)")
-    group.add_argument("--save-at", type=int, metavar="N", help="how many times to compare at (default: 21)")
-    group.add_argument("--repeats", type=int, metavar="N", help="warm calls to time (default: 3)")
-    group.add_argument("--threads", type=int, metavar="N", help="the most CPU threads to use (default: all)")
+
+    add = parser.add_argument_group("each run").add_argument
+    add("--t-end", type=float, metavar="T", help="when to stop (default: 10)")
+    add("--dt", type=float, help="the step of the fixed-step methods (default: a stable one)")
+    add("--rtol", type=float, help="the adaptive methods' relative tolerance (default: 1e-4)")
+    add("--atol", type=float, help="the adaptive methods' absolute tolerance (default: 1e-6 or less)")
+    add("--save-at", type=int, metavar="N", help="how many times to compare at (default: 21)")
+    add("--repeats", type=int, metavar="N", help="warm calls to time (default: 3)")
+    add("--threads", type=int, metavar="N", help=THREADS_HELP)
     parser.add_argument("--out", metavar="FILE", help="draw the result to this .png, .pdf or .svg")
-    common.add_json(parser)
-    common.add_overwrite(parser)
-    common.add_progress(parser)
-
-
-def _sizes(text: str) -> list[float]:
-    """`compare` refuses those that are not whole."""
-    return [int(number) if number.is_integer() else number for number in common.number_list(text)]
+    add_json(parser)
+    add_overwrite(parser)
+    add_progress(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.out is not None:
-        files.check_target(files.as_path("--out", args.out), args.overwrite)
-    model, x, _ = common.read_model_and_data(args)
-    result = compare(model, x, **common.given(args, *OPTIONS.split()))
-    common.report(args, result.to_dict(), str(result))
-    if args.out is not None:
-        from slca_sim import plots
-
-        plots.save_figure(plots.comparison(result), args.out, overwrite=args.overwrite)
+    out = None if args.out is None else picture_target("--out", args.out, args.overwrite)
+    x = read_data(args).x
+    compared = given(args, "backends", "dtypes", "methods", "batch_sizes")
+    each_run = given(args, "t_end", "dt", "rtol", "atol", "save_at", "repeats", "threads")
+    result = compare(read_model(args, x), x, progress=args.progress, **compared, **each_run)
+    report(args, result.to_dict(), str(result))
+    if out is not None:
+        plots.save_figure(plots.comparison(result), out, overwrite=args.overwrite)

@@ -6,15 +6,20 @@ It needs no network. Its files all start with "demo", and running it again repla
 import argparse
 import sys
 import time
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import slca_sim as slca
 from slca_sim import plots
-from slca_sim.cli import common, describe
+from slca_sim.analysis.hierarchy.parsing import ParseTree
+from slca_sim.cli.describe.description import Facts
+from slca_sim.cli.flags.general import (
+    add_json,
+)
+from slca_sim.cli.printing import report, shown
+from slca_sim.results.run import Run
 from slca_sim.storage.files import as_path
 from slca_sim.text_tables import table
 
@@ -24,49 +29,48 @@ EXAMPLES = """
 """
 LAYER = "mnist-slca"
 HIERARCHY = "mnist-lch"
-DIGITS, SPAN, SAVED_TIMES = 20, 20.0, 201  # the span is in time constants
+DIGITS = 20
+SPAN = 20.0  # in time constants
+SAVED_TIMES = 201
+RTOL = 1e-6  # at the default, the integrator's own jitter shows in the figure of the gap
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", default="runs", metavar="DIR", help="the folder to write to (default: runs)")
-    common.add_json(parser)
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     folder = as_path("--out", args.out)
     began = time.perf_counter()
     layer = slca.load_model(LAYER)
-    hierarchy = slca.load_model(HIERARCHY)
     images, labels = slca.load_data("digits", labels=True)
     assert labels is not None
     x = images[:DIGITS]
-    seven = _typical(images[labels == 7])
 
     _note(f"Simulating {DIGITS} digits with {LAYER}. The first time, Numba compiles for up to a minute ...")
-    # At the default tolerance, the integrator's own jitter shows in the figure of the gap.
-    options: dict[str, Any] = {"backend": "numba", "rtol": 1e-6, "save_at": SAVED_TIMES, "labels": labels[:DIGITS]}
-    result = slca.simulate(layer, x, SPAN * layer.tau, out=folder / "demo.h5", overwrite=True, **options)
+    result = slca.simulate(
+        layer,
+        x,
+        SPAN * layer.layers[0].tau,
+        rtol=RTOL,
+        save_at=SAVED_TIMES,
+        backend="numba",
+        labels=labels[:DIGITS],
+        out=folder / "demo.h5",
+        overwrite=True,
+    )
     _note(f"Finding their steady states, and parsing a 7 with {HIERARCHY} ...")
     # NumPy solves so few samples in less time than more kernels would take to compile.
     steady = slca.encode(layer, x, backend="numpy")
-    tree = slca.parse(hierarchy, seven, backend="numpy")
-
+    tree = slca.parse(slca.load_model(HIERARCHY), _typical(images[labels == 7]), backend="numpy")
     _note("Drawing ...")
-    figures: dict[str, tuple[str, Callable[[], Any]]] = {
-        "overview": ("potentials, amplitudes, energy and gap", partial(plots.overview, result)),
-        "reconstruction": ("six digits forming", partial(plots.reconstruction, result)),
-        "basis": ("the atoms, by group", partial(plots.basis, layer)),
-        "parse-tree": ("the 7 and its parts", partial(plots.parse_tree, tree)),
-    }
-    written = {folder / "demo.h5": "the trajectories, for h5py, xarray or MATLAB"}
-    for name, (about, draw) in figures.items():
-        plots.save_figure(draw(), path := folder / f"demo-{name}.png", overwrite=True)
-        written[path] = about
-    written[plots.animate(result, folder / "demo-settling.gif", overwrite=True)] = "one digit as the network settles"
+    written = {folder / "demo.h5": "the trajectories, for h5py, xarray or MATLAB"} | _draw(folder, result, tree)
 
-    facts = _findings(result, steady, tree) | {"files": list(written), "seconds": time.perf_counter() - began}
-    listing = table(((describe.shown(path), about) for path, about in written.items()), indent=2)
-    common.report(args, facts, f"\n{_story(facts)}\n\nWrote, in {facts['seconds']:.0f} s\n{listing}\n\n{_next(folder)}")
+    facts = _findings(result, x, steady, tree) | {"files": list(written), "seconds": time.perf_counter() - began}
+    listing = table(((shown(path), about) for path, about in written.items()), indent=2)
+    paragraphs = [_story(facts), f"Wrote, in {facts['seconds']:.0f} s\n{listing}", _next_steps(folder)]
+    report(args, facts, "\n" + "\n\n".join(paragraphs))
 
 
 def _note(text: str) -> None:
@@ -75,14 +79,33 @@ def _note(text: str) -> None:
 
 def _typical(images: np.ndarray) -> np.ndarray:
     """The one nearest to their mean."""
-    return images[np.argmin(((images - images.mean(axis=0)) ** 2).sum(axis=(1, 2)))]
+    distances = ((images - images.mean(axis=0)) ** 2).sum(axis=(1, 2))
+    return images[np.argmin(distances)]
 
 
-def _findings(result: slca.Run, steady: slca.Code, tree: Any) -> describe.Facts:
-    layer = result.model
+def _draw(folder: Path, result: Run, tree: ParseTree) -> dict[Path, str]:
+    """Write the pictures, and return what each file shows."""
+    written = {}
+
+    def save(name: str, figure: Figure, about: str) -> None:
+        path = folder / f"demo-{name}.png"
+        plots.save_figure(figure, path, overwrite=True)
+        written[path] = about
+
+    save("overview", plots.overview(result), "potentials, amplitudes, energy and gap")
+    save("reconstruction", plots.reconstruction(result), "six digits forming")
+    save("basis", plots.basis(result.model), "the atoms, by group")
+    save("parse-tree", plots.parse_tree(tree), "the 7 and its parts")
+    film = plots.animate(result, folder / "demo-settling.gif", overwrite=True)
+    return written | {film: "one digit as the network settles"}
+
+
+def _findings(result: Run, x: np.ndarray, steady: slca.Code, tree: ParseTree) -> Facts:
+    layer = result.model.layers[0]
     energy = result.energy[:].mean(axis=1)
     active = result.active[:].mean(axis=1)
-    residual = result.input - layer.decode(result.a[-1])
+    squared_error = ((x - layer.decode(result.a[-1])) ** 2).sum()
+    variation = ((x - x.mean(axis=0)) ** 2).sum()
     return {
         "backend": result.config["backend"],
         "method": result.config["method"],
@@ -98,25 +121,18 @@ def _findings(result: slca.Run, steady: slca.Code, tree: Any) -> describe.Facts:
             "end": active[-1],
             "steady": np.count_nonzero(steady.sigma) / len(steady.sigma),
         },
-        "explained": 1 - (residual**2).sum() / ((result.input - result.input.mean(axis=0)) ** 2).sum(),
+        "explained": 1 - squared_error / variation,
         "capsules": [len(tree.layer(index)) for index in range(tree.depth)],
     }
 
 
-def _story(facts: describe.Facts) -> str:
-    energy = facts["energy"]
-    active = facts["active"]
+def _story(facts: Facts) -> str:
+    energy = "{start:.2f} at the start, {end:.3f} at the end; the least is {least:.3f}"
+    active = "{peak:.1f} at t = {peak_time:.2g}, {end:.1f} at the end, {steady:.1f} at the steady state"
     means = [
         ("steps", f"{facts['steps']:.0f} of {facts['method']}, on {facts['backend']}"),
-        (
-            "energy",
-            f"{energy['start']:.2f} at the start, {energy['end']:.3f} at the end; the least is {energy['least']:.3f}",
-        ),
-        (
-            "active groups",
-            f"{active['peak']:.1f} at t = {active['peak_time']:.2g}, {active['end']:.1f} at the end, "
-            f"{active['steady']:.1f} at the steady state",
-        ),
+        ("energy", energy.format(**facts["energy"])),
+        ("active groups", active.format(**facts["active"])),
         ("reconstruction", f"explains {facts['explained']:.1%} of the variance between the digits"),
     ]
     return (
@@ -126,13 +142,13 @@ def _story(facts: describe.Facts) -> str:
     )
 
 
-def _next(folder: Any) -> str:
-    stored, noisy, sheet = (describe.shown(folder / name) for name in ("demo.h5", "noisy.h5", "energy.csv"))
+def _next_steps(folder: Path) -> str:
+    stored = shown(folder / "demo.h5")
     commands = [
         f"slca analyze {stored}",
         f"slca plot {stored} --figure raster --sample 3",
-        f"slca export {stored} --variables energy,gap --out {sheet}",
-        f"slca simulate {LAYER} digits --first 4 --method euler --noise 0.1 --out {noisy}",
+        f"slca export {stored} --variables energy,gap --out {shown(folder / 'energy.csv')}",
+        f"slca simulate {LAYER} digits --first 4 --method euler --noise 0.1 --out {shown(folder / 'noisy.h5')}",
         f"slca parse {HIERARCHY} digits --label 3 --first 1",
         "slca info",
     ]

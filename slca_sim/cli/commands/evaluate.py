@@ -4,13 +4,31 @@ It reports linear probes, clustering, sparsity, PSNR, and accuracy under shifts,
 """
 
 import argparse
-from typing import Any
 
+import numpy as np
+
+from slca_sim import plots
 from slca_sim.analysis.scoring.evaluation import evaluate
-from slca_sim.cli import common
+from slca_sim.cli.flags.data import (
+    add_data,
+    read_data,
+    reader_options,
+    with_labels,
+)
+from slca_sim.cli.flags.general import (
+    add_backend,
+    add_json,
+    add_overwrite,
+    add_progress,
+    backend_options,
+    given,
+)
+from slca_sim.cli.flags.model import add_model, read_model
+from slca_sim.cli.flags.values import whole_number_list
+from slca_sim.cli.paths import picture_target
+from slca_sim.cli.printing import report
 from slca_sim.data.loading import load_data
 from slca_sim.errors import ArgumentError
-from slca_sim.storage import files
 
 EXAMPLES = """
   slca evaluate mnist-lch digits --out curves.png
@@ -19,55 +37,49 @@ EXAMPLES = """
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    common.add_model(parser)
-    common.add_data(parser)
-    parser.add_argument("--test", metavar="DATA", help="labelled data to score on (default: a fifth is held out)")
-    parser.add_argument("--label-counts", type=_counts, metavar="N,M", help="default: 100, 1000, 10000 and all")
-    parser.add_argument("--robust-samples", type=int, metavar="N", help="test samples to disturb (default: 1000)")
-    parser.add_argument("--seed", type=int, help="for the split, the labels, the random bases and the noise")
-    parser.add_argument("--tol", type=float, help="the relative duality gap to reach (default: 0.01)")
-    parser.add_argument("--out", metavar="FILE", help="draw the curves to this .png, .pdf or .svg")
-    common.add_backend(parser, dtype=False)
-    common.add_json(parser)
-    common.add_overwrite(parser)
-    common.add_progress(parser)
-
-
-def _counts(text: str) -> list[int]:
-    numbers = common.number_list(text)
-    if not all(number.is_integer() for number in numbers):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list of whole numbers")
-    return [int(number) for number in numbers]
+    add_model(parser)
+    add_data(parser)
+    add = parser.add_argument
+    add("--test", metavar="DATA", help="labelled data to score on (default: a fifth is held out)")
+    add("--label-counts", type=whole_number_list, metavar="N,M", help="default: 100, 1000, 10000 and all")
+    add("--robust-samples", type=int, metavar="N", help="test samples to disturb (default: 1000)")
+    add("--seed", type=int, help="for the split, the labels, the random bases and the noise")
+    add("--tol", type=float, help="the relative duality gap to reach (default: 0.01)")
+    add("--out", metavar="FILE", help="draw the curves to this .png, .pdf or .svg")
+    add_backend(parser, dtype=False)
+    add_json(parser)
+    add_overwrite(parser)
+    add_progress(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.out is not None:
-        files.check_target(files.as_path("--out", args.out), args.overwrite)
-    model, x, labels = common.read_model_and_data(args)
-    options = common.given(args, "label_counts", "robust_samples", "seed", "tol", "progress")
-    _need_labels(args.data, labels)
-    result = evaluate(model, x, labels, test=_test_set(args), **options, **common.backend_options(args))
+    out = None if args.out is None else picture_target("--out", args.out, args.overwrite)
+    x, labels = read_data(args)
+    model = read_model(args, x)
+    labels = _required(labels, args.data)
+    test = None if args.test is None else _test_set(args)
+    options = given(args, "label_counts", "robust_samples", "seed", "tol", "progress") | backend_options(args)
+    result = evaluate(model, x, labels, test=test, **options)
     # The numbers come first, so that a picture that can't be written does not lose them.
-    common.report(args, result.to_dict(), str(result))
-    if args.out is not None:
-        from slca_sim import plots
-
-        plots.save_figure(plots.evaluation(result), args.out, overwrite=args.overwrite)
+    report(args, result.to_dict(), str(result))
+    if out is not None:
+        plots.save_figure(plots.evaluation(result), out, overwrite=args.overwrite)
 
 
-def _test_set(args: argparse.Namespace) -> Any:
-    if args.test is None:
-        return None
-    x, labels = load_data(args.test, labels=True, **common.reader_options(args))
-    _need_labels(args.test, labels)
-    every = argparse.Namespace(data=args.test, label=args.label, samples=None, first=None, default_first=None)
-    chosen = common.chosen_samples(every, len(x), labels)
-    return x[chosen], None if labels is None else labels[chosen]
+def _test_set(args: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
+    """Of the flags that choose samples, only --label applies to it."""
+    x, labels = load_data(args.test, labels=True, **reader_options(args))
+    labels = _required(labels, args.test)
+    if not args.label:
+        return x, labels
+    chosen = with_labels(args.label, labels, args.test)
+    return x[chosen], labels[chosen]
 
 
-def _need_labels(name: str, labels: Any) -> None:
+def _required(labels: np.ndarray | None, source: str) -> np.ndarray:
     if labels is None:
         raise ArgumentError(
-            f"{name} has no labels. Use a data set such as digits, an .npz with an array called labels, "
+            f"{source} has no labels. Use a data set such as digits, an .npz with an array called labels, "
             "or a folder of images with one subfolder a class"
         )
+    return labels

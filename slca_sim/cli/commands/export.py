@@ -5,9 +5,14 @@ of the finest of them.
 """
 
 import argparse
-from typing import Any
 
-from slca_sim.cli import common, describe
+from slca_sim.cli.flags.general import (
+    add_overwrite,
+    add_progress,
+    given,
+)
+from slca_sim.cli.flags.values import index_list, name_list, number_list, pick
+from slca_sim.cli.printing import shown
 from slca_sim.machine import describe_bytes
 from slca_sim.model.variables import LONG_NAMES
 from slca_sim.storage.export import export_run
@@ -26,29 +31,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
     names = ",".join(LONG_NAMES)
     add("run", metavar="RUN", help="a run file")
     add("--out", required=True, metavar="FILE", help="the file to write; its suffix gives the format")
-    add("--variables", type=common.name_list, metavar="NAMES", help=f"of {names} (default: those recorded)")
-    add("--samples", type=common.index_list, metavar="I,J:K", help="indices of simulated samples (default: all)")
+    add("--variables", type=name_list, metavar="NAMES", help=f"of {names} (default: those recorded)")
+    add("--samples", type=index_list, metavar="I,J:K", help="indices of simulated samples (default: all)")
     add("--times", type=_times, metavar="T,T|T:T", help="saved times, or a span with both its ends (default: all)")
-    add("--layers", type=common.index_list, metavar="I,J", help="layers of a hierarchy (default: all)")
-    common.add_overwrite(parser)
-    common.add_progress(parser)
+    add("--layers", type=index_list, metavar="I,J", help="layers of a hierarchy (default: all)")
+    add_overwrite(parser)
+    add_progress(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     stored = load_run(args.run)
-    options = common.given(args, "variables", "times", "overwrite", "progress")
+    options = given(args, "variables", "times", "overwrite", "progress")
     if args.samples:
-        options["samples"] = common.pick("--samples", args.samples, len(stored.stats.status))
+        options["samples"] = pick("--samples", args.samples, len(stored.stats.status))
     if args.layers:
-        options["layers"] = common.pick("--layers", args.layers, len(stored.layers))
+        options["layers"] = pick("--layers", args.layers, len(stored.layers))
     path = export_run(stored, args.out, **options)
-    unfinished = f", from a run that is {stored.status}" * (stored.status != "finished")
-    print(f"wrote {describe.shown(path)} ({describe_bytes(path.stat().st_size)}){unfinished}")
+    unfinished = "" if stored.status == "finished" else f", from a run that is {stored.status}"
+    print(f"wrote {shown(path)} ({describe_bytes(path.stat().st_size)}){unfinished}")
 
 
-def _times(text: str) -> Any:
+def _times(text: str) -> list[float] | slice:
     if ":" not in text:
-        return common.number_list(text)
+        return number_list(text)
     try:
         start, stop = (float(end) if end.strip() else None for end in text.split(":"))
     except ValueError:

@@ -4,16 +4,33 @@ The tree and the steering are those of the first chosen sample. The reconstructi
 """
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from slca_sim import plots
 from slca_sim.analysis.hierarchy.decoding import as_samples, reconstruct
 from slca_sim.analysis.hierarchy.parsing import parse
-from slca_sim.analysis.hierarchy.parts import atlas, steer
-from slca_sim.cli import common
+from slca_sim.analysis.hierarchy.parts import Steering, atlas, steer
+from slca_sim.cli.flags.data import (
+    add_data,
+    read_data,
+)
+from slca_sim.cli.flags.general import (
+    add_backend,
+    add_json,
+    add_overwrite,
+    backend_options,
+    given,
+)
+from slca_sim.cli.flags.model import add_model, read_model
+from slca_sim.cli.flags.values import number_list
+from slca_sim.cli.paths import picture_target
+from slca_sim.cli.printing import report
 from slca_sim.errors import ArgumentError
 from slca_sim.model.hierarchy import Model
-from slca_sim.storage import files
 
 EXAMPLES = """
   slca parse mnist-lch digits --label 7 --out tree.png
@@ -26,8 +43,8 @@ STEERING = ("layer", "capsule", "direction", "angles")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    common.add_model(parser)
-    common.add_data(parser, first=2000)
+    add_model(parser)
+    add_data(parser, first=2000)
     parser.add_argument("--tol", type=float, help="the relative duality gap to reach")
     group = parser.add_argument_group("pictures (.png, .pdf or .svg)")
     group.add_argument("--out", metavar="FILE", help="the parse tree")
@@ -38,10 +55,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--layer", type=int, help="0 is the lowest (default: each in turn)")
     group.add_argument("--capsule", type=_capsule, metavar="[ROW,COL,]GROUP", help="default: the strongest")
     group.add_argument("--direction", type=int, metavar="N", help="which way to turn; 0 changes the image most")
-    group.add_argument("--angles", type=common.number_list, help="in degrees: --angles=-30,0,30")
-    common.add_backend(parser, dtype=False)
-    common.add_json(parser)
-    common.add_overwrite(parser)
+    group.add_argument("--angles", type=number_list, help="in degrees: --angles=-30,0,30")
+    add_backend(parser, dtype=False)
+    add_json(parser)
+    add_overwrite(parser)
 
 
 def _capsule(text: str) -> list[int]:
@@ -52,41 +69,45 @@ def _capsule(text: str) -> list[int]:
 
 
 def run(args: argparse.Namespace) -> None:
-    paths = {name: files.as_path(f"--{name}", path) for name, path in common.given(args, *PICTURES).items()}
-    _check(args, paths)
-    model, x, _ = common.read_model_and_data(args)
+    _check_steering(args)
+    paths = _picture_paths(args)
+    x = read_data(args).x
+    model = read_model(args, x)
     x = as_samples(model, x)
-    options = common.given(args, "tol") | common.backend_options(args)
+    options = given(args, "tol") | backend_options(args)
     tree = parse(model, x[:1], **options)
-    if paths:
-        from slca_sim import plots
-
-        makers = {
-            "out": lambda: plots.parse_tree(tree),
-            "reconstructions": lambda: plots.layer_reconstructions(reconstruct(model, x, **options)),
-            "atlas": lambda: plots.atlas(atlas(model, x, **options)),
-            "steering": lambda: plots.steering(_turns(model, x[:1], options | common.given(args, *STEERING))),
-        }
-        for name, path in paths.items():
-            plots.save_figure(makers[name](), path, overwrite=args.overwrite)
+    figures = {
+        "out": lambda: plots.parse_tree(tree),
+        "reconstructions": lambda: plots.layer_reconstructions(reconstruct(model, x, **options)),
+        "atlas": lambda: plots.atlas(atlas(model, x, **options)),
+        "steering": lambda: plots.steering(_turns(model, x[:1], options | given(args, *STEERING))),
+    }
+    for name, path in paths.items():
+        plots.save_figure(figures[name](), path, overwrite=args.overwrite)
     written = "\n".join(f"Wrote {path}" for path in paths.values())
-    common.report(args, tree.to_dict(), f"{tree!r}\n{written}" if paths else str(tree))
+    report(args, tree.to_dict(), f"{tree!r}\n{written}" if paths else str(tree))
 
 
-def _check(args: argparse.Namespace, paths: dict[str, Path]) -> None:
-    for name in common.given(args, *STEERING):
-        if "steering" not in paths:
-            raise ArgumentError(f"--{name} is for steering; name its picture with --steering FILE")
+def _check_steering(args: argparse.Namespace) -> None:
+    flags = list(given(args, *STEERING))
+    if flags and args.steering is None:
+        raise ArgumentError(f"--{flags[0]} is for steering; name its picture with --steering FILE")
     if args.capsule is not None and args.layer is None:
         raise ArgumentError("--capsule needs the --layer that it is in")
-    if len({path.resolve() for path in paths.values()}) < len(paths):
+
+
+def _picture_paths(args: argparse.Namespace) -> dict[str, Path]:
+    paths = {flag: picture_target(f"--{flag}", name, args.overwrite) for flag, name in given(args, *PICTURES).items()}
+    if len({os.path.realpath(path) for path in paths.values()}) < len(paths):
         raise ArgumentError(f"--{' and --'.join(paths)} need a file each")
-    for path in paths.values():
-        files.check_target(path, args.overwrite)
+    return paths
 
 
-def _turns(model: Model, x: Any, options: dict[str, Any]) -> list[Any]:
+def _turns(model: Model, x: np.ndarray, options: dict[str, Any]) -> list[Steering]:
+    """Of the layer that the options name, or else of each that has members enough for the direction, top first."""
     if "layer" in options:
         return [steer(model, x, **options)]
-    turnable = [index for index, layer in enumerate(model.layers) if layer.members > 1 + options.get("direction", 0)]
+    direction = options.get("direction", 0)
+    turnable = [index for index, layer in enumerate(model.layers) if direction < layer.members - 1]
+    # With none, `steer` says why the lowest can't turn.
     return [steer(model, x, layer=layer, **options) for layer in reversed(turnable or [0])]

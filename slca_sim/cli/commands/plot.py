@@ -2,22 +2,33 @@
 
 a run     overview (the default), membrane, raster, energy, gap, reconstruction, basis
 a model   basis and, if `slca train` wrote it, learning
-  a sweep   the chart that its study asks for
+a sweep   the chart that its study asks for
 """
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+from matplotlib.figure import Figure
 
 from slca_sim import checks, plots
 from slca_sim.analysis.studies.table import load_sweep
-from slca_sim.cli import common, describe
+from slca_sim.cli.flags.general import (
+    add_overwrite,
+    given,
+)
+from slca_sim.cli.flags.values import index_list, name_list, pick
+from slca_sim.cli.paths import SWEEP_TABLE, kind_named, names_a_folder, stored_kind
+from slca_sim.cli.printing import shown
 from slca_sim.errors import ArgumentError
+from slca_sim.model.layers import BaseLayer
+from slca_sim.plots.arguments import layer_number
+from slca_sim.results.run import Run
 from slca_sim.storage import files
 from slca_sim.storage.modelfile import load_model, shipped_models
-from slca_sim.storage.runfile import load_run
+from slca_sim.storage.runfile import load_run, whole_path
 from slca_sim.storage.trainingfile import has_history, load_history
 
 EXAMPLES = """
@@ -28,93 +39,122 @@ EXAMPLES = """
   slca plot mnist-slca
 """
 CHOICES = ("sample", "layer", "groups")
-# A figure's name: what draws it, and which of `CHOICES` that takes.
-Figures = dict[str, tuple[Callable[..., Any], tuple[str, ...]]]
+
+
+@dataclass(frozen=True)
+class Drawing:
+    draw: Callable
+    takes: tuple[str, ...]  # which of `CHOICES`
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The figures that a file has."""
+
+    figures: dict[str, Drawing]
+    usual: list[str]  # those that are drawn unasked
+    layers: Sequence[BaseLayer] = ()
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     either = parser.add_mutually_exclusive_group().add_argument
     add("file", metavar="FILE", help="a run file, a model file or shipped name, or a sweep's table")
-    either("--figure", type=common.name_list, metavar="NAMES", help="which figures to draw")
+    either("--figure", type=name_list, metavar="NAMES", help="which figures to draw")
     either("--animate", action="store_true", help="write a GIF of the network settling")
     add("--out", metavar="PATH", help="a .png, .pdf or .svg file for one figure, or a folder (default: beside FILE)")
     add("--sample", type=int, metavar="I", help="the simulated sample to show (default: the first recorded)")
     add("--layer", type=int, metavar="I", help="the layer of a hierarchy to show (default: 0)")
-    add("--groups", type=common.index_list, metavar="I,J:K", help="the groups to show in membrane and basis")
-    common.add_overwrite(parser)
+    add("--groups", type=index_list, metavar="I,J:K", help="the groups to show in membrane and basis")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    figures, usual, model = _offer(args.file)
-    if args.animate and "overview" not in figures:
-        raise ArgumentError(f"--animate needs a run, which {args.file} is not")
-    if args.animate:
-        figures = {"settling": (partial(plots.animate, load_run(args.file)), ("sample",))}
-        usual = ["settling"]
-    names = [checks.choice("--figure", name, figures) for name in dict.fromkeys(args.figure or usual)]
+    offer = _offer(args)
+    names = [checks.choice("--figure", name, offer.figures) for name in dict.fromkeys(args.figure or offer.usual)]
     targets = _targets(args, names)
-    choices = common.given(args, *CHOICES)
-    for choice in choices:
-        if not any(choice in figures[name][1] for name in targets):
-            takers = [name for name in figures if choice in figures[name][1]]
-            fix = f" Use it with --figure {','.join(takers)}." if takers else ""
-            raise ArgumentError(f"--{choice} means nothing for the {' and '.join(targets)} figure.{fix}")
-    if "groups" in choices:
-        layer = checks.integer("--layer", args.layer or 0, at_least=0, at_most=len(model.layers) - 1)
-        choices["groups"] = common.pick("--groups", args.groups, model.layers[layer].groups)
+    _check_flags_apply(args, offer, list(targets))
+    choices = given(args, *CHOICES)
+    if args.groups is not None:
+        layer = offer.layers[layer_number("--layer", args.layer or 0, len(offer.layers))]
+        choices["groups"] = pick("--groups", args.groups, layer.groups)
     for path in targets.values():
         files.check_target(path, args.overwrite)
     for name, path in targets.items():
-        draw, taken = figures[name]
-        options = {choice: value for choice, value in choices.items() if choice in taken}
+        figure = offer.figures[name]
+        options = {choice: value for choice, value in choices.items() if choice in figure.takes}
         if args.animate:
-            draw(path, overwrite=args.overwrite, **options)
+            figure.draw(path, overwrite=args.overwrite, **options)
         else:
-            plots.save_figure(draw(**options), path, overwrite=args.overwrite)
-        print(f"wrote {describe.shown(path)}")
+            plots.save_figure(figure.draw(**options), path, overwrite=args.overwrite)
+        print(f"wrote {shown(path)}")
 
 
-def _offer(file: str) -> tuple[Figures, list[str], Any]:
-    """The figures of a file, those that are drawn unasked, and its model."""
-    kind = common.kind_named(file)
-    if kind == "sweep":
-        return {"sweep": (partial(plots.sweep, load_sweep(file)), ())}, ["sweep"], None
+def _offer(args: argparse.Namespace) -> Offer:
+    kind = kind_named(args.file)
     if kind == "run":
-        stored = load_run(file)
-
-        def of_samples(draw: Callable[..., Any], sample: int | None = None, **options: Any) -> Any:
-            return draw(stored, samples=sample, **options)
-
-        figures: Figures = {
-            "overview": (partial(plots.overview, stored), ("sample",)),
-            "membrane": (partial(plots.membrane, stored), CHOICES),
-            "raster": (partial(plots.raster, stored), ("sample", "layer")),
-            "energy": (partial(of_samples, plots.energy), ("sample", "layer")),
-            "gap": (partial(of_samples, plots.gap), ("sample", "layer")),
-            "reconstruction": (partial(of_samples, plots.reconstruction), ("sample",)),
-            "basis": (partial(plots.basis, stored.model), ("layer", "groups")),
-        }
-        return figures, ["overview"], stored.model
-    model = load_model(file)
-    figures = {"basis": (partial(plots.basis, model), ("layer", "groups"))}
-    if has_history(Path(file).expanduser() if common.stored_kind(file) else shipped_models()[file]):
-        figures["learning"] = (partial(_learning, load_history(file)), ("layer",))
-    return figures, list(figures), model
+        stored = load_run(args.file)
+        return _film_offer(stored) if args.animate else _run_offer(stored)
+    offer = _sweep_offer(args.file) if kind == "sweep" else _model_offer(args.file)
+    if args.animate:
+        raise ArgumentError(f"--animate needs a run, which {args.file} is not")
+    return offer
 
 
-def _learning(histories: tuple[Any, ...], layer: int = 0) -> Any:
-    return plots.learning(histories[checks.integer("--layer", layer, at_least=0, at_most=len(histories) - 1)])
+def _film_offer(stored: Run) -> Offer:
+    return Offer({"settling": Drawing(partial(plots.animate, stored), ("sample",))}, usual=["settling"])
+
+
+def _run_offer(stored: Run) -> Offer:
+    def of_samples(draw: Callable[..., Figure], sample: int | None = None, **options: int) -> Figure:
+        return draw(stored, samples=sample, **options)
+
+    figures = {
+        "overview": Drawing(partial(plots.overview, stored), ("sample",)),
+        "membrane": Drawing(partial(plots.membrane, stored), ("sample", "layer", "groups")),
+        "raster": Drawing(partial(plots.raster, stored), ("sample", "layer")),
+        "energy": Drawing(partial(of_samples, plots.energy), ("sample", "layer")),
+        "gap": Drawing(partial(of_samples, plots.gap), ("sample", "layer")),
+        "reconstruction": Drawing(partial(of_samples, plots.reconstruction), ("sample",)),
+        "basis": Drawing(partial(plots.basis, stored.model), ("layer", "groups")),
+    }
+    return Offer(figures, usual=["overview"], layers=stored.model.layers)
+
+
+def _model_offer(name: str) -> Offer:
+    def learning(layer: int = 0) -> Figure:
+        histories = load_history(name)
+        return plots.learning(histories[layer_number("--layer", layer, len(histories))])
+
+    model = load_model(name)
+    figures = {"basis": Drawing(partial(plots.basis, model), ("layer", "groups"))}
+    path = files.as_path("FILE", name)
+    if has_history(path if stored_kind(path) else shipped_models()[name]):
+        figures["learning"] = Drawing(learning, ("layer",))
+    return Offer(figures, usual=list(figures), layers=model.layers)
+
+
+def _sweep_offer(name: str) -> Offer:
+    return Offer({"sweep": Drawing(partial(plots.sweep, load_sweep(name)), ())}, usual=["sweep"])
+
+
+def _check_flags_apply(args: argparse.Namespace, offer: Offer, drawn: list[str]) -> None:
+    for choice in given(args, *CHOICES):
+        takers = [name for name, figure in offer.figures.items() if choice in figure.takes]
+        if set(takers).isdisjoint(drawn):
+            fix = f" Use it with --figure {','.join(takers)}." if takers else ""
+            raise ArgumentError(f"--{choice} means nothing for the {' and '.join(drawn)} figure.{fix}")
 
 
 def _targets(args: argparse.Namespace, names: list[str]) -> dict[str, Path]:
-    source = files.as_path("FILE", args.file.removesuffix(".partial"))
-    if common.kind_named(args.file) == "sweep" and source.is_dir():
-        source /= "results.h5"
-    stem = source.stem + (f"-layer{args.layer}" if args.layer else "")
-    out = source.parent if args.out is None else files.as_path("--out", args.out)
-    if args.out is None or out.is_dir() or args.out.endswith(("/", "\\")) or not out.suffix:
-        return {name: out / f"{stem}-{name}{'.gif' if args.animate else '.png'}" for name in names}
-    if args.figure and len(names) > 1:
-        raise ArgumentError(f"--out names one file, but --figure asks for {len(names)}; give a folder")
-    return {names[0]: out}
+    """The file for each figure. If --out names one file, only the first of the usual figures is drawn."""
+    if args.out is not None and not names_a_folder(args.out):
+        if args.figure and len(names) > 1:
+            raise ArgumentError(f"--out names one file, but --figure asks for {len(names)}; give a folder")
+        return {names[0]: files.as_path("--out", args.out)}
+    source = files.as_path("FILE", args.file)
+    source = source / SWEEP_TABLE if kind_named(args.file) == "sweep" and source.is_dir() else whole_path(source)
+    folder = source.parent if args.out is None else files.as_path("--out", args.out)
+    layer = f"-layer{args.layer}" if args.layer else ""
+    suffix = ".gif" if args.animate else ".png"
+    return {name: folder / f"{source.stem}{layer}-{name}{suffix}" for name in names}

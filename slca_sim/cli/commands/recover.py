@@ -5,7 +5,12 @@ NAME.partial is copied to NAME, and removed once the copy is whole. A run that i
 
 import argparse
 
-from slca_sim.cli import common, describe
+from slca_sim.cli.describe.runs import describe_run
+from slca_sim.cli.flags.general import (
+    add_json,
+    add_overwrite,
+)
+from slca_sim.cli.printing import report
 from slca_sim.storage.runfile import load_run
 from slca_sim.storage.runwriter import recover
 
@@ -18,11 +23,10 @@ EXAMPLES = """
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="the NAME.partial that the run left behind")
     parser.add_argument("--out", metavar="RUN.h5", help="the file to write (default: NAME)")
-    common.add_overwrite(parser)
-    common.add_json(parser)
+    add_overwrite(parser)
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     rescued = load_run(recover(args.file, out=args.out, overwrite=args.overwrite))
-    facts = describe.run_facts(rescued)
-    common.report(args, facts, describe.run_text(rescued, facts))
+    report(args, *describe_run(rescued))

@@ -9,24 +9,23 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
-
-import numpy as np
 
 from slca_sim import plots
-from slca_sim.analysis.studies.study import MEASURES, describe, label
 from slca_sim.analysis.studies.sweeping import OUTPUTS, sweep
-from slca_sim.analysis.studies.table import Sweep, median
-from slca_sim.cli import common
+from slca_sim.cli.describe.sweeps import describe_points
+from slca_sim.cli.flags.general import (
+    add_json,
+    add_progress,
+    given,
+)
+from slca_sim.cli.printing import report
 from slca_sim.errors import SlcaError
-from slca_sim.text_tables import table
 
 EXAMPLES = """
   slca sweep runs/settling.toml                         writes into runs/settling/
   slca sweep study.toml --workers 4 --trajectories
   slca sweep study.toml --scheduler tcp://HOST:8786
 """
-MOST_LINES = 100
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,38 +37,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     either("--scheduler", metavar="ADDRESS", help="run the points on this Dask cluster")
     add("--trajectories", action=argparse.BooleanOptionalAction, help="keep a run file for each point")
     add("--redo", action="store_true", help="compute finished points again")
-    common.add_json(parser)
-    common.add_progress(parser)
+    add_json(parser)
+    add_progress(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    options = given(args, "out", "workers", "scheduler", "trajectories", "redo", "progress")
     with _quietly():
-        result = sweep(
-            args.study, **common.given(args, "out", "workers", "scheduler", "trajectories", "redo", "progress")
-        )
-    paths = [result.folder / name for name in OUTPUTS]
-    plots.save_figure(plots.sweep(result), paths[-1], overwrite=True)
-    failures = result.failures
-    points = _points(result)
-    names = list(dict.fromkeys(name for name in (result.chart.x, *result.chart.y) if name in MEASURES))
-    rows = [
-        [label(one["settings"][axis]) if axis in one["settings"] else "" for axis in result.axes]
-        + [one["medians"][name] for name in names]
-        + [", ".join(f"{count} {status}" for status, count in one["status"].items())]
-        for one in points
-    ]
-    lines = [result.title, table(rows[:MOST_LINES], [*result.axes, *names, "samples"], indent=2)]
-    lines.append(
-        f"Medians over samples, in the top layer{f', of the first {MOST_LINES} points' * (len(rows) > MOST_LINES)}."
-    )
-    for one in [one for one in points if one["message"]][:MOST_LINES]:
-        verb = "failed" if one["point"] in failures else "warned"
-        lines.append(f"{describe(one['settings'], result.axes)} {verb}: {one['message']}")
-    counts = {"computed": len(points) - result.reused - len(failures), "reused": result.reused, "failed": len(failures)}
-    lines += [", ".join(f"{count} {name}" for name, count in counts.items()), *(f"wrote {path}" for path in paths)]
-    common.report(args, {"title": result.title, **counts, "files": paths, "points": points}, "\n".join(lines))
-    if failures:
-        raise SlcaError(f"{args.study}: {len(failures)} of {len(points)} points failed; the table has their reasons")
+        result = sweep(args.study, **options)
+    *tables, chart = (result.folder / name for name in OUTPUTS)
+    plots.save_figure(plots.sweep(result), chart, overwrite=True)
+    report(args, *describe_points(result, [*tables, chart]))
+    if result.failures:
+        counts = f"{len(result.failures)} of {len(result.points)}"
+        raise SlcaError(f"{args.study}: {counts} points failed; the table has their reasons")
 
 
 @contextmanager
@@ -83,17 +64,3 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
-
-
-def _points(result: Sweep) -> list[dict[str, Any]]:
-    table = result.table
-    points = []
-    starts = np.searchsorted(table["point"], np.arange(len(result.points) + 1))
-    for point, settings in enumerate(result.points):
-        rows = np.arange(starts[point], starts[point + 1])
-        rows = rows[table["layer"][rows] == table["layer"][rows].max()]
-        status = dict(zip(*np.unique(table["status"][rows], return_counts=True), strict=True))
-        medians = {name: median(table[name][rows]) for name in MEASURES}
-        message = table["message"][rows[0]]
-        points.append({"point": point, "settings": settings, "status": status, "medians": medians, "message": message})
-    return points

@@ -1,0 +1,1 @@
+"""What commands say about runs, models and data: facts for --json, and the same as text."""

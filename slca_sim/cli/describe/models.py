@@ -1,0 +1,51 @@
+"""A model."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from slca_sim.cli.describe.description import Description, Facts, Row, brief
+from slca_sim.model.hierarchy import Hierarchy, Model
+from slca_sim.model.layers import BaseLayer, ConvLayer
+from slca_sim.text_tables import table
+
+
+def describe_model(model: Model) -> Description:
+    return Description(model_facts(model), table(_rows(model)))
+
+
+def model_facts(model: Model) -> Facts:
+    facts: Facts = {"kind": "model", "layers": [_layer_facts(layer) for layer in model.layers]}
+    if isinstance(model, Hierarchy):
+        facts |= {"links": [asdict(link) for link in model.links], "info": model.info}
+    return facts
+
+
+def _layer_facts(layer: BaseLayer) -> Facts:
+    geometry = {"stride": layer.stride, "padding": layer.padding} if isinstance(layer, ConvLayer) else {}
+    return {
+        "kind": "conv" if geometry else "dense",
+        "atom_shape": layer.basis.shape[2:],
+        "groups": layer.groups,
+        "members": layer.members,
+        "lam": layer.lam,
+        "tau": layer.tau,
+        "threshold": layer.threshold,
+        "dtype": layer.dtype,
+        **geometry,
+        "preprocessing": repr(layer.preprocessing) if layer.preprocessing else None,
+        "info": layer.info,
+    }
+
+
+def _rows(model: Model) -> list[Row]:
+    if not isinstance(model, Hierarchy):
+        return [("model", repr(model)), *_notes(model.info)]
+    lowest, *upper = model.layers
+    rows = [("layer 0", repr(lowest))]
+    for index, (link, layer) in enumerate(zip(model.links, upper, strict=True), 1):
+        rows += [("link", repr(link)), (f"layer {index}", repr(layer))]
+    return rows + _notes(model.info or lowest.info)
+
+
+def _notes(info: Mapping[str, object]) -> list[Row]:
+    return [(str(key), note) for key, value in info.items() if (note := brief(value))]

@@ -1,0 +1,86 @@
+"""DATA, with the flags that say how to read it and which of its samples to take."""
+
+import argparse
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slca_sim import checks
+from slca_sim.cli.flags.general import given
+from slca_sim.cli.flags.values import index_list, name_list, pick
+from slca_sim.data.loading import load_data, open_data
+from slca_sim.errors import ArgumentError
+from slca_sim.model.stimulus import Frames
+
+READER_FLAGS = ("grey", "divide_by", "sample_axis")
+CHOOSING_FLAGS = ("first", "samples", "label", "frame_time")
+MOST_LISTED_LABELS = 20
+
+
+class Samples(NamedTuple):
+    x: np.ndarray
+    labels: np.ndarray | None
+
+
+def add_data(parser: argparse.ArgumentParser, *, first: int | None = None, frames: bool = False) -> argparse.Action:
+    """`first` is how many samples are taken when the user chooses none. `frames` offers `--frame-time`."""
+    data = parser.add_argument(
+        "data", metavar="DATA", help="a data set's name, a file, FILE:KEY, or a folder of images"
+    )
+    group = parser.add_argument_group("the data")
+    either = group.add_mutually_exclusive_group()
+    either.add_argument("--first", type=int, metavar="N", help=f"take the first N samples (default: {first or 'all'})")
+    either.add_argument("--samples", type=index_list, metavar="I,J:K", help="take the samples with these indices")
+    group.add_argument("--label", type=name_list, help="count only the samples with these labels: 7 or 3,8")
+    add_reader_flags(group)
+    if frames:
+        group.add_argument("--frame-time", type=float, metavar="T", help="show the samples in turn, each for this long")
+    parser.set_defaults(default_first=first)
+    return data
+
+
+def add_reader_flags(group: "argparse._ArgumentGroup") -> None:
+    """The flags that say how to read a file. They are all that a command needs if it chooses no samples."""
+    group.add_argument("--grey", action="store_true", default=None, help="turn colour into grey")
+    group.add_argument("--divide-by", type=float, metavar="N", help="divide the values, such as pixels by 255")
+    group.add_argument("--sample-axis", type=int, metavar="AXIS", help="the axis that counts the samples (default: 0)")
+
+
+def reader_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Keywords for `load_data`, `open_data` and `load_images`."""
+    return given(args, *READER_FLAGS)
+
+
+def read_data(args: argparse.Namespace) -> Samples:
+    """The samples that `--label`, and then `--first` or `--samples`, leave."""
+    rows, labels = open_data(args.data, labels=True, **reader_options(args))
+    if len(rows.shape) == 1 and not given(args, *CHOOSING_FLAGS):
+        return Samples(load_data(args.data, **reader_options(args)), None)  # a lone vector is one sample
+    chosen = with_labels(args.label, labels, args.data) if args.label else np.arange(len(rows))
+    if args.samples is not None:
+        chosen = chosen[pick("--samples", args.samples, len(chosen))]
+    elif args.first is not None:
+        chosen = chosen[: checks.integer("--first", args.first)]
+    else:
+        chosen = chosen[: args.default_first]
+    return Samples(rows[chosen], None if labels is None else labels[chosen])
+
+
+def with_labels(wanted: list[str], labels: np.ndarray | None, source: str) -> np.ndarray:
+    """The indices of the samples that have one of the labels of `--label`."""
+    if labels is None:
+        raise ArgumentError(f"--label chooses by label, but {source} has no labels")
+    known = np.unique(labels).astype(str).tolist()
+    for label in wanted:
+        if label not in known:
+            more = ", ..." if len(known) > MOST_LISTED_LABELS else ""
+            listed = ", ".join(known[:MOST_LISTED_LABELS]) + more
+            raise ArgumentError(f"--label {label} is not in {source}, whose labels are {listed}")
+    return np.flatnonzero(np.isin(labels.astype(str), wanted))
+
+
+def shown_in_turn(x: np.ndarray, frame_time: float) -> Frames:
+    """The samples as the frames of `--frame-time`."""
+    times = checks.number("--frame-time", frame_time, above=0) * np.arange(len(x))
+    sample_shape = x.shape[1:] or (1,)
+    return Frames(x.reshape(len(x), 1, *sample_shape), times)

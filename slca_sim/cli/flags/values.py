@@ -1,0 +1,91 @@
+"""The forms that a flag's value can have, as `type=` of argparse takes them."""
+
+import re
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeAlias, TypeVar
+
+import numpy as np
+
+from slca_sim import checks
+from slca_sim.errors import ArgumentError
+
+Picks: TypeAlias = tuple[int | slice, ...]
+Value = TypeVar("Value")
+
+DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+
+
+def name_list(text: str) -> list[str]:
+    """Names with commas between them."""
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def number_list(text: str) -> list[float]:
+    """Numbers with commas between them."""
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a number, or numbers with commas between them") from None
+
+
+def whole_number_list(text: str) -> list[int]:
+    """As `number_list`, so `1e3` is allowed."""
+    numbers = number_list(text)
+    if not all(number.is_integer() for number in numbers):
+        raise ArgumentTypeError(f"{text!r} is not a list of whole numbers")
+    return [int(number) for number in numbers]
+
+
+def index_list(text: str) -> Picks:
+    """Indices and Python slices, such as `3`, `0,4,7` or `0:16`. `pick` resolves them."""
+    try:
+        return tuple(_index_or_slice(part) for part in text.split(","))
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a list of indices or ranges, such as 3 or 0,4,7 or 0:16") from None
+
+
+def _index_or_slice(text: str) -> int | slice:
+    if ":" not in text:
+        return int(text)
+    ends = [int(end) if end.strip() else None for end in text.split(":")]
+    if len(ends) > 3 or slice(*ends).step == 0:
+        raise ValueError(text)
+    return slice(*ends)
+
+
+def pick(flag: str, picks: Picks, count: int) -> np.ndarray:
+    """The distinct positions among `count` that an `index_list` names."""
+    chosen: list[int] = []
+    for part in picks:
+        chosen += range(count)[part] if isinstance(part, slice) else [part]
+    if not chosen:
+        raise ArgumentError(f"{flag} chooses nothing: the indices run from 0 to {count - 1}")
+    return checks.indices(flag, chosen, count)
+
+
+@dataclass(frozen=True)
+class Placed(Generic[Value]):
+    """A value with the layer that it acts on and the time at which it starts: `[LAYER=]VALUE[@T]`."""
+
+    value: Value
+    layer: int
+    start: float
+
+
+def placed(read: Callable[[str], Value], *, layered: bool = True, timed: bool = True) -> Callable[[str], Placed[Value]]:
+    """The form of a `Placed` whose value `read` reads. Without its layer or its time, each is 0."""
+
+    def placed_value(text: str) -> Placed[Value]:
+        layer = 0
+        start = 0.0
+        if layered and (match := re.fullmatch(r"(\d+)=(.*)", text)):
+            layer = int(match[1])
+            text = match[2]
+        if timed and (match := re.fullmatch(rf"(.*)@({DECIMAL})", text)):
+            text = match[1]
+            start = float(match[2])
+        return Placed(read(text), layer, start)
+
+    return placed_value

@@ -1,0 +1,1 @@
+"""How a run converged. Each figure takes the result of the `slca_sim.analysis` function of the same name."""

@@ -1,0 +1,1 @@
+"""What the capsules of a hierarchy stand for."""

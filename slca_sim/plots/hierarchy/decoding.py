@@ -1,0 +1,40 @@
+"""What each layer's code draws."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from slca_sim import checks
+from slca_sim.analysis.hierarchy.decoding import Reconstruction
+from slca_sim.plots.arguments import expect_several
+from slca_sim.plots.hierarchy.strips import LABEL_ROOM, LABELLED_WIDTH, MARGIN, label_strip, new_strips
+from slca_sim.plots.pictures import as_pictures, show_picture, tile
+
+
+class _Row(NamedTuple):
+    title: str
+    note: str
+    images: np.ndarray
+
+
+def layer_reconstructions(reconstructions: Sequence[Reconstruction], *, count: int = 10) -> Figure:
+    """The first `count` samples of `analysis.reconstruct` above their targets. The PSNR is the mean over all."""
+    reconstructions = expect_several("reconstructions", reconstructions, Reconstruction, "analysis.reconstruct")
+    count = checks.integer("count", count)
+    targets = reconstructions[0].targets
+    rows = [
+        _Row(f"{one.name}: {one.psnr.mean():.1f} dB", f"uses {one.uses}", one.images)
+        for one in reversed(reconstructions)
+    ]
+    rows.append(_Row("target", f"PSNR is the mean of {len(targets):,}", targets))
+    sheets = [tile(as_pictures(row.images[:count]), count) for row in rows]
+    figure, axes = new_strips(
+        sheets, width=LABELLED_WIDTH, room_on_the_right=LABEL_ROOM, gaps_above=[MARGIN] * len(rows)
+    )
+    limits = (targets[:count].min(), targets[:count].max())
+    for ax, sheet, row in zip(axes, sheets, rows, strict=True):
+        show_picture(ax, sheet, limits)
+        label_strip(ax, row.title, row.note)
+    return figure

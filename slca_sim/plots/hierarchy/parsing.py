@@ -1,0 +1,140 @@
+"""The parse tree as a picture. Lengths are in units of the room that one leaf takes."""
+
+from itertools import cycle
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
+
+from slca_sim import checks
+from slca_sim.analysis.hierarchy.parsing import Node, ParseTree
+from slca_sim.plots import style
+from slca_sim.plots.arguments import expect
+from slca_sim.plots.hierarchy import capsules
+
+# Light enough to glow on black, and dark enough for a line on white.
+HUES = ("#FF8A3D", "#3DB4FF", "#2FD69B", "#FF7AC6", "#E8C91C", "#A992FF")
+WHITE = "#FFFFFF"
+INCHES_A_UNIT = 0.78
+ROW_HEIGHT = 2.35
+TILE = 1.35
+TILE_SPACING = 1.9
+LABEL_HEIGHT = 0.42
+LEAF_TILE = 0.9
+LEAF_LEVEL = 0.35
+THINNEST_TILE = 0.15  # of its longer side
+WIDEST_LINE = 4  # points
+
+
+class _Point(NamedTuple):
+    x: float
+    y: float
+
+
+def parse_tree(tree: ParseTree, *, parts: int = 4, children: int = 3, ax: Axes | None = None) -> Figure:
+    """A row a layer, top first: each capsule's picture over a ghost of the image, scaled to its own peak.
+
+    Each row shows the `parts` capsules that together draw most of the image, and the lowest row the `children`
+    that each of those above it draws most with. A line's width is the share that the upper capsule has of the lower.
+    """
+    expect("tree", tree, ParseTree, "parse")
+    parts = checks.integer("parts", parts)
+    children = checks.integer("children", children)
+    has_leaves = tree.depth > 1
+    coloured_layer = 1 if has_leaves else 0
+    rows = {layer: capsules.covering(tree, layer, parts) for layer in range(coloured_layer, tree.depth)}
+    rows[coloured_layer] = capsules.in_reading_order(tree, rows[coloured_layer])
+
+    branch_width = max(children, 2) + 0.35 if has_leaves else 2.0
+    width = max(parts * branch_width, 2 * parts + 4.5)
+    # The input stands beside the top row, or above it if that is the coloured one, which is wide.
+    input_level = ROW_HEIGHT * max(tree.depth - 1, coloured_layer + 1)
+    figure, ax = style.one_panel(ax, (INCHES_A_UNIT * width, INCHES_A_UNIT * (input_level + 2.3)))
+
+    drawing = _Drawing(ax, tree, hues=dict(zip(rows[coloured_layer], cycle(HUES), strict=False)))
+    drawing.add_input(_Point(width / 2 - 0.9, input_level))
+    for layer in reversed(rows):
+        spacing = branch_width if layer == coloured_layer else TILE_SPACING
+        drawing.add_row(layer, rows[layer], spacing, parents=rows.get(layer + 1, []))
+    if has_leaves:
+        for parent in rows[coloured_layer]:
+            drawing.add_leaves(parent, children)
+
+    counts = ", ".join(f"{len(tree.layer(layer))} in layer {layer}" for layer in reversed(range(tree.depth)))
+    ax.text(0, -0.9, f"Active capsules: {counts}", ha="center", va="center", fontsize=8, color=style.MUTED)
+    ax.set(xlim=(-width / 2, width / 2), ylim=(-1.05, input_level + 1.2), aspect="equal")
+    ax.set_axis_off()
+    return figure
+
+
+class _Drawing:
+    """Tiles and lines on one pair of axes. A row is added after the one above it."""
+
+    def __init__(self, ax: Axes, tree: ParseTree, hues: dict[Node, str]) -> None:
+        self.ax = ax
+        self.tree = tree
+        self.hues = hues
+        self.places: dict[Node, _Point] = {}
+
+    def add_input(self, right: _Point) -> None:
+        """The coloured parts at `right`, and the image opposite."""
+        self._tile(_Point(-right.x, right.y), capsules.input_colours(self.tree), "input")
+        self._tile(right, capsules.glow(self.tree, self.hues), "these parts together")
+
+    def add_row(self, layer: int, nodes: list[Node], spacing: float, parents: list[Node]) -> None:
+        y = ROW_HEIGHT * layer
+        if not nodes:
+            self.ax.text(0, y, f"layer {layer} is silent", ha="center", color=style.MUTED)
+        for node, x in zip(nodes, spacing * _centred(len(nodes)), strict=True):
+            self.places[node] = _Point(x, y)
+            colours = capsules.glow(self.tree, {node: self.hues.get(node, WHITE)})
+            label = f"{self._name(node)}\nσ {node.sigma:.2f}, draws {node.weight:.0%}"
+            self._tile(self.places[node], colours, label)
+            for parent in parents:
+                self._line(parent, node, _Point(x, y + TILE / 2 + LABEL_HEIGHT), self.hues.get(node, style.MUTED))
+
+    def add_leaves(self, parent: Node, count: int) -> None:
+        leaves = capsules.main_children(self.tree, parent, count)
+        hue = self.hues[parent]
+        for leaf, x in zip(leaves, self.places[parent].x + _centred(len(leaves)), strict=True):
+            self._picture(_Point(x, LEAF_LEVEL), LEAF_TILE, capsules.glow(self.tree, {leaf: hue}))
+            label = f"{self._name(leaf)}\nshare {leaf.shares[parent.id]:.0%}"
+            below = LEAF_LEVEL - LEAF_TILE / 2 - 0.06
+            self.ax.text(x, below, label, va="top", ha="center", fontsize=7, color=style.INK)
+            self._line(parent, leaf, _Point(x, LEAF_LEVEL + LEAF_TILE / 2), hue)
+
+    def _name(self, node: Node) -> str:
+        where = f" at {node.position[0]},{node.position[1]}" if node.position else ""
+        on_top = node.layer == self.tree.depth - 1
+        if node.layer == 0 and not on_top:
+            return f"{node.group}{where}"
+        kind = "object" if on_top and not node.position else "part"
+        return f"{kind} {node.group}{where}"
+
+    def _tile(self, centre: _Point, colours: np.ndarray, label: str) -> None:
+        self._picture(centre, TILE, colours)
+        above = centre.y + TILE / 2 + 0.04
+        self.ax.text(centre.x, above, label, va="bottom", ha="center", fontsize=8, color=style.INK)
+
+    def _picture(self, centre: _Point, size: float, colours: np.ndarray) -> None:
+        sides = np.array(colours.shape[:2])
+        half_height, half_width = np.maximum(THINNEST_TILE, sides / sides.max()) * size / 2
+        extent = (centre.x - half_width, centre.x + half_width, centre.y - half_height, centre.y + half_height)
+        self.ax.imshow(colours, extent=extent, interpolation="nearest", zorder=2)
+
+    def _line(self, parent: Node, child: Node, end: _Point, colour: str) -> None:
+        share = child.shares.get(parent.id, 0)
+        if share < capsules.FAINTEST_SHARE:
+            return
+        start = _Point(self.places[parent].x, self.places[parent].y - TILE / 2)
+        middle = (start.y + end.y) / 2
+        curve = Path([start, (start.x, middle), (end.x, middle), end], [Path.MOVETO] + [Path.CURVE4] * 3)
+        self.ax.add_patch(PathPatch(curve, fill=False, color=colour, linewidth=WIDEST_LINE * min(share, 1), zorder=1))
+
+
+def _centred(count: int) -> np.ndarray:
+    """Places one unit apart, around zero."""
+    return np.arange(count) - (count - 1) / 2

@@ -1,0 +1,1 @@
+"""Back ends, integrators and optimisers side by side."""

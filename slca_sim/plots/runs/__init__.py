@@ -1,0 +1,4 @@
+"""A run's own figures, which need no analysis.
+
+`sample` and `samples` are indices of simulated samples, as in `run.samples`; `layer` picks one of a hierarchy.
+"""

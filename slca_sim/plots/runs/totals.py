@@ -1,0 +1,59 @@
+"""The energy and the gap over time."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from slca_sim.checks import Indices
+from slca_sim.errors import ArgumentError
+from slca_sim.plots import style
+from slca_sim.plots.runs.view import View
+from slca_sim.results.run import Run
+
+MOST_LINES = 32
+MOST_NAMED_LINES = 6
+
+
+def energy(run: Run, *, samples: Indices | None = None, layer: int = 0, ax: Axes | None = None) -> Figure:
+    """The energy over time, with a line for each of `samples`; by default the first 32."""
+    view = View.of(run, layer)
+    columns = view.columns(samples, MOST_LINES)
+    values = view.run.energy[view.rows[:, None], columns]
+    figure, ax = style.one_panel(ax)
+    _lines(ax, view, columns, values)
+    style.caption(ax, _title(view, "Energy", len(columns)), "time", "energy")
+    return figure
+
+
+def gap(run: Run, *, samples: Indices | None = None, layer: int = 0, ax: Axes | None = None) -> Figure:
+    """The relative duality gap over time, on a logarithmic axis. It bounds how far the energy is above its least."""
+    view = View.of(run, layer)
+    if not view.population.threshold.convex:
+        raise ArgumentError("run has the hard threshold, whose energy is not convex and has no duality gap")
+    columns = view.columns(samples, MOST_LINES)
+    values = view.run.gap[view.rows[:, None], columns]
+    figure, ax = style.one_panel(ax)
+    style.logarithmic(ax, values)
+    _lines(ax, view, columns, values)
+    style.caption(ax, _title(view, "Duality gap", len(columns)), "time", "gap / energy")
+    return figure
+
+
+def _lines(ax: Axes, view: View, columns: np.ndarray, values: np.ndarray) -> None:
+    t = view.run.t[view.rows]
+    marker = style.time_marker(t)
+    if len(columns) > MOST_NAMED_LINES:
+        ax.plot(t, values, color=style.colour(0), linewidth=0.8, alpha=0.6, marker=marker)
+        return
+    for index, column in enumerate(columns):
+        name = style.plain(view.sample_name(column))
+        ax.plot(t, values[:, index], color=style.colour(index), marker=marker, label=name)
+    style.legend(ax, loc="best")
+
+
+def _title(view: View, quantity: str, shown: int) -> str:
+    recorded = len(view.run.samples)
+    if recorded == 1:
+        return view.title(quantity)
+    count = f"{shown} of {recorded:,}" if shown < recorded else str(recorded)
+    return view.title(f"{quantity}, {count} samples")

@@ -1,0 +1,159 @@
+"""One layer of a run, read in the small pieces that figures need."""
+
+import sys
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from slca_sim import checks
+from slca_sim.checks import Indices
+from slca_sim.errors import ArgumentError
+from slca_sim.model.arrays import length
+from slca_sim.model.experiment import Experiment
+from slca_sim.model.population import Population
+from slca_sim.plots.arguments import layer_number
+from slca_sim.results.choosing import check_run, sample_columns
+from slca_sim.results.run import Run, contents_of
+
+MOST_TIMES = 2000  # more than a figure has pixels across
+FEWEST_TIMES = 100
+MOST_NUMBERS = 2**24
+LONGEST_LABEL = 24
+
+
+class Thresholds(NamedTuple):
+    lam: np.ndarray  # (times,), the nominal one
+    own: np.ndarray  # (times, units), which mismatch spreads and a lesion makes infinite
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A "unit" is one recorded group at one position; arrays have the units in one flat axis.
+
+    A "row" is the index of a saved time, and a "column" is where a sample lies among those that were recorded.
+    """
+
+    run: Run
+    layer: int
+
+    @classmethod
+    def of(cls, run: Run, layer: int = 0) -> Self:
+        layers = check_run(run).layers
+        chosen = layers[layer_number("layer", layer, len(layers))]
+        return cls(chosen, contents_of(chosen).own_layer("layer"))
+
+    @classmethod
+    def of_each_layer(cls, run: Run) -> list[Self]:
+        return [cls.of(run, layer) for layer in range(len(check_run(run).layers))]
+
+    @property
+    def experiment(self) -> Experiment:
+        return contents_of(self.run).experiment
+
+    @property
+    def population(self) -> Population:
+        return self.experiment.ideal.populations[self.layer]
+
+    @property
+    def changes_midway(self) -> bool:
+        """Whether the input or a condition changes after the start."""
+        return len(self.experiment.changes) > 1
+
+    @property
+    def can_reconstruct(self) -> bool:
+        return self.layer == 0 and (self.has("a") or (self.has("sigma") and self.has("theta")))
+
+    @property
+    def rows(self) -> np.ndarray:
+        """All rows, or of a long run as many as can be drawn, the last included."""
+        count = len(self.run.t)
+        most = int(np.clip(MOST_NUMBERS // self.population.operator.neurons, FEWEST_TIMES, MOST_TIMES))
+        return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+    @property
+    def unit_groups(self) -> np.ndarray:
+        operator = self.population.operator
+        return np.tile(self.run.groups, operator.rows * operator.cols)
+
+    def has(self, variable: str) -> bool:
+        return contents_of(self.run).has(variable)
+
+    def column(self, sample: int | None) -> int:
+        """Of a simulated sample; by default the first that was recorded."""
+        if sample is None:
+            return 0
+        index = checks.integer("sample", sample, at_least=-sys.maxsize, at_most=sys.maxsize)
+        return int(sample_columns(self.run, "sample", index)[0])
+
+    def columns(self, samples: Indices | None, most: int) -> np.ndarray:
+        """Of simulated samples; by default the first `most` that were recorded."""
+        columns = sample_columns(self.run, "samples", samples)
+        return columns[:most] if samples is None else columns
+
+    def strength(self, rows: np.ndarray, column: int) -> np.ndarray:
+        """What each unit compares with its threshold: (times, units)."""
+        return self.population.threshold.strength(self.run.u[rows, column]).reshape(len(rows), -1)
+
+    def sigma(self, rows: np.ndarray, column: int) -> np.ndarray:
+        """(times, units)."""
+        only_the_code = self.has("a") and not self.has("sigma")
+        sigma = length(self.run.a[rows, column]) if only_the_code else self.run.sigma[rows, column]
+        return sigma.reshape(len(rows), -1)
+
+    def thresholds(self, times: np.ndarray) -> Thresholds:
+        lam = np.empty(len(times))
+        own = np.empty((len(times), len(self.unit_groups)))
+        for stretch, network, _ in self.experiment.stretches(times):
+            acting = network.populations[self.layer]
+            by_position = acting.group_lam.reshape(-1, acting.operator.kernels)
+            lam[stretch] = acting.lam
+            own[stretch] = by_position[:, self.run.groups].reshape(-1)
+        return Thresholds(lam, own)
+
+    def unit_name(self, unit: int) -> str:
+        operator = self.population.operator
+        position, place = divmod(int(unit), len(self.run.groups))
+        group = self.run.groups[place]
+        return str(group) if operator.dense else f"{group} at {divmod(position, operator.cols)}"
+
+    def sample_name(self, column: int) -> str:
+        sample = self.run.samples[column]
+        if self.run.labels is None:
+            return f"sample {sample}"
+        return f"sample {sample} (label {str(self.run.labels[sample])[:LONGEST_LABEL]})"
+
+    def title(self, text: str) -> str:
+        """`text`, after the layer's number if the run has several."""
+        if len(self.experiment.model.layers) == 1:
+            return text
+        return f"Layer {self.layer}: {text[0].lower()}{text[1:]}"
+
+    def input_and_reconstruction(self, rows: np.ndarray, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """Both as (times, *input_shape) in the user's units. The reconstruction is by the recorded groups.
+
+        What the preprocessing discards is missing from both, so that they can be compared.
+        """
+        if self.layer:
+            raise ArgumentError(
+                f"run is layer {self.layer} of a hierarchy, which reconstructs amplitudes and not the input. "
+                "Pass the whole run, or draw a parse tree."
+            )
+        sample = self.run.samples[column]
+        seen = np.array([self.experiment.x_at(time)[sample] for time in self.run.t[rows]])
+        drawn = self.population.operator.synthesise(self._code(rows, column).reshape(len(rows), -1))
+        both = np.vstack([seen, drawn])
+        if preprocessing := self.run.model.layers[0].preprocessing:
+            both = preprocessing.invert(both)
+        given, made = both.reshape(2, len(rows), *self.experiment.input_shape)
+        return given, made
+
+    def _code(self, rows: np.ndarray, column: int) -> np.ndarray:
+        """`a` of every group, with zeros for those that were not recorded."""
+        run = self.run
+        a = np.zeros((len(rows), *self.population.operator.state_shape), self.experiment.dtype)
+        if self.has("sigma") and self.has("theta") and not self.has("a"):
+            a[..., run.groups, :] = run.sigma[rows, column][..., None] * run.theta[rows, column]
+        else:
+            a[..., run.groups, :] = run.a[rows, column]
+        return a
