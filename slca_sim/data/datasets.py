@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from slca_sim.checks import choice
-from slca_sim.data.formats import idx, npy
-from slca_sim.data.rows import Contents
+from slca_sim.data import image_folders
+from slca_sim.data.contents import Contents, Request
+from slca_sim.data.formats import idx, npz
 from slca_sim.errors import ArgumentError, FileContentError, FileError, MissingFileError
+from slca_sim.storage.files import FilePath
 
 SHIPPED = Path(__file__).parent / "shipped"
 PHOTOS = SHIPPED / "photos"
@@ -64,21 +66,27 @@ def list_datasets() -> dict[str, str]:
     }
 
 
-def read(name: str, part: str | None, folder: str | os.PathLike[str] | None) -> Contents:
+def read(name: str, part: str | None, folder: FilePath | None) -> Contents:
     """The data set called `name`."""
     if name in REMOTES:
         return _read_remote(name, part, folder)
     if part is not None:
         raise ArgumentError(f"{name}:{part}: {name} has no parts; write {name} alone")
     if name == "digits":
-        return replace(npy.read_archive(SHIPPED / "digits.npz", "images"), white=255)
-    from slca_sim.data.formats import images
+        return replace(npz.read(Request(SHIPPED / "digits.npz", "images")), white=idx.WHITE)
+    return Contents(_cropped_photos())
 
-    photos = images.read_each(PHOTOS, grey=False)
-    size = np.min([photo.shape for photo in photos], axis=0)
-    corners = [(photo.shape - size) // 2 for photo in photos]
-    crops = [photo[top:, left:][: size[0], : size[1]] for photo, (top, left) in zip(photos, corners, strict=True)]
-    return Contents(np.stack(crops))
+
+def _cropped_photos() -> np.ndarray:
+    """Each is cut about its centre to the largest size that all have."""
+    photos = image_folders.read_each(PHOTOS, grey=False)
+    height, width = np.min([photo.shape for photo in photos], axis=0)
+    crops = []
+    for photo in photos:
+        top = (photo.shape[0] - height) // 2
+        left = (photo.shape[1] - width) // 2
+        crops.append(photo[top : top + height, left : left + width])
+    return np.stack(crops)
 
 
 def holds_idx_set(folder: Path) -> bool:
@@ -92,7 +100,7 @@ def read_idx_set(folder: Path, part: str | None) -> Contents:
     path = idx.find(folder, images)
     if path is None:
         raise MissingFileError(f"{folder}: has no {images}. Choose the part with {folder}:train or {folder}:test")
-    return idx.read(path)
+    return idx.read(Request(path))
 
 
 def fingerprint(values: np.ndarray) -> str:
@@ -104,22 +112,24 @@ def _file_names(source: object, part: str | None) -> tuple[str, str]:
     return PARTS[choice(f"{source}: the part after the colon", "train" if part is None else part, PARTS)]
 
 
-def _read_remote(name: str, part: str | None, folder: str | os.PathLike[str] | None) -> Contents:
+def _read_remote(name: str, part: str | None, folder: FilePath | None) -> Contents:
     files = _file_names(name, part)
     home = _home(name, folder)
     arrays = []
     for file in files:
         path = idx.find(home, file) or _download(name, file, files, home)
         arrays.append(np.asarray(idx.read_array(path)))
-        if fingerprint(arrays[-1]) != REMOTES[name].checksums[file][1]:
+        _, published = REMOTES[name].checksums[file]
+        if fingerprint(arrays[-1]) != published:
             raise FileContentError(
                 f"{path}: is not the file that {name} publishes under that name. Keep each data set in a folder of "
                 f"its own, such as {home / name if home.name != name else home}, or give this file's path to read it"
             )
-    return Contents(arrays[0], arrays[1].copy, 255)
+    images, labels = arrays
+    return Contents(images, labels.copy, idx.WHITE)
 
 
-def _home(name: str, folder: str | os.PathLike[str] | None) -> Path:
+def _home(name: str, folder: FilePath | None) -> Path:
     """The folder that has the files, or else the one that they will be downloaded to."""
     given = folder or os.environ.get("SLCA_DATA")
     if given:
@@ -138,11 +148,12 @@ def _download(name: str, file: str, needed: tuple[str, str], home: Path) -> Path
     import requests
 
     remote = REMOTES[name]
+    checksum, _ = remote.checksums[file]
     try:
         home.mkdir(parents=True, exist_ok=True)
         # pooch moves the file into place only once it is whole and its checksum is right.
         downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
-        return Path(pooch.retrieve(remote.url + file, remote.checksums[file][0], file, home, downloader=downloader))
+        return Path(pooch.retrieve(remote.url + file, checksum, file, home, downloader=downloader))
     except requests.HTTPError as error:
         cause = f"the server answered {getattr(error.response, 'status_code', 'with an error')}"
     except requests.RequestException:

@@ -1,13 +1,15 @@
-"""What a reader returns: samples that are read when they are asked for, and their labels."""
+"""Samples that are read when they are asked for."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from slca_sim.errors import ResourceError
+from slca_sim.checks import Indices
+from slca_sim.machine import require_memory
+from slca_sim.model.arrays import Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +20,7 @@ class Rows:
     """
 
     name: str
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: np.dtype
     read: Callable[[np.ndarray], np.ndarray]
 
@@ -32,17 +34,17 @@ class Rows:
     def __repr__(self) -> str:
         return f"<{self.name}: {self.shape} {self.dtype}>"
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype=dtype)
 
-    def __getitem__(self, index: Any) -> np.ndarray:
+    def __getitem__(self, index: Indices) -> np.ndarray:
         if isinstance(index, slice):
             chosen = range(len(self))[index]
-            require_memory(self.name, (len(chosen), *self.shape[1:]), self.dtype)
+            require_room(self.name, (len(chosen), *self.shape[1:]), self.dtype)
             positions = np.arange(chosen.start, chosen.stop, chosen.step)
         else:
             positions = self._positions(index)
-            require_memory(self.name, positions.shape + self.shape[1:], self.dtype)
+            require_room(self.name, positions.shape + self.shape[1:], self.dtype)
         if positions.size == 0:
             return np.empty(positions.shape + self.shape[1:], self.dtype)
         if positions.ndim == 1 and (positions[1:] > positions[:-1]).all():
@@ -50,7 +52,7 @@ class Rows:
         distinct, order = np.unique(positions, return_inverse=True)
         return self.read(distinct)[order.reshape(positions.shape)]
 
-    def _positions(self, index: Any) -> np.ndarray:
+    def _positions(self, index: Indices) -> np.ndarray:
         positions = np.asarray(None if isinstance(index, tuple) else index)
         if positions.dtype == bool and positions.shape == self.shape[:1]:
             return np.flatnonzero(positions)
@@ -62,52 +64,13 @@ class Rows:
         return positions % len(self)
 
 
-def _no_labels() -> None:
-    return None
-
-
-@dataclass(frozen=True, eq=False)
-class Contents:
-    """Values as stored, samples first. `white` is the value that stands for 1.
-
-    `labels` is a function, so that a fault in the labels troubles only those who ask for them.
-    """
-
-    values: np.ndarray | Rows
-    labels: Callable[[], np.ndarray | None] = _no_labels
-    white: float = 1.0
-
-
-def require_memory(name: object, shape: tuple[int, ...], dtype: Any) -> None:
+def require_room(name: object, shape: Shape, dtype: DTypeLike) -> None:
     """Refuse an array that can't fit, before anything is allocated for it."""
-    needed = math.prod(shape) * np.dtype(dtype).itemsize
-    if needed < 2**26:
-        return
-    import psutil
-
-    free = psutil.virtual_memory().available
-    if needed > free:
-        raise ResourceError(
-            f"{name}: an array of shape {shape} needs {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of memory is "
-            "free. Use fewer samples; training reads .npy, HDF5, plain IDX and image folders a batch at a time"
-        )
-
-
-def tidy_labels(labels: Any) -> np.ndarray:
-    """Labels as int64 if all are whole numbers, whether stored as numbers or as text; otherwise as they are."""
-    labels = np.asarray(labels)
-    if labels.dtype.kind in "OS":
-        labels = np.array([item.decode() if isinstance(item, bytes) else str(item) for item in labels.tolist()])
-    try:
-        numbers = labels.astype(np.float64)
-    except ValueError:
-        return labels
-    if labels.dtype.kind == "U" and len(np.unique(numbers)) < len(np.unique(labels)):
-        return labels  # "1" and "01" are two classes
-    if labels.dtype.kind in "biu":
-        return labels.astype(np.int64)
-    whole = (numbers == np.round(numbers)) & (np.abs(numbers) < 2**53)
-    return numbers.astype(np.int64) if whole.all() else numbers
+    require_memory(
+        math.prod(shape) * np.dtype(dtype).itemsize,
+        f"{name}: an array of shape {shape}",
+        "Use fewer samples; training reads .npy, HDF5, plain IDX and image folders a batch at a time",
+    )
 
 
 def to_grey(colour: np.ndarray) -> np.ndarray:

@@ -6,14 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from slca_sim.checks import choice, integer
-from slca_sim.data.loading import Source, load_stored
+from slca_sim.data.loading import load_stored
 from slca_sim.errors import ArgumentError
+from slca_sim.model.arrays import Shape
+from slca_sim.storage.files import FilePath
 
-Shape = tuple[int, ...]
+SIDES = ("rows", "columns")
+_LARGEST_SUGGESTED_GROUP = 32
 
 
 def load_basis(
-    source: Source, *, group_size: int, atoms: str | None = None, input_shape: Sequence[int] | None = None
+    source: FilePath, *, group_size: int, atoms: str | None = None, input_shape: Sequence[int] | None = None
 ) -> np.ndarray:
     """Read atoms from any array format, without rescaling them. Each `group_size` in a row form a group.
 
@@ -22,8 +25,22 @@ def load_basis(
     An array that is already `(groups, members, *input_shape)` stays as it is.
     """
     group_size = integer("group_size", group_size)
-    sides = ("rows", "columns") if atoms is None else (choice("atoms", atoms, ("rows", "columns")),)
+    sides = SIDES if atoms is None else (choice("atoms", atoms, SIDES),)
     sample = None if input_shape is None else tuple(integer("input_shape", size) for size in input_shape)
+    stack = _atom_stack(source, group_size, sides, sample)
+    if len(stack) % group_size:
+        sizes = [
+            str(size) for size in range(1, min(len(stack), _LARGEST_SUGGESTED_GROUP) + 1) if len(stack) % size == 0
+        ]
+        raise ArgumentError(
+            f"{source}: its {len(stack)} atoms don't make whole groups of {group_size}. "
+            f"--group-size may be {', '.join(sizes)}"
+        )
+    return np.ascontiguousarray(stack).reshape(-1, group_size, *(sample or stack.shape[1:]))
+
+
+def _atom_stack(source: FilePath, group_size: int, sides: Sequence[str], sample: Shape | None) -> np.ndarray:
+    """The stored array with its atoms on the first axis, if only one reading fits."""
     array = load_stored(source)
     readings = _readings(array, group_size, sample)
     fitting = {side: stack for side, stack in readings.items() if side in sides and _fits(stack.shape[1:], sample)}
@@ -38,14 +55,7 @@ def load_basis(
             f"{source}: the basis has shape {array.shape}, which does not fit data whose samples have shape {sample} "
             f"({math.prod(sample)} values). {_likely_fix(array.shape, readings, sides, sample)}"
         )
-    stack = next(iter(fitting.values()))
-    if len(stack) % group_size:
-        sizes = [str(size) for size in range(1, min(len(stack), 32) + 1) if len(stack) % size == 0]
-        raise ArgumentError(
-            f"{source}: has shape {array.shape}, and its {len(stack)} atoms don't make whole groups of {group_size}. "
-            f"--group-size may be {', '.join(sizes)}"
-        )
-    return np.ascontiguousarray(stack).reshape(-1, group_size, *(sample or stack.shape[1:]))
+    return next(iter(fitting.values()))
 
 
 def _readings(array: np.ndarray, group_size: int, sample: Shape | None) -> dict[str, np.ndarray]:
@@ -62,8 +72,10 @@ def _fits(atom: Shape, sample: Shape | None) -> bool:
     """Either may be flattened, but a 16x8 atom is not an 8x16 one."""
     if sample is None:
         return True
-    atom, sample = (tuple(size for size in shape if size > 1) for shape in (atom, sample))
-    return atom == sample or (math.prod(atom) == math.prod(sample) and min(len(atom), len(sample)) == 1)
+    atom_axes = [size for size in atom if size > 1]
+    sample_axes = [size for size in sample if size > 1]
+    one_is_flat = min(len(atom_axes), len(sample_axes)) == 1
+    return atom_axes == sample_axes or (one_is_flat and math.prod(atom) == math.prod(sample))
 
 
 def _likely_fix(shape: Shape, readings: dict[str, np.ndarray], sides: Sequence[str], sample: Shape) -> str:

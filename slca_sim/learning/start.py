@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from slca_sim.data.rows import require_memory
+from slca_sim.data.rows import require_room
 from slca_sim.errors import ArgumentError
 from slca_sim.learning import atoms
 from slca_sim.learning.recipe import STARTS, Recipe
@@ -36,7 +36,7 @@ def blank_layers(recipe: Recipe, shape: Shape) -> list[BaseLayer]:
                 f"{where}.members is {settings.members}, but at most {math.prod(atom)} atoms of shape {atom} can be "
                 "orthonormal; use fewer, or constraint = 'unit'"
             )
-        require_memory(where, (8, settings.groups, settings.members, *atom), recipe.dtype)
+        require_room(where, (8, settings.groups, settings.members, *atom), recipe.dtype)
         basis = np.zeros((settings.groups, settings.members, *atom), recipe.dtype)
         if settings.start not in STARTS:
             basis[...] = _stored_basis(settings.start, index, basis.shape)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from slca_sim.data.rows import require_memory
+from slca_sim.data.rows import require_room
 from slca_sim.errors import ArgumentError
 from slca_sim.learning.recipe import PreprocessingRecipe, Recipe
 from slca_sim.learning.samples import Samples
@@ -38,7 +38,7 @@ def fit_preprocessing(recipe: Recipe, samples: Samples) -> Preprocessing | None:
         if sum(np.vdot(block, block) for block in so_far().blocks()) <= 1e-20 * raw:
             raise ArgumentError("data does not vary, so it can't be whitened or scaled to unit variance")
     if wanted.whiten:
-        require_memory("preprocessing.whiten", (4, samples.size, samples.size), np.float64)
+        require_room("preprocessing.whiten", (4, samples.size, samples.size), np.float64)
         variances, axes = np.linalg.eigh(sum(block.T @ block for block in so_far().blocks()) / samples.count)
         # Whitening after a Wiener filter: components weaker than the floor fade instead of being blown up.
         gains = np.sqrt(np.maximum(variances, 0)) / (variances + wanted.noise_floor * variances.mean())

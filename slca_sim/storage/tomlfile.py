@@ -1,6 +1,5 @@
 """TOML files that people write by hand: any editor's encoding, and errors that name the line or the key."""
 
-import codecs
 import difflib
 import re
 import tomllib
@@ -9,30 +8,27 @@ from pathlib import Path
 from typing import Any
 
 from slca_sim.errors import ArgumentError, FileContentError, FileError, MissingFileError
+from slca_sim.storage.text import read_text
 
 _BACKSLASH = "Write a path with forward slashes, or in single quotes, where a backslash is just a backslash."
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """The file's top-level table. It may be UTF-8 or UTF-16, with or without a byte order mark."""
+    """The file's top-level table."""
     if path.is_dir():
         raise FileContentError(f"{path} is a folder, not a TOML file")
     try:
-        raw = path.read_bytes()
+        text = read_text(path)
     except FileNotFoundError:
         raise MissingFileError(f"{path} does not exist") from None
+    except FileContentError:
+        raise
     except OSError as error:
         raise FileError(f"{path} can't be read: {error.strerror or error}") from None
-    text = _decoded(path, raw).replace("\r\n", "\n")
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        place = re.search(r"line (\d+)", str(error))
-        lines = text.split("\n")
-        line = lines[min(int(place[1]), len(lines)) - 1 if place else -1].strip()
-        shown = f": {line[:100]}" if line else ""
-        hint = f"\n{_BACKSLASH}" if "\\" in line and '"' in line else ""
-        raise FileContentError(f"{path} is not valid TOML: {error}{shown}{hint}") from None
+        raise FileContentError(f"{path} is not valid TOML: {_in_context(error, text)}") from None
     _refuse_escapes(path, "", table)
     return table
 
@@ -53,20 +49,18 @@ def check_keys(where: str, table: Any, valid: Iterable[str], required: Iterable[
     return table
 
 
-def _decoded(path: Path, raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in raw[:2]:
-        encoding = "utf-16-le" if raw[0] else "utf-16-be"
-    else:
-        encoding = "utf-8-sig"
-    try:
-        return raw.decode(encoding)
-    except UnicodeDecodeError:
-        raise FileContentError(f"{path} is not text in UTF-8 or UTF-16. If it is TOML, save it as UTF-8.") from None
+def _in_context(error: tomllib.TOMLDecodeError, text: str) -> str:
+    """The parser's complaint, with the line that it is about."""
+    lines = text.split("\n")
+    place = re.search(r"\(at line (\d+), column \d+\)$", str(error))
+    number = int(place[1]) if place else len(lines)
+    line = lines[number - 1].strip()
+    shown = f": {line[:100]}" if line else ""
+    hint = f"\n{_BACKSLASH}" if "\\" in line and '"' in line else ""
+    return f"{error}{shown}{hint}"
 
 
-def _refuse_escapes(path: Path, key: str, value: Any) -> None:
+def _refuse_escapes(path: Path, key: str, value: object) -> None:
     """A path such as "data\\new\\train.npy" is valid TOML, but then holds a newline and a tab."""
     if isinstance(value, dict):
         for name, item in value.items():

@@ -1,15 +1,18 @@
 """Sources, options and reading on demand."""
 
 import pickle
+import sys
 import tracemalloc
+from importlib import import_module
 
 import numpy as np
 import pytest
 
+from slca_sim.data.formats.known import FORMATS
 from slca_sim.data.loading import load_data, load_images, open_data
-from slca_sim.errors import ArgumentError, FileContentError, MissingFileError, SlcaWarning
-from tests.data.formats.test_arrays import WRITERS, X
-from tests.data.formats.test_images import random_levels, save, save_stack
+from slca_sim.errors import ArgumentError, BackendError, FileContentError, MissingFileError, SlcaWarning
+from tests.support.array_files import WRITERS, X
+from tests.support.image_files import random_levels, save, save_stack
 
 
 @pytest.fixture
@@ -110,6 +113,19 @@ def test_missing_sources(path, monkeypatch, source, start):
 def test_a_source_must_be_a_name(source):
     with pytest.raises(ArgumentError, match="^source"):
         load_data(source)
+
+
+@pytest.mark.parametrize("kind", FORMATS, ids=lambda kind: kind.reader)
+def test_every_format_can_be_recognised_and_has_a_reader(kind):
+    assert kind.magic or kind.suffixes
+    assert callable(import_module(f"slca_sim.data.formats.{kind.reader}").read)
+
+
+def test_a_missing_decoder_is_not_taken_for_damage(tmp_path, monkeypatch):
+    save(tmp_path / "a.png", random_levels((2, 2)))
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    with pytest.raises(BackendError, match="a.png: .* needs a package .*imagecodecs"):
+        load_data(tmp_path / "a.png")
 
 
 def test_a_key_needs_a_file_with_keys(path):

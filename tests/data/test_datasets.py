@@ -14,7 +14,7 @@ import pytest
 from slca_sim.data import datasets
 from slca_sim.data.loading import load_data, load_images
 from slca_sim.errors import ArgumentError, FileContentError, FileError
-from tests.data.formats.test_arrays import idx_bytes
+from tests.support.array_files import idx_bytes
 
 ARRAYS = {
     "train-images-idx3-ubyte.gz": np.full((3, 2, 2), 255, np.uint8),

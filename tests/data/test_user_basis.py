@@ -5,7 +5,7 @@ import pytest
 
 from slca_sim.data.user_basis import load_basis
 from slca_sim.errors import ArgumentError
-from tests.data.formats.test_arrays import WRITERS
+from tests.support.array_files import WRITERS
 
 BASIS = np.random.default_rng(0).integers(0, 256, (4, 2, 3, 5)).astype(np.uint8)
 ATOMS = BASIS.reshape(8, 3, 5)

@@ -34,7 +34,7 @@ def test_any_editor_may_save_a_recipe(tmp_path, encoding):
         (rb'source = "C:\Users\me\x.npy"', "line 1.*\n.*forward slashes"),
         (rb'source = "data\train.npy"', "source is .*forward slashes"),
         (rb'source = ["data\new.npy"]', "source is .*forward slashes"),
-        ('a = "é"'.encode("latin-1"), "save it as UTF-8"),
+        (bytes(range(256)), "save it as UTF-8"),
         (b"a = 1\nb = ", "not valid TOML.*b ="),
     ],
 )

@@ -1,1 +1,1 @@
-"""One reader a file format. Each has `read(path, key)`, which returns `Contents`."""
+"""The readers of file formats. A new format is one module here and one entry in `known.FORMATS`."""

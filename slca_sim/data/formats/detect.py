@@ -1,90 +1,55 @@
 """Tells a file's format from its first bytes and its name, and calls its reader."""
 
+from importlib import import_module
 from pathlib import Path
 
-from slca_sim.data.formats import idx, npy
+from slca_sim.data.contents import Contents, Request
+from slca_sim.data.formats import idx
 from slca_sim.data.formats.faults import decoding
-from slca_sim.data.rows import Contents
+from slca_sim.data.formats.known import ALIKE, FORMATS, MATLAB, TABLE, Format
 from slca_sim.errors import ArgumentError, FileContentError
 
-NPY = "a .npy file"
-NPZ = "a .npz or zip file"
-HDF5 = "an HDF5 file"
-MATLAB = "a MATLAB file"
-IDX = "an IDX file"
-IMAGE = "an image"
-TABLE = "a text table"
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".bmp", ".pbm", ".pgm", ".ppm", ".pnm", ".webp")
-TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-
-_MAGIC = {
-    NPY: (b"\x93NUMPY",),
-    NPZ: (b"PK\x03\x04", b"PK\x05\x06"),
-    HDF5: (b"\x89HDF\r\n\x1a\n",),
-    MATLAB: (b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT"),
-    IMAGE: (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", *TIFF_MAGIC),
-    IDX: (idx.GZIP_MAGIC,),
-}
-_SUFFIXES = {
-    ".npy": NPY,
-    ".npz": NPZ,
-    ".mat": MATLAB,
-    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".nwb"), HDF5),
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), TABLE),
-    **dict.fromkeys(IMAGE_SUFFIXES, IMAGE),
-}
-# Programs do write these under each other's names.
-_ALIKE = ({NPY, NPZ}, {HDF5, MATLAB})
+_HEAD_BYTES = 16
+_PICKLE_MAGIC = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_ANYTHING_SUFFIX = ".dat"
 
 
-def kind_of(path: Path) -> str:
-    """The format of a file, as one of this module's constants."""
+def read(request: Request) -> Contents:
+    """A file's contents."""
+    kind = format_of(request.path)
+    if request.key is not None and not kind.has_keys:
+        raise ArgumentError(f"{request.path}: is {kind.name}, which has no named arrays; leave out ':{request.key}'")
+    return import_module(f"{__package__}.{kind.reader}").read(request)
+
+
+def format_of(path: Path) -> Format:
+    """The format that the first bytes show, or else the one that the name claims."""
+    head = _head(path)
+    suffix = path.suffix.lower()
+    named = next((kind for kind in FORMATS if suffix in kind.suffixes), None)
+    found = next((kind for kind in FORMATS if head.startswith(kind.magic)), None)
+    if found is not None:
+        if named and named != found and {found, named} not in ALIKE and suffix != _ANYTHING_SUFFIX:
+            actual = "gzipped data" if head.startswith(idx.GZIP_MAGIC) else found.name
+            raise FileContentError(f"{path}: is named as {named.name} but is {actual}; rename or convert it")
+        return found
+    if head.startswith(_PICKLE_MAGIC) and named != MATLAB:
+        raise FileContentError(f"{path}: is a pickle, and pickles are never opened; save the array with numpy.save")
+    if named is None:
+        names = ", ".join(kind.name for kind in FORMATS if kind != TABLE)
+        raise FileContentError(
+            f"{path}: is of no known kind. It may be {names}, or {TABLE.name} named {', '.join(TABLE.suffixes)}"
+        )
+    if named.always_has_magic:
+        raise FileContentError(f"{path}: does not start as {named.name} does; it is damaged or of another kind")
+    return named
+
+
+def _head(path: Path) -> bytes:
     if not path.is_file():
         raise FileContentError(f"{path}: is a pipe or a device; save the data to a file first")
     with decoding(path, "a file"), path.open("rb") as file:
-        head = file.read(16)
+        head = file.read(_HEAD_BYTES)
     if not head:
         raise FileContentError(f"{path}: the file is empty")
-    suffix = path.suffix.lower()
-    named = _SUFFIXES.get(suffix)
-    found = next((kind for kind, magic in _MAGIC.items() if head.startswith(magic)), IDX if idx.is_idx(head) else None)
-    if found and named and found != named and {found, named} not in _ALIKE and suffix != ".dat":
-        found = "gzipped data" if head.startswith(idx.GZIP_MAGIC) else found
-        raise FileContentError(f"{path}: is named as {named} but is {found}; rename or convert it")
-    if head[:1] == b"\x80" and head[1:2] in b"\x02\x03\x04\x05" and named != MATLAB:
-        raise FileContentError(f"{path}: is a pickle, and pickles are never opened; save the array with numpy.save")
-    if found is None and named in (NPY, NPZ):
-        raise FileContentError(f"{path}: does not start as {named} does; it is damaged or of another kind")
-    kind = found or named
-    if kind is None:
-        raise FileContentError(
-            f"{path}: is of no known kind. These are read: .npy, .npz, HDF5, .mat, IDX, images, and text tables "
-            "named .csv, .tsv, .txt or .dat"
-        )
-    return kind
-
-
-def read(path: Path, key: str | None, *, grey: bool) -> Contents:
-    """A file's contents. Readers that need a large library are imported only here."""
-    kind = kind_of(path)
-    if kind == NPZ:
-        return npy.read_archive(path, key)
-    if kind == HDF5:
-        from slca_sim.data.formats import hdf5
-
-        return hdf5.read(path, key)
-    if kind == MATLAB:
-        from slca_sim.data.formats import matlab
-
-        return matlab.read(path, key)
-    if key is not None:
-        raise ArgumentError(f"{path}: is {kind}, which has no named arrays; leave out ':{key}'")
-    if kind == IMAGE:
-        from slca_sim.data.formats import images
-
-        return images.read(path, grey=grey)
-    if kind == TABLE:
-        from slca_sim.data.formats import table
-
-        return table.read(path)
-    return npy.read(path) if kind == NPY else idx.read(path)
+    return head

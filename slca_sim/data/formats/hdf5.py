@@ -6,21 +6,25 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from slca_sim.data.contents import Contents, Request
 from slca_sim.data.formats import keys
 from slca_sim.data.formats.faults import decoding
-from slca_sim.data.rows import Contents, Rows
+from slca_sim.data.labels import LABEL_NAMES
+from slca_sim.data.rows import Rows
 from slca_sim.errors import FileContentError
 
 KIND = "an HDF5 file"
 
 
-def read(path: Path, key: str | None) -> Contents:
+def read(request: Request) -> Contents:
     """One dataset, at any depth."""
+    path = request.path
+    key = request.key
     entries = {}
 
     def note(name: str, item: h5py.HLObject) -> None:
         # A dimension scale numbers an axis of another dataset, so it is never the samples unless asked for.
-        if isinstance(item, h5py.Dataset) and not (item.is_scale and name != key and name not in keys.LABEL_NAMES):
+        if isinstance(item, h5py.Dataset) and not (item.is_scale and name != key and name not in LABEL_NAMES):
             other = "text" if h5py.check_string_dtype(item.dtype) else keys.describe(item.dtype)
             entries[name] = keys.Entry(item.shape or (), "nothing" if item.shape is None else other)
 
@@ -28,7 +32,7 @@ def read(path: Path, key: str | None) -> Contents:
         file.visititems(note)
         if key is not None and key in file:  # a link, which the visit passes over
             note(key.lstrip("/"), file[key])
-    return keys.choose(path, key, entries, partial(dataset, path))
+    return keys.choose(request, entries, partial(dataset, path))
 
 
 def dataset(path: Path, name: str) -> np.ndarray | Rows:

@@ -4,47 +4,51 @@ import gzip
 import struct
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
+from slca_sim.data.contents import Contents, Request
 from slca_sim.data.formats import raw
 from slca_sim.data.formats.faults import decoding
-from slca_sim.data.rows import Contents, Rows
+from slca_sim.data.rows import Rows
 from slca_sim.errors import FileContentError
 
-GZIP_MAGIC = b"\x1f\x8b"
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_MOST_AXES = 8
+MAGIC = tuple(bytes([0, 0, code, axes]) for code in _DTYPES for axes in range(1, _MOST_AXES + 1))
+GZIP_MAGIC = b"\x1f\x8b"
+WHITE = 255
 
 
-def is_idx(head: bytes) -> bool:
-    """Whether a file that starts with `head` is plain IDX."""
-    return len(head) >= 4 and head[:2] == b"\0\0" and head[2] in _DTYPES and 1 <= head[3] <= 8
-
-
-def read(path: Path) -> Contents:
+def read(request: Request) -> Contents:
     """Unsigned bytes with two or more axes are pixels; other IDX arrays are plain numbers."""
-    values = read_array(path)
-    pixels = values.dtype == np.uint8 and values.ndim > 1
-    return Contents(values, partial(_sibling_labels, path, len(values)), 255 if pixels else 1)
+    values = read_array(request.path)
+    are_pixels = values.dtype == np.uint8 and values.ndim > 1
+    return Contents(values, partial(_sibling_labels, request.path, len(values)), WHITE if are_pixels else 1)
 
 
 def read_array(path: Path) -> np.ndarray | Rows:
     """The values as they are stored."""
     with decoding(path, "an IDX file"), path.open("rb") as file:
-        zipped = file.peek(2)[:2] == GZIP_MAGIC
-        stream = gzip.GzipFile(fileobj=file) if zipped else file
-        head = stream.read(4)
-        if not is_idx(head):
-            advice = "; of gzipped files only IDX is read, so unpack it first" if zipped else ""
-            raise FileContentError(f"{path}: is not an IDX file{advice}")
-        sizes = stream.read(4 * head[3])
-        if len(sizes) < 4 * head[3]:
-            raise FileContentError(f"{path}: is truncated within its header")
-        shape = struct.unpack(f">{head[3]}I", sizes)
-        dtype = np.dtype(_DTYPES[head[2]])
-        if zipped:
-            return raw.streamed(path, stream, shape, dtype).reshape(shape)
-        return raw.mapped(path, 4 + len(sizes), shape, dtype)
+        if file.peek(2).startswith(GZIP_MAGIC):
+            stream = gzip.GzipFile(fileobj=file)
+            return raw.streamed(path, stream, _header(path, stream))
+        header = _header(path, file)
+        return raw.mapped(path, file.tell(), header)
+
+
+def _header(path: Path, stream: IO[bytes] | gzip.GzipFile) -> raw.Header:
+    magic = stream.read(4)
+    if magic not in MAGIC:
+        advice = "; of gzipped files only IDX is read, so unpack it first" if isinstance(stream, gzip.GzipFile) else ""
+        raise FileContentError(f"{path}: is not an IDX file{advice}")
+    code, axes = magic[2:]
+    layout = struct.Struct(f">{axes}I")
+    sizes = stream.read(layout.size)
+    if len(sizes) < layout.size:
+        raise FileContentError(f"{path}: is truncated within its header")
+    return raw.Header(layout.unpack(sizes), np.dtype(_DTYPES[code]))
 
 
 def find(folder: Path, name: str) -> Path | None:

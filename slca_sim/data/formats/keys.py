@@ -9,18 +9,20 @@ from pathlib import Path
 import numpy as np
 
 from slca_sim.checks import warn
-from slca_sim.data.rows import Contents, Rows
+from slca_sim.data.contents import Contents, Request
+from slca_sim.data.labels import LABEL_NAMES
+from slca_sim.data.rows import Rows
 from slca_sim.errors import ArgumentError, FileContentError
+from slca_sim.model.arrays import Shape
 
-LABEL_NAMES = ("label", "labels")
-_LISTED = 30
+_MOST_LISTED = 30
 
 
 @dataclass(frozen=True)
 class Entry:
     """A named array that has not been read. `other` says what it holds, if not real numbers."""
 
-    shape: tuple[int, ...]
+    shape: Shape
     other: str | None = None
 
 
@@ -32,13 +34,12 @@ def describe(dtype: np.dtype) -> str | None:
     return "text" if dtype.kind in "SU" else kinds.get(dtype.kind, str(dtype))
 
 
-def choose(
-    path: Path, key: str | None, entries: Mapping[str, Entry], fetch: Callable[[str], np.ndarray | Rows]
-) -> Contents:
+def choose(request: Request, entries: Mapping[str, Entry], fetch: Callable[[str], np.ndarray | Rows]) -> Contents:
     """The array called `key`, or else the only one that can be the samples."""
+    path = request.path
     if not entries:
         raise FileContentError(f"{path}: holds no arrays")
-    key = _only_candidate(path, entries) if key is None else key.lstrip("/")
+    key = _only_candidate(path, entries) if request.key is None else request.key.lstrip("/")
     if key not in entries:
         raise ArgumentError(f"{path}: has no array called {key!r}. It holds {_listing(entries)}")
     if entries[key].other:
@@ -62,9 +63,9 @@ def _only_candidate(path: Path, entries: Mapping[str, Entry]) -> str:
 def _listing(entries: Mapping[str, Entry]) -> str:
     shown = [
         f"{name} ({entry.other})" if entry.other else f"{name} {entry.shape}"
-        for name, entry in list(entries.items())[:_LISTED]
+        for name, entry in list(entries.items())[:_MOST_LISTED]
     ]
-    return ", ".join(shown) + (f" and {len(entries) - _LISTED} more" if len(entries) > _LISTED else "")
+    return ", ".join(shown) + (f" and {len(entries) - _MOST_LISTED} more" if len(entries) > _MOST_LISTED else "")
 
 
 def _labels(

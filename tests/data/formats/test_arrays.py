@@ -2,7 +2,6 @@
 
 import gzip
 import pickle
-import struct
 import zipfile
 
 import h5py
@@ -16,50 +15,10 @@ from hypothesis.extra import numpy as arrays
 
 from slca_sim.data.loading import load_data, open_data
 from slca_sim.errors import ArgumentError, FileContentError, ResourceError, SlcaWarning
+from tests.support.array_files import CONTAINERS, WRITERS, X, idx_bytes, write_v73
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=15)
-X = np.arange(24.0).reshape(4, 3, 2) / 8
 Y = np.array([3, 1, 4, 1])
-
-
-def idx_bytes(x):
-    code = {"u1": 8, "i1": 9, "i2": 11, "i4": 12, "f4": 13, "f8": 14}[x.dtype.str[1:]]
-    return struct.pack(f">HBB{x.ndim}I", 0, code, x.ndim, *x.shape) + x.astype(x.dtype.newbyteorder(">")).tobytes()
-
-
-def write_hdf5(path, **named):
-    with h5py.File(path, "w") as file:
-        for name, x in named.items():
-            file[name] = x
-
-
-def write_v73(path, **named):
-    with h5py.File(path, "w", userblock_size=512) as file:
-        for name, x in named.items():
-            file[name] = np.atleast_2d(x).T
-            kind = {"float64": "double", "float32": "single"}.get(x.dtype.name, x.dtype.name)
-            file[name].attrs["MATLAB_class"] = np.bytes_(kind)
-    with open(path, "r+b") as file:
-        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
-
-
-CONTAINERS = {
-    "a.npz": np.savez,
-    "packed.npz": np.savez_compressed,
-    "a.h5": write_hdf5,
-    "v6.mat": lambda path, **named: scipy.io.savemat(path, named),
-    "v7.mat": lambda path, **named: scipy.io.savemat(path, named, do_compression=True),
-    "v73.mat": write_v73,
-}
-WRITERS = {
-    "a.npy": np.save,
-    "fortran.npy": lambda path, x: np.save(path, np.asfortranarray(x)),
-    "big-endian.npy": lambda path, x: np.save(path, x.astype(x.dtype.newbyteorder(">"))),
-    "fortran.npz": lambda path, x: np.savez(path, np.asfortranarray(x)),
-    "a-idx": lambda path, x: path.write_bytes(idx_bytes(x)),
-    "a-idx.gz": lambda path, x: path.write_bytes(gzip.compress(idx_bytes(x), mtime=0)),
-    **{name: lambda path, x, write=write: write(path, x=x) for name, write in CONTAINERS.items()},
-}
 ARRAYS = arrays.arrays(
     st.sampled_from(["u1", "i1", "i2", "i4", "f4", "f8"]),
     arrays.array_shapes(min_dims=2, max_dims=4, max_side=4),
@@ -146,7 +105,7 @@ def test_hdf5_that_claims_too_much(tmp_path):
         file.create_dataset("vast", (10**12, 100), "f4", chunks=(1, 100))[7] = 2
     with pytest.raises(FileContentError, match="no data was ever written"):
         load_data(f"{path}:unwritten")
-    with pytest.raises(ResourceError, match="400,000.0 GB"):
+    with pytest.raises(ResourceError, match="400 TB"):
         load_data(f"{path}:vast")
     assert open_data(f"{path}:vast")[[7]].sum() == 200
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from slca_sim.data.loading import load_data
 from slca_sim.errors import FileContentError, SlcaError
-from tests.data.formats import test_arrays as arrays
-from tests.data.formats import test_images as images
+from tests.support import array_files as arrays
+from tests.support import image_files as images
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=25)
 STACK = images.random_levels((3, 6, 7))

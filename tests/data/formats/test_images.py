@@ -1,8 +1,6 @@
-"""Images. PNGs come from an encoder written here from the specification, since Pillow can't write most kinds."""
+"""Image files and folders of them."""
 
-import struct
-import zlib
-
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -12,43 +10,9 @@ from PIL import Image, ImageOps
 
 from slca_sim.data.loading import load_data, load_images, open_data
 from slca_sim.errors import FileContentError, ResourceError, SlcaWarning
+from tests.support.image_files import png_bytes, random_levels, save, save_stack
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=6)
-ADAM7 = np.array(
-    [list(map(int, row)) for row in ["16462646", "7" * 8, "56" * 4, "7" * 8, "3646" * 2, "7" * 8, "56" * 4, "7" * 8]]
-)
-
-
-def random_levels(shape, depth=8, seed=0):
-    return np.random.default_rng(seed).integers(0, 2**depth, shape).astype(np.uint8 if depth <= 8 else np.uint16)
-
-
-def png_bytes(levels, depth, kind, *, interlaced=False, height=None, **chunks):
-    """`levels` is (height, width, channels). Every line uses the Sub filter, which depends on the pixel's width."""
-    rows, columns, channels = levels.shape
-    passes = ADAM7[np.ix_(np.arange(rows) % 8, np.arange(columns) % 8)] if interlaced else np.ones((rows, columns))
-    step = max(1, depth * channels // 8)
-    data = b""
-    for line in (levels[row, passes[row] == number] for number in range(1, 8) for row in range(rows)):
-        if line.size:
-            packed = np.packbits((line.reshape(-1, 1).astype(int) >> np.arange(depth)[::-1]) & 1)
-            data += b"\1" + np.concatenate([packed[:step], packed[step:] - packed[:-step]]).tobytes()
-    header = struct.pack(">IIBBBBB", columns, height or rows, depth, kind, 0, 0, interlaced)
-    parts = {"IHDR": header, **chunks, "IDAT": zlib.compress(data), "IEND": b""}
-    bodies = [name.encode() + content for name, content in parts.items()]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body)) for body in bodies
-    )
-
-
-def save(path, levels, **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.asarray(levels)).save(path, **options)
-
-
-def save_stack(path, stack, **options):
-    first, *rest = map(Image.fromarray, stack)
-    first.save(path, save_all=True, append_images=rest, **options)
 
 
 def assert_pixels(actual, expected):
@@ -133,6 +97,20 @@ def test_tiff_stacks_of_every_depth(tmp_path, dtype, layout):
     )
     assert_pixels(load_data(tmp_path / "a.TIF"), stack / white)
     assert_pixels(open_data(tmp_path / "a.TIF")[[4, 0]], stack[[4, 0]] / white)
+
+
+@pytest.mark.parametrize("compression", ["lzw", "zstd", "png"])
+def test_deep_colour_in_a_compressed_tiff(tmp_path, compression):
+    stack = random_levels((2, 6, 7, 3), 16)
+    tifffile.imwrite(tmp_path / "a.tif", stack, photometric="rgb", compression=compression)
+    assert_pixels(load_data(tmp_path / "a.tif"), stack / 65535)
+
+
+def test_deep_colour_in_an_animated_png(tmp_path):
+    stack = random_levels((3, 6, 7, 3), 16)
+    (tmp_path / "a.png").write_bytes(imagecodecs.apng_encode(stack))
+    assert_pixels(load_data(tmp_path / "a.png"), stack / 65535)
+    assert_pixels(open_data(tmp_path / "a.png")[[2]], stack[[2]] / 65535)
 
 
 def test_tiff_alpha_inversion_and_thumbnails(tmp_path):

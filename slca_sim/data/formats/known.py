@@ -1,0 +1,40 @@
+"""The table of file formats."""
+
+from dataclasses import dataclass
+
+from slca_sim.data.formats import idx
+
+
+@dataclass(frozen=True)
+class Format:
+    """How to recognise a format, and which module reads it."""
+
+    name: str  # as it stands in a sentence
+    reader: str  # a module of this package with `read(request: Request) -> Contents`; imported when it is needed
+    magic: tuple[bytes, ...] = ()
+    suffixes: tuple[str, ...] = ()
+    always_has_magic: bool = False
+    has_keys: bool = False
+
+
+PNG_MAGIC = b"\x89PNG"
+TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+NPY = Format("a .npy file", "npy", (b"\x93NUMPY",), (".npy",), always_has_magic=True)
+NPZ = Format(
+    "a .npz or zip file", "npz", (b"PK\x03\x04", b"PK\x05\x06"), (".npz",), always_has_magic=True, has_keys=True
+)
+HDF5 = Format("an HDF5 file", "hdf5", (b"\x89HDF\r\n\x1a\n",), (".h5", ".hdf5", ".hdf", ".nwb"), has_keys=True)
+MATLAB = Format("a MATLAB file", "matlab", (b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT"), (".mat",), has_keys=True)
+IDX = Format("an IDX file", "idx", (idx.GZIP_MAGIC, *idx.MAGIC))
+IMAGE = Format(
+    "an image",
+    "images",
+    (PNG_MAGIC, b"\xff\xd8\xff", b"GIF87a", b"GIF89a", *TIFF_MAGIC),
+    (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".bmp", ".pbm", ".pgm", ".ppm", ".pnm", ".webp"),
+)
+TABLE = Format("a text table", "tables", suffixes=(".csv", ".tsv", ".txt", ".dat"))
+
+FORMATS = (NPY, NPZ, HDF5, MATLAB, IDX, IMAGE, TABLE)
+# Programs do write these under each other's names.
+ALIKE = ({NPY, NPZ}, {HDF5, MATLAB})

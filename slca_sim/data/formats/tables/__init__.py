@@ -1,0 +1,84 @@
+"""CSV and text tables as people save them: one sample a row."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from slca_sim.data.contents import Contents, Request
+from slca_sim.data.formats.faults import decoding
+from slca_sim.data.formats.tables import rules
+from slca_sim.data.formats.tables.cells import Line, has_thousands, is_value, number_in, read_lines, split
+from slca_sim.data.formats.tables.columns import Columns, choose_columns
+from slca_sim.data.formats.tables.layout import Layout, find_layout
+from slca_sim.data.rows import require_room
+from slca_sim.errors import FileContentError
+from slca_sim.machine import require_memory
+
+_COPIES_OF_THE_TEXT = 4  # that are in memory at once
+
+
+def read(request: Request) -> Contents:
+    """A float64 array of shape (rows, columns), without its index and label columns."""
+    path = request.path
+    with decoding(path, "a text table"):
+        require_memory(_COPIES_OF_THE_TEXT * path.stat().st_size, f"{path}: its text", "Save it as .npy or HDF5")
+        lines, comments = read_lines(path)
+        layout = find_layout(path, lines)
+        names, body = rules.split_header(layout, lines, comments)
+        columns = choose_columns(layout, names, body)
+        rules.refuse_totals(layout, body, columns.label)
+        return _read_body(layout, body, columns)
+
+
+def _read_body(layout: Layout, body: list[Line], columns: Columns) -> Contents:
+    shape = (len(body), len(columns.data))
+    require_room(layout.path, shape, np.float64)
+    values = np.empty(shape)
+    labels = []
+    marks = rules.DecimalMarks(layout)
+    for row, line in enumerate(body):
+        cells = _full_row(layout, line)
+        if columns.label is not None:
+            labels.append(cells[columns.label].strip())
+            if not labels[-1]:
+                raise layout.error(line, "has no label")
+        chosen = [cells[column] for column in columns.data]
+        values[row] = _numbers(layout, line, chosen, columns.data)
+        marks.note(line, chosen)
+    marks.check()
+    return Contents(values) if columns.label is None else Contents(values, np.array(labels).copy)
+
+
+def _full_row(layout: Layout, line: Line) -> list[str]:
+    cells = split(line.text, layout.delimiter)
+    if len(cells) != layout.width:
+        raise layout.error(
+            line,
+            f"has {len(cells)} values ({line.text.strip()[:30]!r}), but other rows have {layout.width}. A value "
+            "is missing or extra, or the file is truncated; start a remark with #",
+        )
+    return cells
+
+
+def _numbers(layout: Layout, line: Line, cells: list[str], columns: list[int]) -> ArrayLike:
+    """NumPy reads the usual row at once. Any other is read cell by cell."""
+    with suppress(ValueError):
+        numbers = np.array(cells, np.float64)
+        if "_" not in line.text and np.isfinite(numbers).all():  # it also takes 1_0 and nan
+            return numbers
+    return [_number(layout, line, cell.strip(), column) for cell, column in zip(cells, columns, strict=True)]
+
+
+def _number(layout: Layout, line: Line, cell: str, column: int) -> float:
+    number = number_in(cell)
+    if number is not None and math.isfinite(number):
+        return number
+    if has_thousands(cell):
+        problem = "has thousands separators; save the table without them"
+    elif not cell or is_value(cell):
+        problem = "is a missing or non-finite value; fill it in or delete the row"
+    else:
+        problem = "is not a number. Only a column named label may hold text"
+    raise FileContentError(f"{layout.path}: line {line.number}, column {column + 1}: {cell[:30]!r} {problem}")
