@@ -12,6 +12,8 @@ from slca_sim.learning.samples import Samples
 from slca_sim.storage import files
 
 MEMORY_BYTES = 2**29  # a larger cache goes to a temporary file
+BLOCK_SAMPLES = 512
+BLOCK_NUMBERS = 2**22
 
 
 class Cache:
@@ -33,8 +35,8 @@ class Cache:
         self._below = below
         self._encode = encode
         self._dtype = np.dtype(dtype)
-        self._block = max(1, min(512, 2**22 // max(below.size, self.samples.size)))
-        self._done = np.zeros(math.ceil(below.count / self._block), bool)
+        self._block_size = max(1, min(BLOCK_SAMPLES, BLOCK_NUMBERS // max(below.size, self.samples.size)))
+        self._encoded = np.zeros(math.ceil(below.count / self._block_size), bool)
         self._row_bytes = self.samples.size * self._dtype.itemsize
         self._folder = folder or Path(tempfile.gettempdir())
         self._file = None
@@ -46,29 +48,32 @@ class Cache:
 
     def fill(self, count: int, report: Callable[[float], None]) -> None:
         """Encode the first `count` samples now."""
-        blocks = math.ceil(count / self._block)
+        blocks = math.ceil(count / self._block_size)
         for block in range(blocks):
             self._ensure(block)
             report((block + 1) / blocks)
 
     def _ensure(self, block: int) -> None:
-        if self._done[block]:
+        if self._encoded[block]:
             return
-        positions = np.arange(block * self._block, min((block + 1) * self._block, self._below.count))
-        rows = np.ascontiguousarray(self._encode(self._below.read(positions)), self._dtype).reshape(len(positions), -1)
+        start = block * self._block_size
+        positions = np.arange(start, min(start + self._block_size, self._below.count))
+        amplitudes = self._encode(self._below.read(positions))
+        rows = np.ascontiguousarray(amplitudes, self._dtype).reshape(len(positions), -1)
         if self._file is None:
             self._rows[positions] = rows
         else:
             with files.writing(self._folder):
-                self._file.seek(int(positions[0]) * self._row_bytes)
-                left = rows.data.cast("B")
-                while left:
-                    left = left[self._file.write(left) :]
-        self._done[block] = True
+                self._file.seek(start * self._row_bytes)
+                unwritten = rows.data.cast("B")
+                while unwritten:
+                    written = self._file.write(unwritten)
+                    unwritten = unwritten[written:]
+        self._encoded[block] = True
 
     def _read(self, positions: np.ndarray) -> np.ndarray:
-        blocks = positions // self._block
-        for block in np.unique(blocks[~self._done[blocks]]):
+        blocks = positions // self._block_size
+        for block in np.unique(blocks[~self._encoded[blocks]]):
             self._ensure(int(block))
         if self._file is None:
             return self._rows[positions]

@@ -1,51 +1,34 @@
 """`basis_gradient`: the loss after a few steps of the dynamics, and its gradient with respect to the basis."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim import checks
 from slca_sim.backends import get_backend, limited_blas
 from slca_sim.backends.protocol import Unrolling
 from slca_sim.errors import ArgumentError
+from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.layers import BaseLayer
 from slca_sim.model.stimulus import Frames
 from slca_sim.simulation import stability
-from slca_sim.simulation.method import as_table
+from slca_sim.simulation.method import MethodChoice, as_table
 
 LOSSES = ("reconstruction", "energy")
 RULES = ("unrolled", "fixed-code")
 
 
-def unrolling_for(threshold: str, *, steps: Any, dt: Any, method: Any, loss: Any, rule: Any) -> Unrolling:
-    """The checked options of `basis_gradient`."""
-    table = as_table(method)
-    if table is None or table.adaptive:
-        raise ArgumentError(
-            f"method must take fixed steps (euler, heun, rk4 or a ButcherTable) to be unrolled, not {method!r}"
-        )
-    unrolled = checks.choice("rule", rule, RULES) == "unrolled"
-    if unrolled and threshold == "hard":
-        raise ArgumentError(
-            "rule='unrolled' needs a continuous threshold, but the hard one jumps; use rule='fixed-code'"
-        )
-    steps = checks.integer("steps", steps)
-    dt = checks.number("dt", dt, above=0)
-    return Unrolling(table, steps, dt, checks.choice("loss", loss, LOSSES) == "energy", unrolled)
-
-
 def basis_gradient(
     layer: BaseLayer,
-    x: Any,
+    x: ArrayLike,
     *,
     steps: int,
     dt: float,
-    method: Any = "euler",
+    method: MethodChoice = "euler",
     loss: str = "reconstruction",
     rule: str = "unrolled",
     backend: str = "auto",
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     threads: int | None = None,
 ) -> tuple[float, np.ndarray]:
     """The mean loss after `steps` steps of `dt` from `u = 0`, and its gradient, shaped like the basis.
@@ -66,7 +49,17 @@ def basis_gradient(
         )
     if isinstance(x, Frames):
         raise ArgumentError("x must be constant for a gradient; pass one frame")
-    unrolling = unrolling_for(layer.threshold, steps=steps, dt=dt, method=method, loss=loss, rule=rule)
+    unrolling = Unrolling(
+        table=_fixed_step_table(method),
+        steps=checks.integer("steps", steps),
+        dt=checks.number("dt", dt, above=0),
+        penalised=checks.choice("loss", loss, LOSSES) == "energy",
+        unrolled=checks.choice("rule", rule, RULES) == "unrolled",
+    )
+    if unrolling.unrolled and layer.threshold == "hard":
+        raise ArgumentError(
+            "rule='unrolled' needs a continuous threshold, but the hard one jumps; use rule='fixed-code'"
+        )
     experiment = Experiment(layer, x, dtype)
     network = experiment.ideal
     engine = get_backend(backend, threads)
@@ -75,7 +68,15 @@ def basis_gradient(
         result = engine.gradient(network.populations[0], experiment.seen[0], unrolling)
     if not (np.isfinite(result.loss).all() and np.isfinite(result.total).all()):
         raise stability.overflow(network, unrolling.table, unrolling.dt, int(np.argmax(result.loss)))
-    stability.check_oscillation(
-        network, unrolling.table, unrolling.dt, result.unstable_steps, np.full(experiment.samples, steps)
-    )
+    steps_taken = np.full(experiment.samples, steps)
+    stability.check_oscillation(network, unrolling.table, unrolling.dt, result.unstable_steps, steps_taken)
     return float(result.loss.mean()), (result.total / experiment.samples).reshape(layer.basis.shape)
+
+
+def _fixed_step_table(method: MethodChoice) -> ButcherTable:
+    table = as_table(method)
+    if table is None or table.adaptive:
+        raise ArgumentError(
+            f"method must take fixed steps (euler, heun, rk4 or a ButcherTable) to be unrolled, not {method!r}"
+        )
+    return table

@@ -4,6 +4,7 @@ import numpy as np
 
 from slca_sim.storage.trainingfile import History
 
+# The columns that grow by a row at a time, and those of which only the latest value is kept.
 GROWING = {
     "phase": np.int16,
     "loss": np.float32,
@@ -28,13 +29,17 @@ class Journal:
         self._latest = {name: getattr(earlier, name, np.empty(0)) for name in LATEST}
 
     def add(self, **values: object) -> None:
-        """Append to the growing columns, and replace those of which only the latest is kept."""
+        """Each value goes to the column of its name."""
         for name, value in values.items():
             if name in GROWING:
                 self._rows[name].append(value)
             else:
                 self._latest[name] = np.asarray(value, np.float32)
 
+    def has_report(self, update: int) -> bool:
+        """Whether the latest report was made after this many updates."""
+        return self._rows["reported_at"][-1:] == [update]
+
     def history(self) -> History:
-        columns: dict = {name: np.array(self._rows[name], dtype) for name, dtype in GROWING.items()}
+        columns = {name: np.array(self._rows[name], dtype) for name, dtype in GROWING.items()}
         return History(**columns, **self._latest, held_out=self.held_out)

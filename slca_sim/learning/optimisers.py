@@ -1,6 +1,7 @@
 """From a gradient to a step: SGD with momentum, Adam, and the schedules of the learning rate."""
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,6 +10,14 @@ from slca_sim.learning.recipe import Phase
 POWER_DECAY = 0.9
 POWER_FLOOR = 0.1  # of the mean over the groups: one that barely fired must not leap
 ADAM_DECAY = 0.99
+ADAM_FLOOR = 1e-8
+
+# The mean of a pixel that is never lit decays into subnormal numbers, which are very slow. So it is flushed to zero.
+FLUSH_EVERY = 16  # updates
+FLUSH_BELOW = 1e-30
+
+# Running means by name, each with the groups first: "velocity", and as needed "power" and "square".
+Memory: TypeAlias = dict[str, np.ndarray]
 
 
 def learning_rate(phase: Phase, update: int, updates: int) -> float:
@@ -24,33 +33,36 @@ def learning_rate(phase: Phase, update: int, updates: int) -> float:
     return (phase.learning_rate or 0.0) * factors[phase.schedule]
 
 
-def direction(
-    phase: Phase, update: int, gradient: np.ndarray, power: np.ndarray, memory: dict[str, np.ndarray]
-) -> np.ndarray:
-    """What to subtract from the basis, for a learning rate of 1. It updates `memory`, which is empty at first.
+def direction(phase: Phase, update: int, gradient: np.ndarray, power: np.ndarray, memory: Memory) -> np.ndarray:
+    """What to subtract from the basis, for a learning rate of 1. It replaces the arrays in `memory`, empty at first.
 
     `power` is each group's mean `σ²`, the curvature of the fixed-code loss. Dividing by it lets rare and common
     groups learn at one pace, whatever the scale of the data.
     """
 
-    def average(name: str, value: np.ndarray, decay: float) -> float:
+    def remember(name: str, value: np.ndarray, decay: float) -> float:
         """Move a running mean towards `value`, and return the weight that it has gathered."""
-        if name not in memory:
-            memory[name] = np.zeros_like(value)
-        memory[name] *= decay
-        memory[name] += (1 - decay) * value
-        if update % 16 == 0:
-            # The mean of a pixel that is never lit decays into subnormal numbers, which are very slow.
-            memory[name][np.abs(memory[name]) < 1e-30] = 0
+        mean = decay * memory[name] if name in memory else np.zeros_like(value)
+        mean += (1 - decay) * value
+        if update % FLUSH_EVERY == 0:
+            mean[np.abs(mean) < FLUSH_BELOW] = 0
+        memory[name] = mean
         return 1 - decay ** (update + 1)
 
     if phase.scale_by_code:
-        weight = average("power", power, POWER_DECAY)
-        curvature = np.maximum(memory["power"] / weight, power)
+        power_weight = remember("power", power, POWER_DECAY)
+        curvature = np.maximum(memory["power"] / power_weight, power)
         curvature += POWER_FLOOR * curvature.mean()
         gradient = gradient / np.where(curvature > 0, curvature, 1).astype(gradient.dtype)[:, None, None]
-    weight = average("velocity", gradient, phase.momentum or 0.0)
+    velocity_weight = remember("velocity", gradient, phase.momentum or 0.0)
     if phase.optimiser == "sgd":
         return memory["velocity"]
-    square_weight = average("square", gradient * gradient, ADAM_DECAY)
-    return memory["velocity"] / (weight * (np.sqrt(memory["square"] / square_weight) + 1e-8))
+    square_weight = remember("square", gradient * gradient, ADAM_DECAY)
+    spread = np.sqrt(memory["square"] / square_weight) + ADAM_FLOOR
+    return memory["velocity"] / (velocity_weight * spread)
+
+
+def forget(memory: Memory, groups: np.ndarray) -> None:
+    """Start these groups afresh. Adam's mean square starts at the average, since zero would make them leap."""
+    for name, mean in memory.items():
+        mean[groups] = mean.mean() if name == "square" else 0

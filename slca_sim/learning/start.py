@@ -2,56 +2,76 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from slca_sim.data.rows import require_room
 from slca_sim.errors import ArgumentError
 from slca_sim.learning import atoms
-from slca_sim.learning.recipe import STARTS, Recipe
-from slca_sim.learning.samples import START, Samples, stream
+from slca_sim.learning.drawing import drawn_groups
+from slca_sim.learning.recipe import STARTS, LayerRecipe, Recipe
+from slca_sim.learning.samples import Draw, Samples, stream
+from slca_sim.machine import require_memory
 from slca_sim.model.arrays import Shape
-from slca_sim.model.layers import (
-    BaseLayer,
-    ConvLayer,
-    Layer,
-    geometry_of,
-)
+from slca_sim.model.layers import BaseLayer, ConvLayer, Layer, geometry_of
+from slca_sim.model.operators import Operator
 from slca_sim.storage.modelfile import load_model
+
+BASIS_COPIES = 8  # that an update holds at once
 
 
 def blank_layers(recipe: Recipe, shape: Shape) -> list[BaseLayer]:
     """Every layer with a basis of zeros, or that of its `start` file, so that a misfit shows before any work."""
-    layers: list[BaseLayer] = []
-    for index, settings in enumerate(recipe.layers):
-        where = f"layers[{index}]"
-        options = {"tau": settings.tau, "threshold": settings.threshold}
-        if settings.kernel and len(shape) not in (2, 3):
-            raise ArgumentError(
-                f"data has samples of shape {shape}, but {where} has a kernel and needs (height, width[, channels])"
-            )
-        atom = (*settings.kernel, math.prod(shape[2:])) if settings.kernel else shape
-        if settings.constraint == "orthonormal" and settings.members > math.prod(atom):
-            raise ArgumentError(
-                f"{where}.members is {settings.members}, but at most {math.prod(atom)} atoms of shape {atom} can be "
-                "orthonormal; use fewer, or constraint = 'unit'"
-            )
-        require_room(where, (8, settings.groups, settings.members, *atom), recipe.dtype)
-        basis = np.zeros((settings.groups, settings.members, *atom), recipe.dtype)
-        if settings.start not in STARTS:
-            basis[...] = _stored_basis(settings.start, index, basis.shape)
-        options["info"] = {"input_shape": list(shape)}
-        if settings.kernel:
-            options |= {"stride": settings.stride or 1, "padding": settings.padding or 0}
-        layers.append((ConvLayer if settings.kernel else Layer)(basis, settings.lam, **options))  # type: ignore[arg-type]
-        try:
-            shape = geometry_of(layers[-1]).operator(shape, recipe.dtype).state_shape[:-1]
-        except ArgumentError:
-            raise ArgumentError(
-                f"{where}.kernel is {atom[0]}×{atom[1]}, larger even with padding than its input of "
-                f"{shape[0]}×{shape[1]}"
-            ) from None
+    layers = []
+    for index in range(len(recipe.layers)):
+        layer = _blank_layer(recipe, index, shape)
+        layers.append(layer)
+        shape = _operator(index, layer, shape).state_shape[:-1]
     return layers
+
+
+def _blank_layer(recipe: Recipe, index: int, input_shape: Shape) -> BaseLayer:
+    settings = recipe.layers[index]
+    shape = (settings.groups, settings.members, *_atom_shape(settings, index, input_shape))
+    needed = BASIS_COPIES * math.prod(shape) * np.dtype(recipe.dtype).itemsize
+    require_memory(needed, f"layers[{index}], with a basis of shape {shape},", "Use fewer or smaller atoms.")
+    basis = np.zeros(shape, recipe.dtype)
+    if settings.start not in STARTS:
+        basis[...] = _stored_basis(settings.start, index, shape)
+    options: dict[str, Any] = {
+        "tau": settings.tau,
+        "threshold": settings.threshold,
+        "info": {"input_shape": list(input_shape)},
+    }
+    if settings.kernel is None:
+        return Layer(basis, settings.lam, **options)
+    return ConvLayer(basis, settings.lam, stride=settings.stride or 1, padding=settings.padding or 0, **options)
+
+
+def _atom_shape(settings: LayerRecipe, index: int, input_shape: Shape) -> Shape:
+    if settings.kernel and len(input_shape) not in (2, 3):
+        raise ArgumentError(
+            f"data has samples of shape {input_shape}, but layers[{index}] has a kernel and needs "
+            "(height, width[, channels])"
+        )
+    shape = (*settings.kernel, math.prod(input_shape[2:])) if settings.kernel else input_shape
+    if settings.constraint == "orthonormal" and settings.members > math.prod(shape):
+        raise ArgumentError(
+            f"layers[{index}].members is {settings.members}, but at most {math.prod(shape)} atoms of shape {shape} "
+            "can be orthonormal; use fewer, or constraint = 'unit'"
+        )
+    return shape
+
+
+def _operator(index: int, layer: BaseLayer, input_shape: Shape) -> Operator:
+    try:
+        return geometry_of(layer).operator(input_shape, layer.dtype)
+    except ArgumentError:
+        height, width = layer.basis.shape[2:4]
+        raise ArgumentError(
+            f"layers[{index}].kernel is {height}×{width}, larger even with padding than its input of "
+            f"{input_shape[0]}×{input_shape[1]}"
+        ) from None
 
 
 def _stored_basis(path: str, index: int, shape: Shape) -> np.ndarray:
@@ -59,21 +79,21 @@ def _stored_basis(path: str, index: int, shape: Shape) -> np.ndarray:
     if index >= len(layers) or layers[index].basis.shape != shape:
         found = f"one of shape {layers[index].basis.shape}" if index < len(layers) else f"no layer {index}"
         raise ArgumentError(f"layers[{index}].start needs a basis of shape {shape}, but {path} has {found}")
-    if not layers[index].basis.reshape(*shape[:2], -1).any(axis=2).all():
+    basis = layers[index].basis
+    if not basis.reshape(*shape[:2], -1).any(axis=2).all():
         raise ArgumentError(f"layers[{index}].start: {path} has an atom of zeros, which can't have unit length")
-    return layers[index].basis
+    return basis
 
 
 def started(recipe: Recipe, index: int, blank: BaseLayer, samples: Samples) -> BaseLayer:
     """`blank` with its first basis."""
     settings = recipe.layers[index]
-    rng = stream(recipe.seed, START, index)
+    rng = stream(recipe.seed, Draw.START, index)
     basis = blank.basis.reshape(blank.groups, blank.members, -1)
     if settings.start == "noise":
         basis = rng.standard_normal(basis.shape).astype(basis.dtype)
     elif settings.start == "data":
-        pool = atoms.patch_pool(samples, geometry_of(blank).operator(samples.shape, blank.dtype), rng)
-        basis = atoms.groups_from_data(pool, blank.groups, blank.members, settings.neighbours, rng, None)
+        basis = drawn_groups(settings, samples, _operator(index, blank, samples.shape), rng, living=None)
     elif not settings.phases:
         return blank
     return replace(blank, basis=atoms.constrained(basis, settings.constraint).reshape(blank.basis.shape))

@@ -1,49 +1,79 @@
 """Fitting a model's preprocessing to the training samples."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from slca_sim.data.rows import require_room
 from slca_sim.errors import ArgumentError
 from slca_sim.learning.recipe import PreprocessingRecipe, Recipe
 from slca_sim.learning.samples import Samples
+from slca_sim.machine import require_memory
 from slca_sim.model.preprocessing import Preprocessing
 
+# Statistics come from so many samples, or from fewer if they would pass a budget of numbers.
+SURVEY_SAMPLES = 60_000
+SURVEY_NUMBERS = 2**26
+SMALLEST_SURVEY = 64
 
-def survey(samples: Samples) -> Samples:
-    """The random part of the samples that statistics are taken from."""
-    return samples.first(max(64, min(60_000, 2**26 // samples.size)))
+# Less than these is rounding: what is left of the squares of a few raw samples, and of the largest variance.
+RAW_SAMPLES = 256
+LEAST_VARIATION = 1e-20
+LEAST_VARIANCE = 1e-10
+
+WHITENING_MATRICES = 4  # held at once
 
 
 def value_range(samples: Samples) -> list[float]:
-    ranges = np.array([(block.min(), block.max()) for block in survey(samples).blocks()])
+    ranges = np.array([(block.min(), block.max()) for block in _survey(samples).blocks()])
     return [float(ranges.min()), float(ranges.max())]
 
 
 def fit_preprocessing(recipe: Recipe, samples: Samples) -> Preprocessing | None:
+    """Each stage is fitted to what the stages before it leave."""
     wanted = recipe.preprocessing
-    samples = survey(samples)
     if wanted == PreprocessingRecipe(noise_floor=wanted.noise_floor):
         return None
-    stages: dict = {"remove_dc": wanted.remove_dc}
-
-    def so_far() -> Samples:
-        return samples.mapped(lambda x: Preprocessing(**stages).apply(x.astype(np.float64)))
-
+    raw = _survey(samples)
+    fitted = Preprocessing(remove_dc=wanted.remove_dc)
     if wanted.centre:
-        mean = sum(block.sum(axis=0) for block in so_far().blocks()) / samples.count
+        mean = sum(block.sum(axis=0) for block in _after(fitted, raw).blocks()) / raw.count
         # One number for a convolutional layer, which must take images of any size.
-        stages["mean"] = np.mean(mean) if recipe.layers[0].kernel else mean
+        fitted = replace(fitted, mean=np.asarray(np.mean(mean) if recipe.layers[0].kernel else mean))
     if wanted.whiten or isinstance(wanted.scale, str):
-        raw = sum(np.square(block, dtype=np.float64).sum() for block in samples.first(256).blocks())
-        if sum(np.vdot(block, block) for block in so_far().blocks()) <= 1e-20 * raw:
-            raise ArgumentError("data does not vary, so it can't be whitened or scaled to unit variance")
+        _check_varies(raw, _after(fitted, raw))
     if wanted.whiten:
-        require_room("preprocessing.whiten", (4, samples.size, samples.size), np.float64)
-        variances, axes = np.linalg.eigh(sum(block.T @ block for block in so_far().blocks()) / samples.count)
-        # Whitening after a Wiener filter: components weaker than the floor fade instead of being blown up.
-        gains = np.sqrt(np.maximum(variances, 0)) / (variances + wanted.noise_floor * variances.mean())
-        stages["whitening"] = axes * (gains * (variances > 1e-10 * variances[-1])) @ axes.T
+        fitted = replace(fitted, whitening=_whitening(_after(fitted, raw), wanted.noise_floor))
     if not isinstance(wanted.scale, str):
-        return Preprocessing(**stages, scale=wanted.scale)
-    square = sum(np.vdot(block, block) for block in so_far().blocks()) / (samples.count * samples.size)
-    return Preprocessing(**stages, scale=float(square) ** -0.5)
+        return replace(fitted, scale=wanted.scale)
+    mean_square = _sum_of_squares(_after(fitted, raw)) / (raw.count * raw.size)
+    return replace(fitted, scale=mean_square**-0.5)
+
+
+def _survey(samples: Samples) -> Samples:
+    """The random part of the samples that statistics are taken from."""
+    return samples.first(max(SMALLEST_SURVEY, min(SURVEY_SAMPLES, SURVEY_NUMBERS // samples.size)))
+
+
+def _after(preprocessing: Preprocessing, samples: Samples) -> Samples:
+    return samples.mapped(lambda x: preprocessing.apply(x.astype(np.float64)))
+
+
+def _sum_of_squares(samples: Samples) -> float:
+    blocks = (block.astype(np.float64, copy=False) for block in samples.blocks())
+    return float(sum(np.vdot(block, block) for block in blocks))
+
+
+def _check_varies(raw: Samples, centred: Samples) -> None:
+    if _sum_of_squares(centred) <= LEAST_VARIATION * _sum_of_squares(raw.first(RAW_SAMPLES)):
+        raise ArgumentError("data does not vary, so it can't be whitened or scaled to unit variance")
+
+
+def _whitening(samples: Samples, noise_floor: float) -> np.ndarray:
+    """Whitening after a Wiener filter: components weaker than the floor fade instead of being blown up."""
+    needed = WHITENING_MATRICES * samples.size**2 * np.dtype(np.float64).itemsize
+    require_memory(needed, "preprocessing.whiten", "Use smaller samples, or patches.")
+    covariance = sum(block.T @ block for block in samples.blocks()) / samples.count
+    variances, axes = np.linalg.eigh(covariance)
+    gains = np.sqrt(np.maximum(variances, 0)) / (variances + noise_floor * variances.mean())
+    gains *= variances > LEAST_VARIANCE * variances[-1]
+    return axes * gains @ axes.T

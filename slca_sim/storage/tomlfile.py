@@ -1,13 +1,11 @@
 """TOML files that people write by hand: any editor's encoding, and errors that name the line or the key."""
 
-import difflib
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from slca_sim.errors import ArgumentError, FileContentError, FileError, MissingFileError
+from slca_sim.errors import FileContentError, FileError, MissingFileError
 from slca_sim.storage.text import read_text
 
 _BACKSLASH = "Write a path with forward slashes, or in single quotes, where a backslash is just a backslash."
@@ -30,22 +28,6 @@ def read_toml(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise FileContentError(f"{path} is not valid TOML: {_in_context(error, text)}") from None
     _refuse_escapes(path, "", table)
-    return table
-
-
-def check_keys(where: str, table: Any, valid: Iterable[str], required: Iterable[str] = ()) -> Mapping[str, Any]:
-    """`table`, if it is a table with only `valid` keys and all `required` ones. `where` starts each message."""
-    if not isinstance(table, Mapping):
-        raise ArgumentError(f"{where} must be a table of keys and values, not {table!r}")
-    valid = list(valid)
-    for key in table:
-        if key not in valid:
-            near = difflib.get_close_matches(str(key).lower().replace("-", "_"), valid, n=1, cutoff=0)
-            hint = f" The nearest valid key is {near[0]!r}; all of them: {', '.join(valid)}." if near else ""
-            raise ArgumentError(f"{where} has an unknown key {key!r}.{hint}")
-    for key in required:
-        if key not in table:
-            raise ArgumentError(f"{where} needs the key {key!r}")
     return table
 
 

@@ -1,8 +1,8 @@
 """What training writes: a model file with one more group for its history, and in a checkpoint one for its state."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from slca_sim.errors import FileContentError
 from slca_sim.model.hierarchy import Model
 from slca_sim.storage import files, modelfile
+from slca_sim.storage.files import FilePath
 from slca_sim.storage.labelled import Labelled, image_axes
 from slca_sim.storage.versions import NEWEST
 
@@ -69,38 +70,38 @@ class Checkpoint:
 
     counters: Mapping[str, Any]  # stored as JSON
     arrays: Mapping[str, np.ndarray]
+    overwrite: bool = False  # the run had leave to replace its model's file
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRecord:
+    """All that a file holds."""
+
+    model: Model
+    histories: tuple[History, ...]  # one a layer
+    checkpoint: Checkpoint | None = None  # None once the model is finished
 
 
 def checkpoint_path(out: Path) -> Path:
     return out.with_name(f"{out.stem}.checkpoint{out.suffix}")
 
 
-def write_training(
-    path: Path, model: Model, histories: Sequence[History], checkpoint: Checkpoint | None, *, overwrite: bool
-) -> None:
+def write_training(path: Path, record: TrainingRecord, *, overwrite: bool) -> None:
     with (
         files.atomic_path(path, overwrite=overwrite) as temporary,
         files.create_hdf5(temporary) as file,
     ):
         files.stamp(file, "model")
-        modelfile.write_model(Labelled(file), model)
+        modelfile.write_model(Labelled(file), record.model)
         root = file.create_group("training")
         root.attrs["format_version"] = NEWEST["history"]
-        for index, history in enumerate(histories):
-            place = Labelled(root.create_group(f"layer_{index}"))
-            place.group.attrs["held_out"] = history.held_out
-            for name, (axes, long_name) in COLUMNS.items():
-                values = getattr(history, name)
-                prefix = "snapshot_" if name == "snapshots" else "example_"
-                place.add(name, (*axes, *image_axes(values.ndim - len(axes), prefix)), long_name, data=values)
-        if checkpoint is not None:
-            state = root.create_group("checkpoint")
-            state.attrs["counters"] = json.dumps(checkpoint.counters)
-            for name, values in checkpoint.arrays.items():
-                state.create_dataset(name, data=values, fletcher32=True)
+        for index, history in enumerate(record.histories):
+            _write_history(root.create_group(f"layer_{index}"), history)
+        if record.checkpoint is not None:
+            _write_checkpoint(root.create_group("checkpoint"), record.checkpoint)
 
 
-def read_training(path: Path) -> tuple[Model, tuple[History, ...], Checkpoint | None]:
+def read_training(path: Path) -> TrainingRecord:
     with files.reading(path) as file:
         files.check_format(file, "model")
         if "training" not in file:
@@ -108,16 +109,36 @@ def read_training(path: Path) -> tuple[Model, tuple[History, ...], Checkpoint | 
         root = file["training"]
         model = modelfile.read_model(file)
         files.stored_version(root, "history")
-        histories = tuple(_history(root[f"layer_{index}"]) for index in range(len(model.layers)))
-        if "checkpoint" not in root:
-            return model, histories, None
-        arrays = {name: files.read_whole(dataset) for name, dataset in root["checkpoint"].items()}
-        return model, histories, Checkpoint(json.loads(root["checkpoint"].attrs["counters"]), arrays)
+        histories = tuple(_read_history(root[f"layer_{index}"]) for index in range(len(model.layers)))
+        checkpoint = _read_checkpoint(root["checkpoint"]) if "checkpoint" in root else None
+        return TrainingRecord(model, histories, checkpoint)
 
 
-def _history(group: h5py.Group) -> History:
-    arrays = {one.name: files.read_whole(group[one.name]) for one in fields(History) if one.name in COLUMNS}
+def _write_history(group: h5py.Group, history: History) -> None:
+    place = Labelled(group)
+    group.attrs["held_out"] = history.held_out
+    for name, (axes, long_name) in COLUMNS.items():
+        values = getattr(history, name)
+        prefix = "snapshot_" if name == "snapshots" else "example_"
+        place.add(name, (*axes, *image_axes(values.ndim - len(axes), prefix)), long_name, data=values)
+
+
+def _read_history(group: h5py.Group) -> History:
+    arrays = {name: files.read_whole(group[name]) for name in COLUMNS}
     return History(**arrays, held_out=int(group.attrs["held_out"]))
+
+
+def _write_checkpoint(group: h5py.Group, checkpoint: Checkpoint) -> None:
+    group.attrs["counters"] = json.dumps({**checkpoint.counters, "overwrite": checkpoint.overwrite})
+    for name, values in checkpoint.arrays.items():
+        group.create_dataset(name, data=values, fletcher32=True)
+
+
+def _read_checkpoint(group: h5py.Group) -> Checkpoint:
+    arrays = {name: files.read_whole(dataset) for name, dataset in group.items()}
+    counters = json.loads(group.attrs["counters"])
+    overwrite = bool(counters.pop("overwrite", False))
+    return Checkpoint(counters, arrays, overwrite)
 
 
 def has_history(path: Path) -> bool:
@@ -126,7 +147,9 @@ def has_history(path: Path) -> bool:
         return "training" in file
 
 
-def load_history(name_or_path: Any) -> tuple[History, ...]:
+def load_history(name_or_path: FilePath) -> tuple[History, ...]:
     """One `History` a layer, lowest first, from a shipped name, a trained model's file or a checkpoint."""
     path = files.as_path("name_or_path", name_or_path)
-    return read_training(path if path.is_file() else modelfile.shipped_models().get(str(path), path))[1]
+    if not path.is_file():
+        path = modelfile.shipped_models().get(str(path), path)
+    return read_training(path).histories

@@ -1,10 +1,16 @@
+import json
 import re
-from dataclasses import fields
+import subprocess
+import sys
+from dataclasses import fields, replace
 from pathlib import Path
+from types import MappingProxyType
 
+import numpy as np
 import pytest
 
 import slca_sim as slca
+from slca_sim.errors import ArgumentError
 from slca_sim.learning import recipe as recipes
 from slca_sim.storage.modelfile import shipped_models
 from slca_sim.storage.tomlfile import read_toml
@@ -66,6 +72,12 @@ def test_faults_of_toml_are_explained(tmp_path, content, message):
         ("lam = 0.5", "lam = 1\nthreshold = 'hard'", r"phases\[0\] needs rule = 'fixed-code' and steps"),
         ("lam = 0.5", "lam = 1\nlink = {pool = 3}", "no layer below"),
         ("lam = 0.5", "lam = 1\nlink = {normalise = true}", "is 'normalize'"),
+        ("lam = 0.5", "lam = 1\nlink = {normalize = 'no'}", r"layers\[0\].link.normalize must be true or false"),
+        ("lam = 0.5", "lam = 1\nlink = {pool = 2}", r"layers\[0\].link.pool must be odd"),
+        ("lam = 0.5", "lam = 1\nlink = 3", r"layers\[0\].link must be a table"),
+        ("lam = 0.5", "lam = '1'", r"layers\[0\].lam must be a finite number, not '1'"),
+        ("updates = 3", "updates = 3\nscale_by_code = 1", "scale_by_code must be true or false"),
+        ("[[layers]]", "sead = 1\n[[layers]]", "recipe has an unknown key 'sead'.* is 'seed'"),
         ("[[layers]]", "[layers]", "double brackets"),
         ("[[layers]]", "[preprocessing]\ncentre = 'no'\n[[layers]]", "preprocessing.centre must be true or false"),
         ("[[layers]]", "format_version = 2\nnovelty = 1\n[[layers]]", "Upgrade slca_sim"),
@@ -75,6 +87,31 @@ def test_a_mistake_names_the_file_and_the_key(tmp_path, old, new, message):
     (tmp_path / "r.toml").write_text(TEXT.replace(old, new), "utf-8")
     with pytest.raises(ValueError, match=f"r.toml: .*{message}"):
         slca.load_recipe(tmp_path / "r.toml")
+
+
+def test_a_recipe_is_checked_however_it_is_made():
+    layer = {"groups": np.int64(4), "members": 2, "lam": np.float32(0.5), "kernel": 3, "phases": [{"epochs": 1}]}
+    recipe = slca.Recipe(layers=[MappingProxyType(layer)])
+    assert (type(recipe.layers[0].groups), recipe.layers[0].kernel) == (int, (3, 3))
+    assert hash(slca.Recipe(**json.loads(json.dumps(recipe.as_dict())))) == hash(recipe)
+    with pytest.raises(ArgumentError, match="^seed must be at least 0"):
+        replace(recipe, seed=-1)
+    with pytest.raises(ArgumentError, match=r"^layers\[1\].groups must be a whole number, not True"):
+        replace(recipe, layers=[layer, layer | {"groups": True}])
+
+
+def test_only_a_recipe_or_a_study_needs_pydantic_and_only_workers_need_loky():
+    script = """
+import sys
+sys.modules.update(pydantic=None, pydantic_core=None, loky=None)
+import slca_sim as slca, slca_sim.cli.commands.train, slca_sim.analysis.studies.sweeping
+layer = slca.Layer([[[1.0]]], 0.5)
+slca.simulate(layer, [1], 1, backend="numpy")
+slca.basis_gradient(layer, [1], steps=2, dt=0.1, backend="numpy")
+print(slca.encode(layer, [1], backend="numpy").a.item())
+"""
+    result = subprocess.run([sys.executable, "-c", script], cwd=HERE.parents[1], stdout=subprocess.PIPE, check=True)
+    assert float(result.stdout) == pytest.approx(0.5)
 
 
 def test_paths_are_relative_to_the_recipe(tmp_path):

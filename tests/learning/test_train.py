@@ -10,7 +10,7 @@ import slca_sim as slca
 from slca_sim import plots
 from slca_sim.cli import main
 from slca_sim.errors import DivergenceError
-from slca_sim.learning import atoms, optimisers, samples
+from slca_sim.learning import atoms, optimisers, splitting
 from slca_sim.learning.recipe import Phase
 
 
@@ -93,7 +93,7 @@ def test_an_epoch_skips_nothing(tmp_path, monkeypatch):
 
     seen = []
     gradient = Learner._gradient
-    monkeypatch.setattr(Learner, "_gradient", lambda self, phase, x: seen.append(x) or gradient(self, phase, x))
+    monkeypatch.setattr(Learner, "_gradient", lambda *given: seen.append(given[-1]) or gradient(*given))
     settings = recipe({"updates": None, "epochs": 2, "batch_size": 4, "steps": 5}, {"dtype": "float64"})
     slca.train(settings, X[:10], out=tmp_path / "m.h5")
     assert [len(x) for x in seen] == [4, 4, 2, 4, 4, 2]
@@ -105,7 +105,7 @@ def test_the_history_scores_samples_that_training_never_sees(tmp_path):
     settings = slca.Recipe(**recipe(top={"encode_tol": 1e-8, "dtype": "float64", "preprocessing": {"centre": True}}))
     layer = slca.train(settings, X + 3, out=tmp_path / "m.h5")
     (history,) = slca.load_history(tmp_path / "m.h5")
-    training, held = (part.whole() for part in samples.split(X + 3, settings))
+    training, held = (part.whole() for part in splitting.split(X + 3, settings))
     assert (len(training), history.held_out) == (190, 10)
     assert not set(training[:, 0]) & set(held[:, 0])
     code = slca.encode(slca.load_model(tmp_path / "m.h5"), held, tol=1e-8)
@@ -221,7 +221,7 @@ def test_data_that_does_not_fit_is_refused(settings, data, message):
 def test_patches_are_cut_whole_and_held_out_ones_share_no_pixel():
     pictures = [np.arange(40.0 * 30).reshape(40, 30), 5000 + np.arange(25.0 * 30).reshape(25, 30)]
     settings = slca.Recipe(**recipe(top={"data": {"patch": [4, 5], "patches": 10_000, "held_out": 20}}))
-    training, held = (part.whole() for part in samples.split(pictures, settings))
+    training, held = (part.whole() for part in splitting.split(pictures, settings))
     assert (len(training), len(held)) == ((33 + 18) * 26, 20)
     for patches in (training, held):
         assert (patches - patches[:, :1] == pictures[0][:4, :5].ravel()).all()
@@ -233,7 +233,7 @@ def test_a_whitened_model_takes_raw_patches():
     data = {"source": "photos", "credit": "someone", "patch": 4, "patches": 2000}
     settings = slca.Recipe(**recipe(top={"data": data, "preprocessing": whitening}, lam=1))
     layer = slca.train(settings)
-    raw = samples.split("photos", settings)[0].whole()
+    raw = splitting.split("photos", settings)[0].whole()
     assert 0 <= raw.min() < raw.max() <= 1
     variances = np.linalg.eigvalsh(np.cov(layer.preprocessing.apply(raw).T, bias=True))
     np.testing.assert_allclose(variances, [0] + 15 * [16 / 15], atol=1e-4)

@@ -1,15 +1,15 @@
 """One point of a sweep, as a worker runs it."""
 
-import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.analysis.dynamics.costs import imperfection_cost, is_imperfect
@@ -17,26 +17,46 @@ from slca_sim.analysis.dynamics.replay import Replay
 from slca_sim.analysis.methods import optimisers
 from slca_sim.analysis.methods.precision import reference_run, relative_error, timed_run
 from slca_sim.analysis.studies.inputs import Problem
-from slca_sim.analysis.studies.study import SIMULATE_SETTINGS
+from slca_sim.analysis.studies.study import MISMATCH_PARTS, SIMULATE_SETTINGS, among
 from slca_sim.backends import limited_blas
 from slca_sim.errors import ArgumentError, SlcaError, SlcaWarning
 from slca_sim.model.arrays import length, ratio
+from slca_sim.model.layers import BaseLayer
 from slca_sim.model.variables import TOTALS, total_variable
+from slca_sim.results.run import Run
 from slca_sim.simulation.encode import encode
 from slca_sim.simulation.simulate import simulate
+from slca_sim.storage.settings import Table
+
+ERROR_TIMES = 11  # at which the error is measured
+LEAST_ENERGY_GAP = 1e-9
 
 # A Dask worker may have several threads, but warnings are caught for the whole process, and a point is timed.
 _ONE_AT_A_TIME = threading.Lock()
+
+Measures: TypeAlias = dict[str, ArrayLike]  # each broadcasts to (samples, layers)
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
     key: str
-    settings: Mapping[str, Any]
-    error: bool  # measure it
-    trajectory: Path | None  # where the run is to be kept
-    remote: bool = False  # the worker may not see that path, so it sends the file back
+    settings: Table
+    problem: Problem
+    measures_error: bool = False
+    trajectory: Path | None = None  # where the worker is to write the run
     threads: int | None = None
+
+    @property
+    def t_end(self) -> float:
+        return checks.number("t_end", self.settings["t_end"], at_least=0)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For `simulate`."""
+        options = among(self.settings, SIMULATE_SETTINGS)
+        del options["t_end"]
+        mismatch = {part: options.pop(f"mismatch.{part}", 0.0) for part in MISMATCH_PARTS}
+        return options | {"mismatch": mismatch, "threads": self.threads, "progress": False}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,84 +64,95 @@ class Outcome:
     failure: str = ""
     note: str = ""  # what the point warned of
     status: list[str] = field(default_factory=list)  # one a sample
-    measures: dict[str, Any] = field(default_factory=dict)  # each broadcasts to (samples, layers)
-    trajectory: bytes | None = None
+    measures: Measures = field(default_factory=dict)
 
 
-def run_point(task: Task, problem: Problem) -> Outcome:
-    """Never raises: a point's failure is its result."""
+# Called with each point as it ends, in any order.
+Collector: TypeAlias = Callable[[Task, Outcome], None]
+
+
+def run_point(task: Task) -> Outcome:
+    """A point's failure is not raised: it is its outcome."""
     with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", SlcaWarning)
         try:
-            if "optimiser" in task.settings:
-                outcome = _optimise(task, problem)
-            elif task.trajectory and task.remote:
-                with tempfile.TemporaryDirectory() as folder:
-                    path = Path(folder, "run.h5")
-                    outcome = replace(_simulate(task, problem, path), trajectory=path.read_bytes())
-            else:
-                outcome = _simulate(task, problem, task.trajectory)
+            outcome = _optimise(task) if "optimiser" in task.settings else _simulate(task)
+        except SlcaError as error:
+            return Outcome(failure=str(error))
         except Exception as error:
-            return Outcome(str(error) if isinstance(error, SlcaError) else f"{type(error).__name__}: {error}")
-    notes = dict.fromkeys(str(one.message) for one in caught if one.category is SlcaWarning)
+            return Outcome(failure=f"{type(error).__name__}: {error}")
+    notes = dict.fromkeys(str(warning.message) for warning in caught if warning.category is SlcaWarning)
     return replace(outcome, note=" ".join(notes))
 
 
-def _simulate(task: Task, problem: Problem, out: Path | None) -> Outcome:
-    options = {name: task.settings[name] for name in SIMULATE_SETTINGS if name in task.settings}
-    mismatch = {name.partition(".")[2]: options.pop(name) for name in list(options) if name.startswith("mismatch.")}
-    t_end = checks.number("t_end", options.pop("t_end"), at_least=0)
-    options |= {"mismatch": mismatch, "threads": task.threads, "progress": False}
-    model = problem.model
-    x = problem.x
+def _simulate(task: Task) -> Outcome:
+    problem = task.problem
     # What is timed and measured must not depend on what is kept.
-    lean: dict[str, Any] = options | {
-        "save_at": 11,
-        "record": ("u",) if task.error else (),
+    lean = task.options | {
+        "save_at": ERROR_TIMES,
+        "record": ("u",) if task.measures_error else (),
         "record_samples": None,
         "record_groups": None,
     }
-    run, seconds = timed_run(model, x, t_end, lean)
-    measures: dict[str, Any] = {"seconds": seconds}
+    run, seconds = timed_run(problem.model, problem.x, task.t_end, lean)
+    measures: Measures = {"seconds": seconds}
     measures |= {name: run.stats[name][:, None] for name in ("settle_time", "steps", "evaluations")}
-    replay = Replay(run, run.samples)
-    layers = range(len(run.layers))
-    u = replay.final_states()
-    segment = replay.last_segment
-    capped = (run.stats.status == "capped")[:, None]
-    for name in TOTALS:
-        values = np.stack([total_variable(name, segment.network, layer, u, segment.x) for layer in layers], axis=1)
-        measures[name] = np.where(capped, np.nan, values)
-    measures["excess_energy"] = np.where(capped, np.nan, 0.0)
-    if is_imperfect(replay.experiment.conditions):
-        measures["excess_energy"] = np.stack([imperfection_cost(one).relative_excess for one in run.layers], axis=1)
-    if task.error:
+    measures |= _final_measures(run)
+    if task.measures_error:
         try:
-            measures["error"] = relative_error(run, reference_run(model, x, t_end, lean))[:, None]
+            reference = reference_run(problem.model, problem.x, task.t_end, lean)
+            measures["error"] = relative_error(run, reference)[:, None]
         except ArgumentError as error:
             checks.warn(str(error))
-    if out:
-        simulate(model, x, t_end, **options, labels=problem.labels, out=out, overwrite=True)
+    if task.trajectory:
+        simulate(
+            problem.model,
+            problem.x,
+            task.t_end,
+            **task.options,
+            labels=problem.labels,
+            out=task.trajectory,
+            overwrite=True,
+        )
     return Outcome(status=run.stats.status.tolist(), measures=measures)
 
 
-def _optimise(task: Task, problem: Problem) -> Outcome:
+def _final_measures(run: Run) -> Measures:
+    """Where each layer ended; NaN for a sample that was capped before the end."""
+    replay = Replay(run, run.samples)
+    u = replay.final_states()
+    segment = replay.last_segment
+    capped = (run.stats.status == "capped")[:, None]
+    measures: Measures = {}
+    for name in TOTALS:
+        by_layer = [total_variable(name, segment.network, layer, u, segment.x) for layer in range(len(run.layers))]
+        measures[name] = np.where(capped, np.nan, np.stack(by_layer, axis=1))
+    if is_imperfect(replay.experiment.conditions):
+        by_layer = [imperfection_cost(layer).relative_excess for layer in run.layers]
+        return measures | {"excess_energy": np.stack(by_layer, axis=1)}
+    return measures | {"excess_energy": np.where(capped, np.nan, 0.0)}
+
+
+def _optimise(task: Task) -> Outcome:
+    problem = task.problem
     name = checks.choice("optimiser", task.settings["optimiser"], optimisers.OPTIMISERS)
     step = checks.number("step", task.settings["step"], above=0)
     iterations = checks.integer("iterations", task.settings["iterations"])
     population, x = optimisers.problem(problem.model, problem.x)
-    least = encode(problem.model, problem.x, tol=1e-9, dtype="float64", threads=task.threads, progress=False).energy
+    assert isinstance(problem.model, BaseLayer) and isinstance(problem.x, np.ndarray)  # or that would have raised
+    best = encode(problem.model, problem.x, tol=LEAST_ENERGY_GAP, dtype="float64", threads=task.threads, progress=False)
     with limited_blas(task.threads), np.errstate(over="ignore", invalid="ignore"):
         began = time.perf_counter()
         energy, a = optimisers.descend(name, population, x, step, iterations)
         seconds = time.perf_counter() - began
-        whole = np.isfinite(energy[-1])
-        columns = {
+        finite = np.isfinite(energy[-1])
+        by_sample = {
             "energy": energy[-1],
-            "excess_energy": ratio(energy[-1] - least, least),
-            "gap": np.where(whole, population.certificate(a, x)[1], np.nan),
-            "active": np.where(whole, np.count_nonzero(length(population.grouped(a)), axis=1), np.nan),
+            "excess_energy": ratio(energy[-1] - best.energy, best.energy),
+            "gap": np.where(finite, population.certificate(a, x).gap, np.nan),
+            "active": np.where(finite, np.count_nonzero(length(population.grouped(a)), axis=1), np.nan),
         }
-    measures = {"seconds": seconds, "steps": iterations, "evaluations": iterations}
-    status = np.where(optimisers.diverged(energy), "diverged", "finished").tolist()
-    return Outcome(status=status, measures=measures | {name: values[:, None] for name, values in columns.items()})
+    measures: Measures = {"seconds": seconds, "steps": iterations, "evaluations": iterations}
+    measures |= {measure: values[:, None] for measure, values in by_sample.items()}
+    status = np.where(optimisers.diverged(energy), "diverged", "finished")
+    return Outcome(status=status.tolist(), measures=measures)

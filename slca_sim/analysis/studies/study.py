@@ -3,30 +3,34 @@
 import itertools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 from slca_sim import checks
-from slca_sim.errors import ArgumentError, FileContentError
-from slca_sim.model.conditions import Conditions
+from slca_sim.errors import ArgumentError
+from slca_sim.model.conditions import CONDITION_OPTIONS
 from slca_sim.model.interventions import Mismatch
 from slca_sim.storage import files
-from slca_sim.storage.tomlfile import check_keys, read_toml
-from slca_sim.storage.versions import check_version
+from slca_sim.storage.files import FilePath
+from slca_sim.storage.settings import Check, Section, Table, open_table, parse, reading_settings
+from slca_sim.storage.versions import NEWEST
 
 MOST_POINTS = 100_000
+POINTS_FOLDER = "points"  # among a sweep's results
 
 MODEL_SETTINGS = ("model", "lam", "tau", "threshold", "group_size", "atoms")
 READER_SETTINGS = ("grey", "divide_by", "sample_axis")
 DATA_SETTINGS = ("data", "samples", "frame_time", *READER_SETTINGS)
-SIMULATE_SETTINGS = (
-    *("t_end", "method", "dt", "rtol", "atol", "settle_tol", "max_steps", "backend", "dtype"),
-    *("save_at", "record", "record_samples", "record_groups"),
-    *(field.name for field in fields(Conditions) if field.name != "mismatch"),
-    *(f"mismatch.{field.name}" for field in fields(Mismatch)),
+METHOD_SETTINGS = ("method", "dt", "rtol", "atol", "settle_tol", "max_steps")
+RECORD_SETTINGS = ("save_at", "record", "record_samples", "record_groups")
+MISMATCH_PARTS = tuple(field.name for field in fields(Mismatch))
+CONDITION_SETTINGS = (
+    *(name for name in CONDITION_OPTIONS if name != "mismatch"),
+    *(f"mismatch.{part}" for part in MISMATCH_PARTS),
 )
+SIMULATE_SETTINGS = ("t_end", *METHOD_SETTINGS, "backend", "dtype", *RECORD_SETTINGS, *CONDITION_SETTINGS)
 OPTIMISER_SETTINGS = ("optimiser", "step", "iterations")
 SETTINGS = (*MODEL_SETTINGS, *DATA_SETTINGS, *SIMULATE_SETTINGS, *OPTIMISER_SETTINGS)
 
@@ -57,108 +61,146 @@ class Chart:
 class Study:
     path: Path
     title: str
-    points: tuple[dict[str, Any], ...]  # all the settings of each
+    points: tuple[Table, ...]  # all the settings of each
     axes: tuple[str, ...]  # the settings that a grid names
     error: bool
     trajectories: bool
     chart: Chart
 
 
-def read_study(path: Any) -> Study:
-    path = files.as_path("study", path)
-    table = read_toml(path)
-    try:
-        check_version("study", table.get("format_version", 1))
-        return _study(path, table)
-    except ArgumentError as error:
-        raise FileContentError(f"{path}: {error}") from None
-
-
-def _study(path: Path, table: dict[str, Any]) -> Study:
-    check_keys("the study", table, ("format_version", "title", "settings", "grid", "output", "figure"), ["grid"])
-    base = _settings("[settings]", table.get("settings", {}))
-    grids = [_settings("[grid]", one) for one in _listed(table["grid"])]
-    axes = tuple(dict.fromkeys(name for grid in grids for name in grid))
-    if not axes:
-        raise ArgumentError("[grid] is empty; give a setting a list of values, such as lam = [0.1, 0.2]")
-    points: dict[str, dict[str, Any]] = {}
-    for grid in grids:
-        columns = [_listed(values) for values in grid.values()]
-        for name in (name for name, values in zip(grid, columns, strict=True) if not values):
-            raise ArgumentError(f"[grid] gives {name} no values")
-        if len(points) + math.prod(map(len, columns)) > MOST_POINTS:
-            raise ArgumentError(f"[grid] has more than {MOST_POINTS:,} points")
-        for values in itertools.product(*columns):
-            point = base | dict(zip(grid, values, strict=True))
-            points.setdefault(canonical(point), _complete(point))
-    output = check_keys("[output]", table.get("output", {}), ("error", "trajectories"))
-    for name, value in output.items():
-        if not isinstance(value, bool):
-            raise ArgumentError(f"{name} in [output] must be true or false, not {value!r}")
-    chart = _chart(table.get("figure", {}), axes)
-    title = str(table.get("title", path.stem))
-    if "error" in (chart.x, *chart.y) and not output.get("error"):
-        raise ArgumentError("[figure] shows the error, which is measured only with error = true in [output]")
-    flags = output.get("error", False), output.get("trajectories", False)
-    return Study(path, title, tuple(points.values()), axes, *flags, chart)
-
-
-def canonical(value: Any) -> str:
-    """Text that is the same for equal settings, such as 1 and 1.0."""
-
-    def whole(text: str) -> float:
-        return int(float(text)) if float(text).is_integer() else float(text)
-
-    try:
-        return json.dumps(json.loads(json.dumps(value), parse_float=whole), sort_keys=True, ensure_ascii=False)
-    except TypeError:
-        raise ArgumentError("a setting is a date or a time of day; put it in quotes if it is a name") from None
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _settings(where: str, table: Any) -> dict[str, Any]:
+def _settings(name: str, table: object) -> Table:
     """With `mismatch` spread out, so that each of its parts can be an axis."""
-    flat = dict(check_keys(where, table, (*SETTINGS, "mismatch")))
-    parts = check_keys(f"mismatch in {where}", flat.pop("mismatch", {}), (field.name for field in fields(Mismatch)))
-    return flat | {f"mismatch.{name}": value for name, value in parts.items()}
+    settings = open_table(name, table, (*SETTINGS, "mismatch"))
+    mismatch = open_table(f"{name}.mismatch", settings.pop("mismatch", {}), MISMATCH_PARTS)
+    return settings | {f"mismatch.{part}": value for part, value in mismatch.items()}
 
 
-def _complete(point: dict[str, Any]) -> dict[str, Any]:
-    baseline = "optimiser" in point
-    for name in ("model", "data", *(OPTIMISER_SETTINGS if baseline else ["t_end"])):
+def _grids(name: str, value: object) -> list[Table]:
+    """From one table or several, with a list of values for every setting."""
+    if isinstance(value, list):
+        grids = [_settings(f"{name}[{index}]", table) for index, table in enumerate(value)]
+    else:
+        grids = [_settings(name, value)]
+    return [{setting: _listed(values) for setting, values in grid.items()} for grid in grids]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputTable(Section):
+    error: bool = False
+    trajectories: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class FigureTable(Section):
+    """Which names are valid depends on the grid, so `_chart` checks them."""
+
+    x: object = None
+    y: object = "energy"
+    by: object = None
+    log: object = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyFile(Section):
+    """A study as it is written."""
+
+    format_version: int = NEWEST["study"]
+    title: object = None
+    settings: Annotated[Table, Check(_settings)] | None = None
+    grid: Annotated[list[Table], Check(_grids)]
+    output: OutputTable | None = None
+    figure: FigureTable | None = None
+
+
+def read_study(path: FilePath) -> Study:
+    path = files.as_path("study", path)
+    with reading_settings(path, "study") as table:
+        written = parse("the study", table, StudyFile)
+        axes = tuple(dict.fromkeys(name for grid in written.grid for name in grid))
+        if not axes:
+            raise ArgumentError("[grid] is empty; give a setting a list of values, such as lam = [0.1, 0.2]")
+        points = _points(written.settings or {}, written.grid)
+        output = written.output or OutputTable()
+        chart = _chart(written.figure or FigureTable(), axes)
+        if "error" in (chart.x, *chart.y) and not output.error:
+            raise ArgumentError("[figure] shows the error, which is measured only with error = true in [output]")
+    title = path.stem if written.title is None else str(written.title)
+    return Study(path, title, points, axes, output.error, output.trajectories, chart)
+
+
+def _points(shared: Table, grids: list[Table]) -> tuple[Table, ...]:
+    """Every combination of each grid's values, once."""
+    points: dict[str, Table] = {}
+    for grid in grids:
+        for name, values in grid.items():
+            if not values:
+                raise ArgumentError(f"[grid] gives {name} no values")
+        if len(points) + math.prod(map(len, grid.values())) > MOST_POINTS:
+            raise ArgumentError(f"[grid] has more than {MOST_POINTS:,} points")
+        for combination in itertools.product(*grid.values()):
+            point = shared | dict(zip(grid, combination, strict=True))
+            _check_complete(point)
+            points.setdefault(canonical(point), point)
+    return tuple(points.values())
+
+
+def _check_complete(point: Table) -> None:
+    optimised = "optimiser" in point
+    needed = OPTIMISER_SETTINGS if optimised else ("t_end",)
+    unused = SIMULATE_SETTINGS if optimised else OPTIMISER_SETTINGS
+    for name in ("model", "data", *needed):
         if name not in point:
             raise ArgumentError(f"{name} is missing; give it in [settings] or in every [grid]")
-    for name in SIMULATE_SETTINGS if baseline else OPTIMISER_SETTINGS:
+    for name in unused:
         if name in point:
-            raise ArgumentError(f"{name} has no effect {'with' if baseline else 'without'} an optimiser")
+            raise ArgumentError(f"{name} has no effect {'with' if optimised else 'without'} an optimiser")
     for name in ("model", "data"):
         if not isinstance(point[name], str) or not point[name]:
             raise ArgumentError(f"{name} must be a name or a path in quotes, not {point[name]!r}")
-    return point
 
 
-def _chart(table: Any, axes: tuple[str, ...]) -> Chart:
-    figure = check_keys("[figure]", table, ("x", "y", "by", "log"))
+def _chart(figure: FigureTable, axes: tuple[str, ...]) -> Chart:
+    def names(key: str, value: object, valid: Iterable[str]) -> tuple[str, ...]:
+        return tuple(checks.choice(f"{key} in [figure]", name, valid) for name in _listed(value))
+
     columns = (*axes, *MEASURES)
-    x = checks.choice("x in [figure]", figure.get("x", axes[0]), columns)
-    others = [name for name in axes if name not in (x, "seed")]
-
-    def names(key: str, default: list[str], valid: Any) -> tuple[str, ...]:
-        return tuple(checks.choice(f"{key} in [figure]", name, valid) for name in _listed(figure.get(key, default)))
-
-    y = names("y", ["energy"], MEASURES)
+    x = axes[0] if figure.x is None else checks.choice("x in [figure]", figure.x, columns)
+    y = names("y", figure.y, MEASURES)
     if not y:
         raise ArgumentError("y in [figure] names nothing")
-    return Chart(x, y, names("by", others, axes), names("log", [], columns))
+    other_axes = tuple(name for name in axes if name not in (x, "seed"))
+    by = other_axes if figure.by is None else names("by", figure.by, axes)
+    log = () if figure.log is None else names("log", figure.log, columns)
+    return Chart(x, y, by, log)
 
 
-def label(value: Any) -> str:
+def _listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def among(point: Mapping[str, object], names: Iterable[str]) -> Table:
+    """Those of these settings that the point gives."""
+    return {name: point[name] for name in names if name in point}
+
+
+def canonical(value: object) -> str:
+    """Text that is the same for equal settings, such as 1 and 1.0. The keys of stored points rest on it."""
+
+    def whole_if_possible(text: str) -> float:
+        number = float(text)
+        return int(number) if number.is_integer() else number
+
+    try:
+        text = json.dumps(value)
+    except TypeError:
+        raise ArgumentError("a setting is a date or a time of day; put it in quotes if it is a name") from None
+    return json.dumps(json.loads(text, parse_float=whole_if_possible), sort_keys=True, ensure_ascii=False)
+
+
+def label(value: object) -> str:
     """A setting's value as text."""
     return value if isinstance(value, str) else canonical(value)
 
 
-def describe(point: Mapping[str, Any], axes: tuple[str, ...]) -> str:
-    return ", ".join(f"{name}={label(point[name])}" for name in axes if name in point)
+def describe(point: Mapping[str, object], axes: tuple[str, ...]) -> str:
+    return ", ".join(f"{name}={label(value)}" for name, value in among(point, axes).items())

@@ -2,17 +2,22 @@
 
 import csv
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
-from slca_sim.analysis.studies.study import MEASURES, Chart
+from slca_sim.analysis.studies.folder import CSV_TABLE, HDF5_TABLE, trajectory_name
+from slca_sim.analysis.studies.point import Outcome, Task
+from slca_sim.analysis.studies.study import MEASURES, Chart, Study, label
 from slca_sim.storage import files
 from slca_sim.storage.export import csv_text
+from slca_sim.storage.files import FilePath
 from slca_sim.storage.labelled import Labelled
+from slca_sim.storage.plain import plain
 from slca_sim.version import __version__
 
 COLUMNS = {
@@ -24,6 +29,13 @@ COLUMNS = {
     "message": "why the point failed, or what it warned of",
     "trajectory": "the point's run file, relative to this table",
 }
+TEXT_COLUMNS = ("status", "message", "trajectory")
+LARGEST_SPELT_OUT = 1e15  # in CSV, a larger whole number keeps its exponent
+
+
+class PointResult(NamedTuple):
+    task: Task | None  # None if the point's model or data could not be read
+    outcome: Outcome
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,46 +70,110 @@ def median(values: np.ndarray) -> float:
     return middle if np.isfinite(middle) else np.nan
 
 
+def build_table(study: Study, results: Sequence[PointResult]) -> dict[str, np.ndarray]:
+    """The columns of a `Sweep`, from one result for each of the study's points."""
+    blocks = [_rows(point, result) for point, result in enumerate(results)]
+    table = {name: np.concatenate([block[name] for block in blocks]) for name in COLUMNS}
+    table |= {name: table[name].astype(float) for name in MEASURES}
+    point = table.pop("point")
+    settings = {name: _axis([settings.get(name) for settings in study.points])[point] for name in study.axes}
+    return {"point": point} | settings | table
+
+
+def _rows(point: int, result: PointResult) -> dict[str, np.ndarray]:
+    """Each column of one point's rows."""
+    task, outcome = result
+    cells: dict[str, object] = {"point": point, "message": outcome.failure or outcome.note, "trajectory": ""}
+    cells |= dict.fromkeys(MEASURES, np.nan) | outcome.measures
+    if task is None or outcome.failure:
+        cells |= {"sample": -1, "layer": -1, "status": "failed"}
+    else:
+        cells["sample"] = task.problem.samples[:, None]
+        cells["layer"] = np.arange(len(task.problem.model.layers))
+        cells["status"] = np.array(outcome.status, object)[:, None]
+        if task.trajectory:
+            cells["trajectory"] = trajectory_name(task)
+    arrays = [np.array(cells[name], object if name in TEXT_COLUMNS else None) for name in COLUMNS]
+    return {name: array.ravel() for name, array in zip(COLUMNS, np.broadcast_arrays(*arrays), strict=True)}
+
+
+def _axis(values: list[object]) -> np.ndarray:
+    """Numbers, with NaN where a point lacks the setting, or else text."""
+    if all(type(value) is int and abs(value) <= np.iinfo(np.int64).max for value in values):
+        return np.array(values)
+    if all(value is None or type(value) in (int, float) for value in values):
+        return np.array(values, float)
+    return np.array(["" if value is None else label(value) for value in values], object)
+
+
 def write_table(sweep: Sweep) -> None:
-    table = sweep.table
-    with files.atomic_path(sweep.folder / "results.h5", overwrite=True) as path, files.create_hdf5(path) as file:
+    # The HDF5 file comes first, since it is what marks the folder's files as a sweep's own.
+    with files.atomic_path(sweep.folder / HDF5_TABLE, overwrite=True) as path:
+        _write_hdf5(sweep, path)
+    with files.atomic_path(sweep.folder / CSV_TABLE, overwrite=True) as path:
+        _write_csv(sweep.table, path)
+
+
+def _write_hdf5(sweep: Sweep, path: Path) -> None:
+    config = {
+        "title": sweep.title,
+        "axes": sweep.axes,
+        "chart": sweep.chart,
+        "reused": sweep.reused,
+        "columns": list(sweep.table),
+        "slca_sim": __version__,
+    }
+    with files.create_hdf5(path) as file:
         files.stamp(file, "sweep")
-        facts = {"title": sweep.title, "axes": sweep.axes, "chart": asdict(sweep.chart), "reused": sweep.reused}
-        file.attrs["config"] = json.dumps(facts | {"columns": list(table), "slca_sim": __version__})
+        file.attrs["config"] = json.dumps(plain(config))
         root = Labelled(file)
-        for name, values in table.items():
+        for name, values in sweep.table.items():
             data = values.astype(h5py.string_dtype()) if values.dtype.kind in "UO" else values
             root.add(name, ["entry"], COLUMNS.get(name, f"the setting {name}"), data=data)
         settings = np.array([json.dumps(point) for point in sweep.points], h5py.string_dtype())
         root.add("settings", ["grid_point"], "all the settings of each point, as JSON", data=settings)
-    with (
-        files.atomic_path(sweep.folder / "results.csv", overwrite=True) as path,
-        open(path, "w", newline="", encoding="utf-8") as text,
-    ):
-        writer = csv.writer(text)
+
+
+def _write_csv(table: dict[str, np.ndarray], path: Path) -> None:
+    columns = [values.tolist() for values in table.values()]
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
         writer.writerow(table)
-        writer.writerows(map(_cell, row) for row in zip(*(values.tolist() for values in table.values()), strict=True))
+        for row in zip(*columns, strict=True):
+            writer.writerow(map(_cell, row))
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, float):
-        return "" if np.isnan(value) else int(value) if value.is_integer() and abs(value) < 1e15 else value
-    return csv_text(value) if isinstance(value, str) else value
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return csv_text(value)
+    if not isinstance(value, float):
+        return value
+    if np.isnan(value):
+        return ""
+    return int(value) if value.is_integer() and abs(value) < LARGEST_SPELT_OUT else value
 
 
-def load_sweep(path: Any) -> Sweep:
+def load_sweep(path: FilePath) -> Sweep:
     """The results of a sweep, from its folder or its `results.h5`."""
     path = files.as_path("path", path)
-    path = path / "results.h5" if path.is_dir() else path
+    path = path / HDF5_TABLE if path.is_dir() else path
     with files.reading(path) as file:
         files.check_format(file, "sweep")
         config = json.loads(file.attrs["config"])
-        table = {}
-        for name in config["columns"]:
-            words = h5py.check_string_dtype(file[name].dtype)
-            table[name] = file[name].asstr()[()] if words else files.read_whole(file[name])
+        table = {name: _read_column(file[name]) for name in config["columns"]}
         if len({values.shape for values in table.values()}) != 1:
             raise ValueError("its columns differ in length")
-        chart = Chart(config["chart"]["x"], *(tuple(config["chart"][key]) for key in ("y", "by", "log")))
-        points = tuple(json.loads(one) for one in file["settings"][()])
-        return Sweep(config["title"], table, tuple(config["axes"]), chart, path.parent, points, config["reused"])
+        chart = config["chart"]
+        return Sweep(
+            title=config["title"],
+            table=table,
+            axes=tuple(config["axes"]),
+            chart=Chart(chart["x"], tuple(chart["y"]), tuple(chart["by"]), tuple(chart["log"])),
+            folder=path.parent,
+            points=tuple(json.loads(text) for text in file["settings"][()]),
+            reused=config["reused"],
+        )
+
+
+def _read_column(dataset: h5py.Dataset) -> np.ndarray:
+    return dataset.asstr()[()] if h5py.check_string_dtype(dataset.dtype) else files.read_whole(dataset)

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from slca_sim import plots
-from slca_sim.analysis.studies.sweeping import OUTPUTS, sweep
+from slca_sim.analysis.studies.folder import OUTPUTS
+from slca_sim.analysis.studies.sweeping import sweep
 from slca_sim.cli.describe.sweeps import describe_points
 from slca_sim.cli.flags.general import (
     add_json,

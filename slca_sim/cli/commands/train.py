@@ -25,7 +25,7 @@ from slca_sim.cli.flags.general import (
 from slca_sim.cli.printing import report, shown
 from slca_sim.errors import ArgumentError
 from slca_sim.learning.recipe import load_recipe, shipped_recipes
-from slca_sim.learning.samples import open_source
+from slca_sim.learning.splitting import open_source
 from slca_sim.learning.train import train
 from slca_sim.model.hierarchy import Model
 from slca_sim.storage import files

@@ -20,7 +20,7 @@ from slca_sim.analysis import load_sweep, sweep
 from slca_sim.analysis.studies.inputs import Problem
 from slca_sim.analysis.studies.point import Task
 from slca_sim.analysis.studies.study import read_study
-from slca_sim.analysis.studies.workers import run_locally
+from slca_sim.analysis.studies.workers import run_in_workers
 from slca_sim.cli import main
 from slca_sim.plots.style import close
 from tests.support import problems
@@ -215,11 +215,9 @@ class Fatal:
 def test_a_point_that_ends_its_worker_fails_alone():
     problem = Problem(p_layer(), P_X[None], None, np.arange(1))
     settings = {"t_end": 2, "method": "euler", "dt": 0.1, "backend": "numpy"}
-    jobs = [
-        (Task("bad", settings | {"seed": Fatal()}, False, None), problem),
-        (Task("good", settings, False, None), problem),
-    ]
-    outcomes = {task.key: outcome for task, outcome in run_locally(jobs, 1)}
+    tasks = [Task("bad", settings | {"seed": Fatal()}, problem), Task("good", settings, problem)]
+    outcomes = {}
+    run_in_workers(tasks, lambda task, outcome: outcomes.update({task.key: outcome}), workers=1)
     assert "died 2 times (exit code 3)" in outcomes["bad"].failure
     assert outcomes["good"].measures["energy"].item() == pytest.approx(euler_energy(1, 20))
 
@@ -239,7 +237,7 @@ def test_a_dask_cluster_outlives_the_death_of_a_worker(study, tmp_path):
 
 def test_a_scheduler_that_is_not_there_is_one_clear_error(study, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("slca_sim.analysis.studies.workers.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("slca_sim.analysis.studies.cluster.CONNECT_SECONDS", 0.2)
     with socket.socket() as silent:  # ours, and not listening
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(slca.SlcaError, match="^scheduler .* can't be reached"):

@@ -1,0 +1,60 @@
+"""What a phase's rule makes of one batch: the codes, the loss and its gradient."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from slca_sim.backends.protocol import Backend, Unrolling
+from slca_sim.integrators.tableau import TABLEAUS
+from slca_sim.learning.recipe import Phase
+from slca_sim.model.arrays import length
+from slca_sim.model.population import Population
+
+DEFAULT_DT = 0.1  # in time constants
+SAFETY = 0.95  # of the longest stable step
+
+
+@dataclass(frozen=True, eq=False)
+class BatchGradient:
+    losses: np.ndarray  # (samples,)
+    total: np.ndarray  # like the operator's atoms: the gradient summed over the samples
+    a: np.ndarray  # (samples, neurons)
+    dt: float  # NaN at the steady state
+    sound: bool  # the solver converged, or no step looked unstable
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.losses).all() and np.isfinite(self.total).all())
+
+
+def batch_gradient(
+    engine: Backend, population: Population, phase: Phase, x: np.ndarray, lipschitz: float
+) -> BatchGradient:
+    """`lipschitz` is the `L` at which the steps must be stable."""
+    if phase.steps is None:
+        return _at_steady_state(engine, population, phase, x)
+    unrolling = _stable_unrolling(phase, phase.steps, population.tau, lipschitz)
+    result = engine.gradient(population, x, unrolling)
+    return BatchGradient(result.loss, result.total, result.a, unrolling.dt, sound=not result.unstable_steps.any())
+
+
+def _at_steady_state(engine: Backend, population: Population, phase: Phase, x: np.ndarray) -> BatchGradient:
+    solution = engine.solve(population, x, phase.tol)
+    residual = x - population.operator.synthesise(solution.a)
+    return BatchGradient(
+        losses=solution.energy if phase.loss == "energy" else 0.5 * length(residual) ** 2,
+        total=-population.operator.outer(solution.a, residual),
+        a=solution.a,
+        dt=math.nan,
+        sound=bool((solution.gap <= phase.tol).all()),
+    )
+
+
+def _stable_unrolling(phase: Phase, steps: int, tau: float, lipschitz: float) -> Unrolling:
+    """The phase's span of time, in more and shorter steps if its own could be unstable at any state."""
+    table = TABLEAUS[phase.method]
+    span = steps * (phase.dt or DEFAULT_DT * tau)
+    stable_dt = SAFETY * table.stability_limit * tau / max(1.0, lipschitz)
+    steps = max(steps, math.ceil(span / stable_dt))
+    return Unrolling(table, steps, span / steps, penalised=phase.loss == "energy", unrolled=phase.rule == "unrolled")

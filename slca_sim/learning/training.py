@@ -1,0 +1,236 @@
+"""One run of a recipe: layer by layer, with reports and checkpoints."""
+
+import math
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from slca_sim.backends import get_backend
+from slca_sim.errors import SlcaError
+from slca_sim.learning import diagnosis
+from slca_sim.learning.amplitudes import Cache
+from slca_sim.learning.journal import Journal
+from slca_sim.learning.learner import Learner
+from slca_sim.learning.output import Output
+from slca_sim.learning.recipe import Recipe
+from slca_sim.learning.reports import Reporter
+from slca_sim.learning.resuming import check_same_run
+from slca_sim.learning.samples import Samples
+from slca_sim.learning.splitting import TrainingData, split
+from slca_sim.learning.start import blank_layers, started
+from slca_sim.learning.statistics import fit_preprocessing, value_range
+from slca_sim.machine import thread_count
+from slca_sim.model.arrays import length
+from slca_sim.model.hierarchy import Hierarchy, Model
+from slca_sim.model.layers import BaseLayer, population_of
+from slca_sim.model.link import Link
+from slca_sim.model.preprocessing import Preprocessing
+from slca_sim.progress import progress_bar
+from slca_sim.simulation.encode import encode
+from slca_sim.storage.trainingfile import History, TrainingRecord, read_training
+from slca_sim.version import __version__
+
+CHECKPOINT_SECONDS = 10.0
+FALLBACK_SAMPLES = 256  # training samples that reports use when none are held out
+
+# However few the updates, an upper layer gets this many samples to draw its groups from.
+LEAST_ENCODED = 512
+LEAST_ENCODED_PER_GROUP = 16
+
+
+@dataclass(frozen=True)
+class Computing:
+    """The options of `train` that say where the work runs, and whether it is shown."""
+
+    backend: str
+    threads: int | None
+    progress: bool | None
+
+
+@dataclass(frozen=True, eq=False)
+class Feed:
+    """What a layer's neurons see."""
+
+    training: Samples
+    monitored: Samples  # for reports
+    cache: Cache | None = None  # where an upper layer's training samples come from
+
+
+class Training:
+    """`cleanup` takes the temporary files."""
+
+    def __init__(
+        self, recipe: Recipe, data: TrainingData, computing: Computing, output: Output | None, cleanup: ExitStack
+    ) -> None:
+        self._recipe = recipe
+        self._computing = computing
+        self._output = output
+        self._cleanup = cleanup
+        self._engine = get_backend(computing.backend, computing.threads)
+        self._training, self._held_out = split(data, recipe)
+        self._blanks = blank_layers(recipe, self._training.shape)
+        self._info = {
+            "recipe": recipe.as_dict(),
+            "credit": recipe.data.credit,
+            "trained_on": {"samples": self._training.count, "fingerprint": self._training.fingerprint()},
+            "trained_with": {
+                "slca_sim": __version__,
+                "backend": self._engine.name,
+                "threads": thread_count(computing.threads),
+            },
+        }
+        # The finished layers and their histories.
+        self._layers: list[BaseLayer] = []
+        self._histories: list[History] = []
+
+    def run(self) -> Model:
+        if self._output is None:
+            self._learn_layers(None)
+        else:
+            earlier = self._earlier_work(self._output)
+            if earlier and earlier.checkpoint is None:
+                return earlier.model
+            self._learn_to_file(self._output, earlier)
+        for index, history in enumerate(self._histories):
+            diagnosis.warn_if_worse(index, history)
+        return self._model(self._layers)
+
+    def _earlier_work(self, output: Output) -> TrainingRecord | None:
+        path = output.earlier_file()
+        if path is None:
+            return None
+        record = read_training(path)
+        check_same_run(path, record, self._info)
+        return record
+
+    def _learn_to_file(self, output: Output, earlier: TrainingRecord | None) -> None:
+        output.begin(earlier)
+        try:
+            self._learn_layers(earlier)
+        except SlcaError as error:
+            if not output.has_state:
+                raise
+            raise type(error)(f"{str(error).rstrip('.')}. The last good state is in {output.checkpoint}.") from None
+        output.finish(TrainingRecord(self._model(self._layers), tuple(self._histories)))
+
+    def _learn_layers(self, earlier: TrainingRecord | None) -> None:
+        if earlier:
+            self._layers = list(earlier.model.layers[:-1])
+            self._histories = list(earlier.histories[:-1])
+            preprocessing = earlier.model.layers[0].preprocessing
+        else:
+            preprocessing = fit_preprocessing(self._recipe, self._training)
+        feed = self._first_feed(preprocessing)
+        for index, settings in enumerate(self._recipe.layers):
+            if index:
+                feed = self._linked_feed(index, feed)
+            if index < len(self._layers):
+                continue
+            samples = self._chosen_samples(index, feed)
+            if earlier and index == len(earlier.histories) - 1:
+                learner = self._resumed_learner(index, samples, earlier)
+            else:
+                learner = self._new_learner(index, samples, preprocessing)
+            reporter = Reporter(settings, feed.monitored, self._engine, self._recipe.encode_tol)
+            self._learn(learner, reporter, self._label(index))
+            self._layers.append(learner.layer())
+            self._histories.append(learner.journal.history())
+
+    def _learn(self, learner: Learner, reporter: Reporter, label: str) -> None:
+        report_every = max(1, math.ceil(learner.total / self._recipe.reports))
+        saved_at = time.monotonic()
+        with progress_bar(self._computing.progress, label) as show_progress:
+            while True:
+                finished = learner.done == learner.total
+                due = (finished or learner.done % report_every == 0) and not learner.journal.has_report(learner.done)
+                if due:
+                    learner.journal.add(reported_at=learner.done, **reporter.report(learner.layer()))
+                # A silent stretch may end the run, so it is not a good state.
+                if (due or time.monotonic() - saved_at > CHECKPOINT_SECONDS) and not learner.silent:
+                    self._save(learner)
+                    saved_at = time.monotonic()
+                if finished:
+                    return
+                learner.update()
+                show_progress(learner.done / learner.total)
+
+    def _save(self, learner: Learner) -> None:
+        if self._output is None:
+            return
+        model = self._model([*self._layers, learner.layer()])
+        histories = (*self._histories, learner.journal.history())
+        self._output.save(TrainingRecord(model, histories, learner.checkpoint()))
+
+    def _new_learner(self, index: int, samples: Samples, preprocessing: Preprocessing | None) -> Learner:
+        blank = self._blanks[index]
+        if index == 0:
+            info = {**blank.info, "input_range": value_range(self._training), **self._info}
+            blank = replace(blank, info=info, preprocessing=preprocessing)
+            diagnosis.warn_of_pixels(blank, samples)
+        else:
+            blank = replace(blank, info={**blank.info, "input_range": value_range(samples)})
+        layer = started(self._recipe, index, blank, samples)
+        return Learner(self._recipe, index, layer, samples, self._engine, Journal(self._held_out.count))
+
+    def _resumed_learner(self, index: int, samples: Samples, earlier: TrainingRecord) -> Learner:
+        assert earlier.checkpoint is not None
+        journal = Journal(self._held_out.count, earlier.histories[index])
+        learner = Learner(self._recipe, index, earlier.model.layers[index], samples, self._engine, journal)
+        learner.restore(earlier.checkpoint)
+        return learner
+
+    def _first_feed(self, preprocessing: Preprocessing | None) -> Feed:
+        monitored = self._held_out if self._held_out.count else self._training.first(FALLBACK_SAMPLES)
+        if preprocessing is None:
+            return Feed(self._training, monitored)
+        return Feed(self._training.mapped(preprocessing.apply), monitored.mapped(preprocessing.apply))
+
+    def _linked_feed(self, index: int, below: Feed) -> Feed:
+        cache = self._amplitudes(index, below.training)
+        return Feed(cache.samples, self._amplitudes(index, below.monitored).samples, cache)
+
+    def _chosen_samples(self, index: int, feed: Feed) -> Samples:
+        """Those that the layer learns from. An upper layer's are encoded now."""
+        settings = self._recipe.layers[index]
+        samples = feed.training.first(settings.samples or feed.training.count)
+        if feed.cache is None:
+            return samples
+        # Samples that no batch would reach are not worth encoding.
+        reached = sum(phase.length(samples.count) * phase.batch_size for phase in settings.phases)
+        samples = samples.first(max(reached, LEAST_ENCODED_PER_GROUP * settings.groups, LEAST_ENCODED))
+        with progress_bar(self._computing.progress, f"encoding for {self._label(index)}") as show_progress:
+            feed.cache.fill(samples.count, show_progress)
+        return samples
+
+    def _amplitudes(self, index: int, below: Samples) -> Cache:
+        """The input of layer `index`, from that of the finished layer below."""
+        layer = replace(self._layers[index - 1], preprocessing=None, info={})
+        population = population_of(layer, below.shape, layer.dtype)
+        state_shape = population.operator.state_shape
+        tol = self._recipe.encode_tol
+        options: dict[str, Any] = {"backend": self._engine.name, "threads": self._computing.threads, "progress": False}
+
+        def linked(x: np.ndarray) -> np.ndarray:
+            if population.threshold.convex:
+                sigma = length(self._engine.solve(population, x, tol).a.reshape(-1, *state_shape))
+            else:
+                sigma = encode(layer, x.reshape(-1, *below.shape), tol=tol, **options).sigma
+            return self._link(index).apply(sigma)
+
+        folder = self._output.path.parent if self._output else None
+        return Cache(below, state_shape[:-1], linked, self._recipe.dtype, folder, self._cleanup)
+
+    def _link(self, index: int) -> Link:
+        return self._recipe.layers[index].link or Link()
+
+    def _label(self, index: int) -> str:
+        return f"layer {index}" if len(self._recipe.layers) > 1 else "training"
+
+    def _model(self, layers: list[BaseLayer]) -> Model:
+        if len(self._recipe.layers) == 1:
+            return layers[0]
+        info = {name: layers[0].info[name] for name in ("input_shape", "input_range", *self._info)}
+        return Hierarchy(layers, links=[self._link(index) for index in range(1, len(layers))], info=info)
