@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from slca_sim import machine
 from slca_sim.backends import paths
-from slca_sim.backends.cupy.card import Card
+from slca_sim.backends.cupy.card import Card, MemoryPool
 from slca_sim.backends.cupy.convolution import with_kernels
 from slca_sim.backends.cupy.launches import suits_blocks
 from slca_sim.backends.cupy.stepper import CupyStepper
+from slca_sim.backends.cupy.wiring import wire
 from slca_sim.backends.numpy import adjoint, descent
 from slca_sim.backends.protocol import Gradient, Path, Solution, Unrolling
 from slca_sim.integrators.control import Control
@@ -20,7 +21,8 @@ from slca_sim.model.arrays import batches
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
 
-ENERGY_NUMBERS = 2**24
+ENERGY_NUMBERS = 2**24  # in one batch of states
+ENERGY_BYTES_PER_NUMBER = 64  # room for the temporaries, in float64
 
 
 class CupyBackend:
@@ -31,7 +33,7 @@ class CupyBackend:
     def __init__(self) -> None:
         self.card = Card()
 
-    def hardware(self) -> dict[str, Any]:
+    def hardware(self) -> dict[str, object]:
         return {"cpu": machine.cpu_name(), **self.card.describe()}
 
     def stepping_paths(self, network: Network, table: ButcherTable, samples: int) -> Sequence[Path]:
@@ -40,17 +42,18 @@ class CupyBackend:
         return (paths.GPU_ARRAY,)
 
     def stepper(self, path: Path, control: Control) -> CupyStepper:
-        return CupyStepper(self.card, control, path)
+        return CupyStepper(self.card, path, control, partial(wire, self, self.card, path))
 
     def energy(self, population: Population, u: np.ndarray, x: np.ndarray) -> np.ndarray:
         card = self.card
         result = np.empty(len(u))
         with card.memory_guard():
-            there = with_kernels(population).mapped(card.upload)
-            budget = min(ENERGY_NUMBERS, card.free_bytes() // 64)
+            on_card = with_kernels(population).mapped(card.upload)
+            budget = min(ENERGY_NUMBERS, card.free_bytes() // ENERGY_BYTES_PER_NUMBER)
             for part in batches(len(u), population.operator.footprint, budget):
-                seen = card.upload(x[np.arange(part.start, part.stop) % len(x)])
-                result[part] = card.download(there.energy(there.activate(card.upload(u[part])), seen))
+                inputs = card.upload(x[np.arange(part.start, part.stop) % len(x)])
+                a = on_card.activate(card.upload(u[part]))
+                result[part] = card.download(on_card.energy(a, inputs))
         return result
 
     def solve(self, population: Population, x: np.ndarray, tol: float) -> Solution:
@@ -62,11 +65,11 @@ class CupyBackend:
         paths.choose(self, population.features, self.adjoint_paths)
         card = self.card
         with card.memory_guard():
-            there = with_kernels(population).mapped(card.upload)
-            return adjoint.gradient(there, card.upload(x), unrolling, card.download)
+            on_card = with_kernels(population).mapped(card.upload)
+            return adjoint.gradient(on_card, card.upload(x), unrolling, card.download)
 
     @contextmanager
-    def own_pool(self) -> Iterator[Any]:
+    def own_pool(self) -> Iterator[MemoryPool]:
         """Allocate from a new pool, whose `total_bytes()` afterwards is the most that the work held."""
         cuda = self.card.cupy.cuda
         self.card.cupy.get_default_memory_pool().free_all_blocks()

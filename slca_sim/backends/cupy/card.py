@@ -2,40 +2,44 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from slca_sim.backends.cupy.layout import MOST_THREADS, rounded_up
+from slca_sim.backends.cupy.layout import MOST_THREADS, divided_up, rounded_up
 from slca_sim.errors import ResourceError
-from slca_sim.model.arrays import Array
+
+# CuPy's classes, which can't be named where CuPy is not installed.
+DeviceArray: TypeAlias = Any
+MemoryPool: TypeAlias = Any
 
 
 class Card:
     def __init__(self) -> None:
         import cupy
 
-        self.cupy = cupy
+        self.cupy: ModuleType = cupy
         attributes = cupy.cuda.Device().attributes
         self.warp: int = attributes["WarpSize"]
         self.most_threads: int = min(MOST_THREADS, attributes["MaxThreadsPerBlock"])
         self.shared_bytes: int = attributes["MaxSharedMemoryPerBlockOptin"]
         self.processors: int = attributes["MultiProcessorCount"]
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         cuda = self.cupy.cuda
         properties = cuda.runtime.getDeviceProperties(cuda.Device().id)
-        driver = cuda.runtime.driverGetVersion()
+        major, rest = divmod(cuda.runtime.driverGetVersion(), 1000)  # 12040 is 12.4
         return {
             "gpu": properties["name"].decode(),
             "gpu_memory": properties["totalGlobalMem"],
-            "cuda_driver": f"{driver // 1000}.{driver % 1000 // 10}",
+            "cuda_driver": f"{major}.{rest // 10}",
         }
 
     def threads(self, tasks: int) -> int:
         """Whole warps, as few as finish the tasks in the fewest rounds."""
-        rounds = -(-tasks // self.most_threads)
-        return rounded_up(-(-tasks // rounds), self.warp)
+        rounds = divided_up(tasks, self.most_threads)
+        return rounded_up(divided_up(tasks, rounds), self.warp)
 
     def free_bytes(self) -> int:
         """What CuPy's pool can still hand out, within any limit that the user has set on it."""
@@ -43,12 +47,12 @@ class Card:
         free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
         return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
-    def upload(self, array: np.ndarray) -> Array:
+    def upload(self, array: np.ndarray) -> DeviceArray:
         """A copy in C order, since kernels ignore strides."""
         return self.cupy.array(array, order="C")
 
     @staticmethod
-    def download(array: Array) -> np.ndarray:
+    def download(array: DeviceArray) -> np.ndarray:
         return array.get()
 
     @contextmanager
@@ -62,24 +66,31 @@ class Card:
             ) from None
 
 
-class Courier:
+class _Download(NamedTuple):
+    array: DeviceArray  # held, so that its memory is not handed out again meanwhile
+    pinned: np.ndarray
+    destination: np.ndarray
+
+
+class BackgroundDownloads:
     """Copies results to the host on a stream of its own, through pinned memory, while the next ones are computed."""
 
     def __init__(self, card: Card) -> None:
         self._stream = card.cupy.cuda.Stream(non_blocking=True)
-        self._parcels: list[tuple[Array, np.ndarray, np.ndarray]] = []
+        self._started: list[_Download] = []
 
-    def send(self, array: Array, destination: np.ndarray) -> None:
-        """The work that fills `array` must have finished, and none may change it before `deliver`."""
+    def start(self, array: DeviceArray, destination: np.ndarray) -> None:
+        """The work that fills `array` must have finished, and none may change it before `finish`."""
         import cupyx
 
         pinned = cupyx.empty_pinned(array.shape, array.dtype)
-        self._parcels.append((array, pinned, destination))
+        self._started.append(_Download(array, pinned, destination))
         array.get(stream=self._stream, out=pinned, blocking=False)
 
-    def deliver(self) -> None:
-        if self._parcels:
-            self._stream.synchronize()
-            for _, pinned, destination in self._parcels:
-                destination[...] = pinned
-            self._parcels.clear()
+    def finish(self) -> None:
+        if not self._started:
+            return
+        self._stream.synchronize()
+        for download in self._started:
+            download.destination[...] = download.pinned
+        self._started.clear()

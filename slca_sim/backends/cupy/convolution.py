@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from slca_sim.backends.cupy import layout
+from slca_sim.backends.cupy.card import DeviceArray
 from slca_sim.backends.cupy.kernels import kernel
-from slca_sim.backends.cupy.layout import GEOMETRY
 from slca_sim.model.arrays import Array, namespace
 from slca_sim.model.operators import Operator
 from slca_sim.model.population import Population
@@ -24,14 +25,17 @@ class Convolution(Operator):
     def synthesise(self, a: Array) -> Array:
         if namespace(a) is np:
             return super().synthesise(a)
-        return self._launch("fold", a.reshape(-1, len(self.atoms)) @ self.atoms, (len(a), self.inputs))
+        patches = a.reshape(-1, len(self.atoms)) @ self.atoms
+        return self._launch("fold", patches, (len(a), self.inputs))
 
-    def _launch(self, name: str, array: Array, shape: tuple[int, int]) -> Array:
+    def _launch(self, name: str, array: DeviceArray, shape: tuple[int, int]) -> DeviceArray:
+        """A new array of this shape, each number of which one thread computes from `array`."""
         cupy = namespace(array)
-        geometry = np.array([(*self.image, *self.grid, *self.window, *self.stride, *self.padding)], GEOMETRY)
         result = cupy.empty(shape, array.dtype)
-        arguments = (geometry, cupy.ascontiguousarray(array), result, np.int64(result.size))
-        kernel(cupy, name, array.dtype)((-(-result.size // THREADS),), (THREADS,), arguments)
+        blocks = layout.divided_up(result.size, THREADS)
+        arguments = (layout.geometry(self), cupy.ascontiguousarray(array), result, np.int64(result.size))
+        launch = kernel(cupy, name, array.dtype)
+        launch((blocks,), (THREADS,), arguments)
         return result
 
 

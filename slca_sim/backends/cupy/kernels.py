@@ -2,40 +2,77 @@
 
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from types import ModuleType
+from typing import Protocol
 
 import numpy as np
 
 from slca_sim.backends import protocol
-from slca_sim.backends.cupy.layout import MOST_THREADS, THRESHOLD_CODES
+from slca_sim.backends.cupy import layout
 from slca_sim.integrators import control
 from slca_sim.model import noise
 
-FILES = ("step.cuh", "array.cu", "block.cu", "convolution.cu")
+# Each uses only those before it.
+FILES = (
+    "threads.cuh",
+    "reductions.cuh",
+    "threshold.cuh",
+    "sample.cuh",
+    "equation.cuh",
+    "noise.cuh",
+    "control.cuh",
+    "saving.cuh",
+    "stages.cuh",
+    "array.cu",
+    "block.cu",
+    "convolution.cu",
+)
+STEP_RULES = ("GRID_SLACK", "SAFETY", "LEAST_FACTOR", "MOST_FACTOR", "SHORTEST_STEP")
+STATUSES = ("RUNNING", "SETTLED", "CAPPED", "FAILED")
+
+
+class Kernel(Protocol):
+    """What is used of `cupy.RawKernel`. It checks nothing: a Python int arrives as int64, and strides are ignored."""
+
+    max_dynamic_shared_size_bytes: int
+
+    def __call__(self, grid: tuple[int], block: tuple[int], args: tuple[object, ...], *, shared_mem: int = 0) -> None:
+        """Queue a launch."""
+
+
+class _Module(Protocol):
+    def get_function(self, name: str) -> Kernel: ...
 
 
 def source(dtype: np.dtype) -> str:
-    """The files as one text, behind the constants that they share with the other back ends."""
-    rules = ("GRID_SLACK", "SAFETY", "LEAST_FACTOR", "MOST_FACTOR", "SHORTEST_STEP")
-    codes = {name: getattr(protocol, name) for name in ("RUNNING", "SETTLED", "CAPPED", "FAILED")}
-    codes |= {name.upper(): THRESHOLD_CODES[name] for name in ("nonnegative", "hard")} | {"MOST_THREADS": MOST_THREADS}
-    hashes = zip(("GOLDEN", "FIRST_MULTIPLIER", "SECOND_MULTIPLIER"), (noise.GOLDEN, *noise.MULTIPLIERS), strict=True)
-    return "\n".join(
-        [
-            f"typedef {'float' if dtype == np.float32 else 'double'} real;",
-            *(f"constexpr double {name} = {getattr(control, name)!r};" for name in rules),
-            *(f"constexpr int {name} = {code};" for name, code in codes.items()),
-            *(f"constexpr unsigned long long {name} = {int(value)}ull;" for name, value in hashes),
-            *(f'#line 1 "{name}"\n' + files(__package__).joinpath(name).read_text("ascii") for name in FILES),
-        ]
-    )
+    """The files as one text, behind the constants that they share with the host."""
+    real = "float" if dtype == np.float32 else "double"
+    parts = [f"typedef {real} real;", *_constants()]
+    for name in FILES:
+        parts.append(f'#line 1 "{name}"')
+        parts.append((files(__package__) / "cuda" / name).read_text("ascii"))
+    return "\n".join(parts)
+
+
+def _constants() -> list[str]:
+    integers = layout.INTEGERS | {name: getattr(protocol, name) for name in STATUSES}
+    hash_keys = {
+        "GOLDEN": noise.GOLDEN,
+        "FIRST_MULTIPLIER": noise.MULTIPLIERS[0],
+        "SECOND_MULTIPLIER": noise.MULTIPLIERS[1],
+    }
+    return [
+        *(f"constexpr double {name} = {getattr(control, name)!r};" for name in STEP_RULES),
+        *(f"[[maybe_unused]] constexpr int {name} = {value};" for name, value in integers.items()),
+        *(f"constexpr unsigned long long {name} = {int(value)}ull;" for name, value in hash_keys.items()),
+    ]
 
 
 @cache
-def _module(cupy: Any, dtype: np.dtype) -> Any:
+def _module(cupy: ModuleType, dtype: np.dtype) -> _Module:
     return cupy.RawModule(code=source(dtype))
 
 
 @cache
-def kernel(cupy: Any, name: str, dtype: np.dtype) -> Any:
+def kernel(cupy: ModuleType, name: str, dtype: np.dtype) -> Kernel:
     return _module(cupy, dtype).get_function(name)

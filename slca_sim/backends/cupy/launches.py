@@ -6,32 +6,43 @@ from typing import NamedTuple
 import numpy as np
 
 from slca_sim.backends.cupy import layout
-from slca_sim.backends.cupy.card import Card
+from slca_sim.backends.cupy.card import Card, DeviceArray
 from slca_sim.backends.cupy.kernels import kernel
 from slca_sim.backends.cupy.wiring import DenseWiring, Wiring
-from slca_sim.model.arrays import Array
 from slca_sim.model.network import Network
 
 # An estimate, not a measurement: above it a stage's product should take longer than its launches from Python.
 MOST_BLOCK_SAMPLES = 1024
 LAUNCH_WORK = 2**31  # multiplications on one processor in one launch of the block path, were every neuron active
 MOST_QUEUED = {"block": 1024, "fixed": 64, "adaptive": 8}  # steps between two looks at the progress
+LEAST_BLOCK_STEPS = 8  # in one launch, however large the layer
+NEURONS_PER_THREAD = 4  # in the array path: a few make the block's reductions cheap beside its loads
+TINY_STEP = 1e-100  # stands in for a step of 0 as a divisor
+COUNT_SLACK = 1e-9  # in steps, so that rounding does not queue one more
 
 
 class Arguments(NamedTuple):
-    """RUN_PARAMETERS in step.cuh. None is a null pointer."""
+    """RUN_PARAMETERS in sample.cuh. None is a null pointer."""
 
     plan: np.ndarray
-    table: Array
-    layers: Array
-    limits: Array
-    rates: Array
-    times: Array | None
-    out: Array | None
-    log: Array | None
-    progress: Array
-    u: Array
-    drive: Array | None
+    tables: layout.Tables
+    save_times: DeviceArray | None
+    saved_u: DeviceArray | None
+    step_times: DeviceArray | None
+    progress: DeviceArray
+    u: DeviceArray
+    drive: DeviceArray | None
+
+    def flat(self) -> tuple[object, ...]:
+        plan, tables, *arrays = self
+        return (plan, *tables, *arrays)
+
+
+class Point(NamedTuple):
+    """Where `du/dt` is evaluated, for a batch."""
+
+    u: DeviceArray
+    a: DeviceArray
 
 
 def suits_blocks(card: Card, network: Network, stages: int, samples: int) -> bool:
@@ -43,48 +54,59 @@ def suits_blocks(card: Card, network: Network, stages: int, samples: int) -> boo
 
 
 def block_path(card: Card, wiring: DenseWiring, arguments: Arguments) -> Iterator[None]:
-    (samples, neurons) = arguments.u.shape
+    samples, neurons = arguments.u.shape
     dtype = arguments.u.dtype
     stages = int(arguments.plan["stages"][0])
-    launch = kernel(card.cupy, "block_steps", dtype)
     threads = card.threads(neurons)
-    shared = layout.block_bytes(neurons, stages, dtype, threads, card.warp)
+    shared_bytes = layout.block_bytes(neurons, stages, dtype, threads, card.warp)
+    launch = kernel(card.cupy, "block_steps", dtype)
     launch.max_dynamic_shared_size_bytes = card.shared_bytes
-    waves = -(-samples // card.processors)
-    attempts = np.int32(min(max(LAUNCH_WORK // (neurons**2 * stages * waves), 8), MOST_QUEUED["block"]))
+
+    samples_per_processor = layout.divided_up(samples, card.processors)
+    affordable = LAUNCH_WORK // (neurons**2 * stages * samples_per_processor)
+    attempts = min(max(affordable, LEAST_BLOCK_STEPS), MOST_QUEUED["block"])
+    values = (*arguments.flat(), wiring.coupling, np.int32(attempts))
     while True:
-        launch((samples,), (threads,), (*arguments, wiring.coupling, attempts), shared_mem=shared)
+        launch((samples,), (threads,), values, shared_mem=shared_bytes)
         yield
 
 
-def array_path(card: Card, wiring: Wiring, arguments: Arguments, source: Array, progress: np.ndarray) -> Iterator[None]:
+def array_path(
+    card: Card, wiring: Wiring, arguments: Arguments, source: DeviceArray, progress: np.ndarray
+) -> Iterator[None]:
     """`progress` is the host's copy, which the caller refreshes between two requests."""
     cupy = card.cupy
     plan = arguments.plan[0]
-    shape = arguments.u.shape
+    samples, neurons = shape = arguments.u.shape
     dtype = arguments.u.dtype
-    launch = kernel(cupy, "array_stage", dtype)
     stages = int(plan["stages"])
-    # A few neurons a thread make the block's reductions cheap beside its loads.
-    threads = card.threads(-(-shape[1] // 4))
-    shared = layout.scratch_bytes(dtype, threads, card.warp)
+    threads = card.threads(layout.divided_up(neurons, NEURONS_PER_THREAD))
+    shared_bytes = layout.scratch_bytes(dtype, threads, card.warp)
+    launch = kernel(cupy, "array_stage", dtype)
+
     inflow = cupy.empty(shape, dtype)
-    slopes = cupy.empty((shape[0], stages + 1, shape[1]), dtype)
-    points = [cupy.zeros(shape, dtype) for _ in range(4)]  # stopped samples still go through the product
-    queue = [-1, 0]
+    slopes = cupy.empty((samples, stages + 1, neurons), dtype)
+    # Zeros, since stopped samples still go through the product.
+    point = Point(cupy.zeros(shape, dtype), cupy.zeros(shape, dtype))
+    previous = Point(cupy.zeros(shape, dtype), cupy.zeros(shape, dtype))
+    constant = (*arguments.flat(), inflow, slopes)
+
+    one_step = list(range(1, stages + 1))
+    opening = [layout.NO_STAGE, 0]
     while True:
-        for stage in queue + list(range(1, stages + 1)) * _steps_ahead(plan, progress):
-            if stage >= 0:
-                wiring.inflow(points[0], points[1], source, inflow)
-            launch((shape[0],), (threads,), (*arguments, inflow, slopes, *points, np.int32(stage)), shared_mem=shared)
-            points = points[2:] + points[:2]
-        queue = []
+        for stage in opening + one_step * _steps_ahead(plan, progress):
+            if stage != layout.NO_STAGE:
+                wiring.inflow(point.u, point.a, source, inflow)
+            launch((samples,), (threads,), (*constant, *point, *previous, np.int32(stage)), shared_mem=shared_bytes)
+            point, previous = previous, point
+        opening = []
         yield
 
 
 def _steps_ahead(plan: np.void, progress: np.ndarray) -> int:
     """How many steps to queue unseen: those that the slowest sample seems to need, but at least one."""
-    going = progress[progress["parked"] == 0]
+    going = progress[progress["leg_done"] == 0]
     most = MOST_QUEUED["adaptive" if plan["adaptive"] else "fixed"]
-    step = np.maximum(going["next_step"], 1e-100) if plan["adaptive"] else plan["dt"]
-    return int(np.clip(np.ceil(((plan["until"] - going["t"]) / step).max() - 1e-9), 1, most))
+    step = np.maximum(going["next_step"], TINY_STEP) if plan["adaptive"] else plan["dt"]
+    needed = ((plan["until"] - going["t"]) / step).max()
+    return int(np.clip(np.ceil(needed - COUNT_SLACK), 1, most))

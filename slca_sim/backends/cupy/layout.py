@@ -1,87 +1,234 @@
-"""What the host and the kernels must agree on: structs, tables and the size of shared memory."""
+"""What the host and the kernels must agree on: structs, tables and the size of shared memory.
+
+Each dtype mirrors the struct of its name under cuda/, where its fields are explained. The tests compare the two.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from slca_sim.integrators import control as rules
-from slca_sim.integrators.control import Control
+from slca_sim.backends.protocol import RUNNING, Leg, State
+from slca_sim.integrators.control import EVIDENCE_FLOOR, UNSTABLE_LEVEL, Control
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.experiment import Segment
+from slca_sim.model.features import Equation
 from slca_sim.model.network import Network
+from slca_sim.model.operators import Operator
+from slca_sim.model.threshold import Threshold
 
 MOST_THREADS = 512  # a block; that leaves each thread 128 registers
-PACK_BYTES = 16
-THRESHOLD_CODES = {"soft": 0, "nonnegative": 1, "hard": 2}  # how kernels tell the thresholds apart
-SUMS = 5  # the most numbers that a block reduces at once
+PACK_BYTES = 16  # the widest load
+SCRATCH_NUMBERS = 5  # the most that a block reduces at once
+NO_STAGE = -1  # what the array kernel is told to finish at the start of a leg
+THRESHOLD_KINDS = {Equation.SOFT: 0, Equation.NONNEGATIVE: 1, Equation.HARD: 2}
+
+# The kernels know these by the same names.
+INTEGERS = {
+    "MOST_THREADS": MOST_THREADS,
+    "PACK_BYTES": PACK_BYTES,
+    "SCRATCH_NUMBERS": SCRATCH_NUMBERS,
+    "NO_STAGE": NO_STAGE,
+    **{feature.name: kind for feature, kind in THRESHOLD_KINDS.items()},
+}
 
 
-def _struct(**names: str) -> np.dtype:
-    return np.dtype([(name, kind) for kind, some in names.items() for name in some.split()], align=True)
+def _struct(**fields: DTypeLike) -> np.dtype:
+    return np.dtype(list(fields.items()), align=True)
 
 
+THRESHOLD = _struct(kind=np.int32)
+LAYER = _struct(
+    first_neuron=np.int32,
+    end_neuron=np.int32,
+    members=np.int32,
+    first_group=np.int32,
+    threshold=THRESHOLD,
+)
 PLAN = _struct(
-    float64="dt rtol atol noise origin end until strike_bar strike_floor exponent",
-    int64="max_steps logged",
-    int32="samples neurons layers stages degree adaptive rows factored",
+    dt=np.float64,
+    rtol=np.float64,
+    atol=np.float64,
+    noise=np.float64,
+    origin=np.float64,
+    end=np.float64,
+    until=np.float64,
+    unstable_decay=np.float64,
+    evidence_floor=np.float64,
+    error_exponent=np.float64,
+    max_steps=np.int64,
+    logged_steps=np.int64,
+    samples=np.int32,
+    neurons=np.int32,
+    layers=np.int32,
+    stages=np.int32,
+    degree=np.int32,
+    adaptive=np.int32,
+    saves=np.int32,
+    factored=np.int32,
 )
 PROGRESS = _struct(
-    float64="t next_step rest_speed speed step following",
-    int64="steps rejected unstable_steps status row parked struck",
-    uint64="noise_keys",
+    t=np.float64,
+    next_step=np.float64,
+    rest_speed=np.float64,
+    speed=np.float64,
+    step=np.float64,
+    step_end=np.float64,
+    steps=np.int64,
+    rejected=np.int64,
+    unstable_steps=np.int64,
+    status=np.int64,
+    next_save=np.int64,
+    leg_done=np.int64,
+    looks_unstable=np.int64,
+    noise_keys=np.uint64,
 )
-GEOMETRY = _struct(int32="height width channels rows cols window_height window_width down across top left")
+GEOMETRY = _struct(
+    height=np.int32,
+    width=np.int32,
+    channels=np.int32,
+    rows=np.int32,
+    cols=np.int32,
+    window_height=np.int32,
+    window_width=np.int32,
+    stride_down=np.int32,
+    stride_across=np.int32,
+    padding_top=np.int32,
+    padding_left=np.int32,
+)
+STRUCTS = {"Threshold": THRESHOLD, "Layer": LAYER, "Plan": PLAN, "Progress": PROGRESS, "Geometry": GEOMETRY}
+
+# The fields that `Progress` shares with `State`.
+_READ_FIELDS = ("rest_speed", "noise_keys")
+_UPDATED_FIELDS = ("t", "next_step", "steps", "rejected", "unstable_steps", "status")
 
 
-def plan(control: Control, segment: Segment, **sizes: float) -> np.ndarray:
+class Tables(NamedTuple):
+    """What stays the same throughout a segment, in the order of the kernels' parameters."""
+
+    table: np.ndarray
+    layers: np.ndarray
+    group_lam: np.ndarray
+    rates: np.ndarray
+
+
+def tables(table: ButcherTable, network: Network) -> Tables:
+    error = np.zeros(table.stages + 1) if table.error is None else table.error
+    weights = np.concatenate([table.extended.ravel(), error, table.dense.ravel()])
+    return Tables(
+        table=weights.astype(network.dtype),
+        layers=as_words(_layers(network)),
+        group_lam=np.concatenate([population.group_lam for population in network.populations]),
+        rates=network.rates,
+    )
+
+
+def _layers(network: Network) -> np.ndarray:
+    layers = []
+    first_group = 0
+    for population, part in zip(network.populations, network.slices, strict=True):
+        layer = _filled(
+            LAYER,
+            first_neuron=part.start,
+            end_neuron=part.stop,
+            members=population.operator.members,
+            first_group=first_group,
+            threshold=_threshold(population.threshold),
+        )
+        layers.append(layer)
+        first_group += population.operator.groups
+    return np.array(layers, LAYER)
+
+
+def _threshold(threshold: Threshold) -> tuple[object, ...]:
+    return _filled(THRESHOLD, kind=THRESHOLD_KINDS[threshold.feature])
+
+
+def plan(control: Control, segment: Segment, state: State, leg: Leg, *, factored: bool) -> np.ndarray:
     """A struct to pass by value, which CuPy takes as an array of one element."""
     table = control.table
     network = segment.network
-    values = sizes | {
-        **{name: getattr(control, name) for name in ("dt", "rtol", "atol", "noise", "max_steps")},
-        "origin": segment.origin,
-        "end": segment.end,
-        "strike_bar": 0.0 if table.adaptive else rules.UNSTABLE_LEVEL * table.stability_limit,
-        "strike_floor": (rules.EVIDENCE_FLOOR * float(np.finfo(network.dtype).eps)) ** 2,
-        "exponent": -1 / table.order,
-        "neurons": network.size,
-        "layers": len(network.populations),
-        "stages": table.stages,
-        "degree": table.dense.shape[1],
-        "adaptive": table.adaptive,
-    }
-    return np.array([tuple(values[name] for name in PLAN.names or ())], PLAN)
+    values = _filled(
+        PLAN,
+        dt=control.dt,
+        rtol=control.rtol,
+        atol=control.atol,
+        noise=control.noise,
+        origin=segment.origin,
+        end=segment.end,
+        until=leg.until,
+        unstable_decay=0.0 if table.adaptive else UNSTABLE_LEVEL * table.stability_limit,
+        evidence_floor=(EVIDENCE_FLOOR * float(np.finfo(network.dtype).eps)) ** 2,
+        error_exponent=-1 / table.order,
+        max_steps=control.max_steps,
+        logged_steps=state.step_times.shape[1],
+        samples=len(state.t),
+        neurons=network.size,
+        layers=len(network.populations),
+        stages=table.stages,
+        degree=table.dense.shape[1],
+        adaptive=table.adaptive,
+        saves=len(leg.times),
+        factored=factored,
+    )
+    return np.array([values], PLAN)
 
 
-def flat_table(table: ButcherTable, dtype: np.dtype) -> np.ndarray:
-    error = table.error if table.adaptive else np.zeros(table.stages + 1)
-    return np.concatenate([table.extended.ravel(), error, table.dense.ravel()]).astype(dtype)
+def geometry(operator: Operator) -> np.ndarray:
+    """A struct to pass by value."""
+    return np.array(
+        [(*operator.image, *operator.grid, *operator.window, *operator.stride, *operator.padding)], GEOMETRY
+    )
 
 
-def layer_table(network: Network) -> np.ndarray:
-    rows = []
-    group = 0
-    for population, part in zip(network.populations, network.slices, strict=True):
-        rows.append(
-            (part.start, part.stop, population.operator.members, group, THRESHOLD_CODES[population.threshold.name])
-        )
-        group += population.operator.groups
-    return np.array(rows, np.int32)
+def _filled(struct: np.dtype, **values: object) -> tuple[object, ...]:
+    """The values in the order of the fields, none of which may be left out."""
+    return tuple(values[name] for name in struct.names or ())
+
+
+def progress_of(state: State) -> np.ndarray:
+    """One `Progress` a sample, at the start of a leg."""
+    progress = np.zeros(len(state.t), PROGRESS)
+    for name in (*_UPDATED_FIELDS, *_READ_FIELDS):
+        progress[name] = getattr(state, name)
+    progress["leg_done"] = state.status != RUNNING
+    return progress
+
+
+def update_state(state: State, progress: np.ndarray) -> None:
+    for name in _UPDATED_FIELDS:
+        getattr(state, name)[:] = progress[name]
+
+
+def as_words(structs: np.ndarray) -> np.ndarray:
+    """A view of structs as plain integers, in which form CuPy can hold them."""
+    return structs.view(f"i{structs.dtype.alignment}")
+
+
+def divided_up(count: int, divisor: int) -> int:
+    return -(-count // divisor)
 
 
 def rounded_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
+    return divided_up(count, unit) * unit
 
 
-def pitch(neurons: int, dtype: np.dtype) -> int:
-    """The length of a row that is padded to whole packs."""
+def padded_length(neurons: int, dtype: np.dtype) -> int:
+    """The length of a row of whole packs."""
     return rounded_up(neurons, PACK_BYTES // dtype.itemsize)
 
 
 def scratch_bytes(dtype: np.dtype, threads: int, warp: int) -> int:
-    return SUMS * (threads // warp) * dtype.itemsize
+    return SCRATCH_NUMBERS * (threads // warp) * dtype.itemsize
 
 
 def block_bytes(neurons: int, stages: int, dtype: np.dtype, threads: int, warp: int) -> int:
-    """The inflow; the drive, the state, two points and their codes; the slopes; the active list and its masks."""
-    numbers = pitch(neurons, dtype) + (6 + stages + 1) * neurons
-    words = neurons + rounded_up(neurons, warp) // warp
-    return numbers * dtype.itemsize + scratch_bytes(dtype, threads, warp) + 4 * words
+    """The size of what `lay_out_shared_memory` in block.cu lays out."""
+    inflow = padded_length(neurons, dtype)
+    drive_and_state = 2 * neurons
+    two_points = 4 * neurons
+    slopes = (stages + 1) * neurons
+    numbers = inflow + drive_and_state + two_points + slopes
+    active_list_and_masks = neurons + divided_up(neurons, warp)
+    integer_bytes = active_list_and_masks * np.dtype(np.int32).itemsize
+    return numbers * dtype.itemsize + scratch_bytes(dtype, threads, warp) + integer_bytes

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
 from slca_sim.backends import paths
-from slca_sim.backends.cupy.card import Card
-from slca_sim.backends.cupy.stepper import CupyStepper
+from slca_sim.backends.cupy.backend import CupyBackend
 from slca_sim.backends.numpy.stepper import NumpyStepper
 from slca_sim.backends.protocol import Leg, State, Stepper
 from slca_sim.errors import BackendError
@@ -20,6 +21,20 @@ from slca_sim.model.layers import Layer
 INSTALL = 'pip install "cupy-cuda13x[ctk]", or "cupy-cuda12x[ctk]" with a CUDA 12 driver (the extras cuda13 and cuda12)'
 DRIVER = "Check nvidia-smi and CUDA_VISIBLE_DEVICES; install NVIDIA's driver, and the CuPy for its CUDA version"
 REPORT = "Please report this, with the output of `slca info`"
+DETAIL_LENGTH = 200  # characters of another library's message
+
+
+class Trial(NamedTuple):
+    dtype: str
+    control: Control
+    tolerance: float
+
+
+# In float32, an adaptive step may differ by rounding.
+TRIALS = (
+    Trial("float32", Control(TABLEAUS["heun"], dt=0.1), 1e-4),
+    Trial("float64", Control(TABLEAUS["rk23"], rtol=1e-2), 1e-8),
+)
 
 
 @cache
@@ -38,24 +53,31 @@ def _failing_as(fault: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        detail = next((line.strip() for line in str(error).splitlines() if any(map(str.isalpha, line))), "")
-        raise BackendError(f"{fault} ({type(error).__name__}: {detail[:200]}). {remedy}.") from None
+        lines_with_words = (line.strip() for line in str(error).splitlines() if any(map(str.isalpha, line)))
+        detail = next(lines_with_words, "")[:DETAIL_LENGTH]
+        raise BackendError(f"{fault} ({type(error).__name__}: {detail}). {remedy}.") from None
+
+
+def _installed_cupy() -> ModuleType | None:
+    try:
+        import cupy
+    except ModuleNotFoundError as error:
+        if error.name != "cupy":
+            raise
+        return None
+    return cupy
 
 
 def _probe() -> None:
     with _failing_as("CuPy can't be imported", f"Install it: {INSTALL}"):
-        try:
-            import cupy
-        except ModuleNotFoundError as error:
-            if error.name != "cupy":
-                raise
-            cupy = None
+        cupy = _installed_cupy()
     if cupy is None:
         raise BackendError(f"CuPy is not installed. Install it: {INSTALL}.")
     with _failing_as("CuPy finds no working NVIDIA driver or no GPU", DRIVER):
         if not cupy.cuda.runtime.getDeviceCount():
             raise RuntimeError("there are 0 devices")
-        card = Card()
+        backend = CupyBackend()
+    card = backend.card
     with _failing_as("The GPU can't be used", "Check with nvidia-smi whether another process holds it"):
         ones = card.upload(np.ones((2, 2), np.float32))
     with _failing_as("CuPy can't compile kernels: NVRTC or CUDA's headers are missing", f"Install them: {INSTALL}"):
@@ -64,31 +86,28 @@ def _probe() -> None:
     with _failing_as("CuPy can't use cuBLAS", f"Install it: {INSTALL}"):
         card.download(ones @ ones)
     with _failing_as("The GPU failed on a test problem", REPORT):
-        _match_reference(card)
+        _match_reference(backend)
 
 
-def _match_reference(card: Card) -> None:
-    """Both paths in both dtypes, with blocks of several warps. In float32, an adaptive step may differ by rounding."""
+def _match_reference(backend: CupyBackend) -> None:
+    """Both paths in both dtypes, with blocks of several warps."""
     random = np.random.default_rng(0)
     layer = Layer(random.standard_normal((50, 3, 8)) / 12, lam=0.1)
     x = random.standard_normal((2, 8))
-    cases = (
-        ("float32", Control(TABLEAUS["heun"], dt=0.1), 1e-4),
-        ("float64", Control(TABLEAUS["rk23"], rtol=1e-2), 1e-8),
-    )
-    for dtype, control, tolerance in cases:
+    for dtype, control, tolerance in TRIALS:
         experiment = Experiment(layer, x, dtype)
         expected = _trajectory(NumpyStepper(control), experiment)
         for path in (paths.GPU_BLOCK, paths.GPU_ARRAY):
-            error = np.abs(_trajectory(CupyStepper(card, control, path), experiment) - expected).max()
+            found = _trajectory(backend.stepper(path, control), experiment)
+            error = np.abs(found - expected).max()
             if not error <= tolerance * np.abs(expected).max():
                 raise ArithmeticError(f"the {path.name} path differs from the reference by {error:.1e} in {dtype}")
 
 
 def _trajectory(stepper: Stepper, experiment: Experiment) -> np.ndarray:
-    state = State.start(np.zeros((2, experiment.ideal.size), experiment.dtype))
-    times = np.array([0.45, 1.0])
+    state = State.start(np.zeros((experiment.samples, experiment.ideal.size), experiment.dtype))
+    times = np.array([0.45, 1.0])  # within a step, and at the end of one
     state.next_step[:] = 0.1
-    out = np.empty((2, *state.u.shape), experiment.dtype)
+    out = np.empty((len(times), *state.u.shape), experiment.dtype)
     stepper.advance(next(experiment.segments(0.0, 1.0)), state, Leg(1.0, times, out))
     return out

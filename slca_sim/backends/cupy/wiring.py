@@ -1,42 +1,70 @@
-"""A network on the card, in the form that the kernels take: `τ du/dt = drive + inflow − u`."""
+"""A network on the card, in the form that the kernels take: `τ du/dt = drive + inflow − u`.
 
-from typing import Any
+As a path does, each wiring lists the features that it has, and `paths.choose` takes the first that has them all.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
 
 from slca_sim.backends import paths
 from slca_sim.backends.cupy import layout
-from slca_sim.backends.cupy.card import Card
+from slca_sim.backends.cupy.card import Card, DeviceArray
 from slca_sim.backends.cupy.convolution import with_kernels
-from slca_sim.model.arrays import Array
+from slca_sim.backends.protocol import Backend, Path
+from slca_sim.model.features import Equation
 from slca_sim.model.network import Network
 
+DENSE_WIRING = Path(
+    "dense wiring",
+    frozenset(
+        {
+            Equation.SOFT,
+            Equation.NONNEGATIVE,
+            Equation.HARD,
+            Equation.UNEQUAL_LAM,
+            Equation.UNEQUAL_TAU,
+            Equation.LESION,
+            Equation.CURRENT,
+            Equation.OWN_WEIGHTS,
+        }
+    ),
+)
+GENERAL_WIRING = Path("general wiring", frozenset(Equation))
 
-def is_dense(network: Network) -> bool:
-    """Whether `DenseWiring`, on which the block path rests too, has all that the network needs."""
-    return network.features <= paths.GPU_BLOCK.supports
+# What each path's kernel can work with, fastest first.
+WIRINGS = {
+    paths.GPU_BLOCK: (DENSE_WIRING,),
+    paths.GPU_ARRAY: (DENSE_WIRING, GENERAL_WIRING),
+}
 
 
 class DenseWiring:
-    """One dense layer. Its drive is computed once, and its inflow is one product, or two where that is less work."""
+    """One dense layer. Its drive is computed once, and its inflow is one product, or two where that is less work.
+
+    `padded` is for the block path, which reads the rows of `coupling` itself, in whole packs.
+    """
 
     def __init__(self, card: Card, network: Network, *, padded: bool) -> None:
         self.card = card
         self.population = network.populations[0]
         operator = self.population.operator
-        weights = self.population.weights
-        cupy = card.cupy
         self.atoms = card.upload(operator.atoms)
-        self.factored = not padded and weights is None and 2 * operator.inputs < operator.neurons
+        self.factored = not padded and self.population.weights is None and 2 * operator.inputs < operator.neurons
         if self.factored:
             self.coupling = -self.atoms
             return
-        if weights is None:
-            double = self.atoms.astype("float64", copy=False)
-            coupling = cupy.eye(operator.neurons) - double @ double.T
-        else:
-            coupling = -card.upload(weights.T)
-        width = layout.pitch(operator.neurons, network.dtype) if padded else operator.neurons
-        self.coupling = cupy.zeros((operator.neurons, width), network.dtype)  # −W, source first
-        self.coupling[:, : operator.neurons] = coupling
+        negated_weights = self._negated_weights()
+        width = layout.padded_length(operator.neurons, network.dtype) if padded else operator.neurons
+        self.coupling = card.cupy.zeros((operator.neurons, width), network.dtype)
+        self.coupling[:, : operator.neurons] = negated_weights
+
+    def _negated_weights(self) -> DeviceArray:
+        """`−W`, source first."""
+        if self.population.weights is not None:
+            return -self.card.upload(self.population.weights.T)
+        atoms = self.atoms.astype("float64", copy=False)
+        return self.card.cupy.eye(len(atoms)) - atoms @ atoms.T
 
     def adopt(self, network: Network) -> bool:
         """Go on with a network that differs only in its conditions, if it does."""
@@ -47,21 +75,24 @@ class DenseWiring:
         self.population = new
         return True
 
-    def source(self, x: Any) -> Array:
+    def source(self, x: np.ndarray) -> DeviceArray:
         """What a batch keeps of its input: the drive."""
         drive = self.card.upload(x) @ self.atoms.T
         current = self.population.current
         return drive if current is None else drive + self.card.upload(current)
 
-    def inflow(self, u: Array, code: Array, source: Array, out: Array) -> None:
+    def drive(self, source: DeviceArray) -> DeviceArray:
+        return source
+
+    def inflow(self, u: DeviceArray, a: DeviceArray, source: DeviceArray, out: DeviceArray) -> None:
         if self.factored:
-            (code @ self.coupling).dot(self.atoms.T, out)
+            (a @ self.coupling).dot(self.atoms.T, out)
         else:
-            code.dot(self.coupling, out)
+            a.dot(self.coupling, out)
 
 
 class GeneralWiring:
-    """Convolutions and hierarchies. The model's own equations give the inflow, which includes the drive."""
+    """Any network. The model's own equations give the inflow."""
 
     factored = False
 
@@ -69,17 +100,26 @@ class GeneralWiring:
         self.card = card
         self.network = Network(tuple(map(with_kernels, network.populations))).mapped(card.upload)
 
-    def adopt(self, network: Network) -> bool:
-        return False
-
-    def source(self, x: Any) -> Array:
+    def source(self, x: np.ndarray) -> DeviceArray:
         """What a batch keeps of its input: all of it."""
         return self.card.upload(x)
 
-    def inflow(self, u: Array, code: Array, source: Array, out: Array) -> None:
+    def drive(self, source: DeviceArray) -> None:
+        """There is none apart from the inflow."""
+
+    def inflow(self, u: DeviceArray, a: DeviceArray, source: DeviceArray, out: DeviceArray) -> None:
         network = self.network
         for index, (population, part) in enumerate(zip(network.populations, network.slices, strict=True)):
-            out[:, part] = population.target(code[:, part], network.input_of(index, u, source))
+            out[:, part] = population.target(a[:, part], network.input_of(index, u, source))
 
 
-Wiring = DenseWiring | GeneralWiring
+Wiring: TypeAlias = DenseWiring | GeneralWiring
+
+
+def wire(backend: Backend, card: Card, path: Path, network: Network, previous: Wiring | None) -> Wiring:
+    """The fastest wiring that supports the network on this path. It is the `previous` segment's, if that will do."""
+    if paths.choose(backend, network.features, WIRINGS[path]) == GENERAL_WIRING:
+        return GeneralWiring(card, network)
+    if isinstance(previous, DenseWiring) and previous.adopt(network):
+        return previous
+    return DenseWiring(card, network, padded=path == paths.GPU_BLOCK)

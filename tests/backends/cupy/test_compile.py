@@ -23,6 +23,7 @@ from tests.support.cuda.strict_array import ndarray
 
 TARGETS = [(dtype, architecture) for dtype in ("float32", "float64") for architecture in ("sm_80", "sm_90")]
 PYTHON = os.environ.get("SLCA_TEST_CUDA_PYTHON") or sys.executable
+REGISTERS_PER_BLOCK = 65536
 CLASSES = {"cupy.RawKernel": Kernel, "cupy.ndarray": ndarray}
 
 
@@ -30,7 +31,7 @@ def offered(name, value):
     """Every public name of the stand-in, by the path that it has in CuPy."""
     if isinstance(value, ModuleType | SimpleNamespace) or name in CLASSES:
         for key, member in vars(value).items():
-            if not key.startswith("_") and key != "address":
+            if not key.startswith("_"):
                 yield from offered(f"{name}.{key}", member)
     else:
         yield name, value
@@ -68,7 +69,8 @@ def test_every_kernel_compiles_and_fits_in_registers(answer):
         assert result["bytes"] and "warning" not in log, log
         assert sorted(re.findall(rf"entry function '(\w+)' for '{architecture}'", log)) == sorted(names)
         registers = [int(count) for count in re.findall(r"Used (\d+) registers", log)]
-        assert len(registers) == len(names) == 4 and max(registers) * layout.MOST_THREADS <= 65536
+        assert len(registers) == len(names) == 4
+        assert max(registers) * layout.MOST_THREADS <= REGISTERS_PER_BLOCK
         assert max(map(int, re.findall(r"(\d+) bytes spill", log))) == 0, log
 
 

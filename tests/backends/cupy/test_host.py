@@ -1,11 +1,16 @@
 """What the host code promises about memory, waiting and copying, as the stand-in's ledger sees it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import slca_sim as slca
-from slca_sim.backends.cupy import launches, stepper
-from slca_sim.errors import ResourceError
+from slca_sim.backends import get_backend, paths
+from slca_sim.backends.cupy import launches, residence, wiring
+from slca_sim.errors import BackendError, ResourceError
+from slca_sim.model.experiment import Experiment
+from slca_sim.model.features import Equation
 from slca_sim.simulation import recorder
 from tests.support.problems import close, conv_problem, random_problem
 
@@ -26,13 +31,38 @@ def test_the_path_follows_the_batch_the_model_and_shared_memory(stand_in, monkey
     ]
     for problem, options, expected in cases:
         card = stand_in(**options)
-        slca.simulate(*problem, 0.3, backend="cupy", **EULER)
+        run = slca.simulate(*problem, 0.3, backend="cupy", **EULER)
         assert taken(card) == {expected}
+        assert run.config["path"] == expected.split("_")[0]
+
+
+@pytest.mark.parametrize("path", wiring.WIRINGS, ids=lambda path: path.name)
+def test_each_path_has_a_wiring_for_all_that_it_claims(path):
+    claimed = path.supports & frozenset(Equation)
+    assert any(claimed <= candidate.supports for candidate in wiring.WIRINGS[path])
+
+
+def test_a_feature_that_the_dense_wiring_lacks_gets_the_general_one_or_a_refusal(stand_in, monkeypatch):
+    stand_in()
+    backend = get_backend("cupy")
+    plain = Experiment(*random_problem()).ideal
+    population = plain.populations[0]
+    injected = replace(plain, populations=(replace(population, current=np.ones_like(population.rates)),))
+    lacking = replace(wiring.DENSE_WIRING, supports=wiring.DENSE_WIRING.supports - {Equation.CURRENT})
+    monkeypatch.setitem(wiring.WIRINGS, paths.GPU_ARRAY, (lacking, wiring.GENERAL_WIRING))
+    monkeypatch.setitem(wiring.WIRINGS, paths.GPU_BLOCK, (lacking,))
+
+    first = wiring.wire(backend, backend.card, paths.GPU_ARRAY, plain, None)
+    assert type(first) is wiring.DenseWiring
+    assert wiring.wire(backend, backend.card, paths.GPU_ARRAY, plain, first) is first
+    assert type(wiring.wire(backend, backend.card, paths.GPU_ARRAY, injected, first)) is wiring.GeneralWiring
+    with pytest.raises(BackendError, match="supports an injected current"):
+        wiring.wire(backend, backend.card, paths.GPU_BLOCK, injected, first)
 
 
 def test_shared_memory_beyond_48_kb_is_asked_for(stand_in):
     card = stand_in()
-    (layer, x) = random_problem(groups=350, features=400, samples=1, lam=0.3)
+    layer, x = random_problem(groups=350, features=400, samples=1, lam=0.3)
     runs = [slca.simulate(layer, x, 0.3, backend=name, **EULER) for name in ("cupy", "numpy")]
     assert taken(card) == {"block_steps"} and runs[1].active.max() > 8
     close(runs[0].u, runs[1].u, 1e-12)
@@ -71,10 +101,10 @@ def test_a_model_too_large_for_the_card_is_refused(stand_in):
 @pytest.mark.parametrize("path", ["block", "array"])
 def test_state_stays_on_the_card_while_a_run_streams(stand_in, monkeypatch, tmp_path, path):
     card = stand_in(path)
-    (layer, x) = random_problem()
+    layer, x = random_problem()
     made = []
     monkeypatch.setattr(recorder, "BLOCK_BYTES", 1)
-    monkeypatch.setattr(stepper, "Batch", lambda *arrays, make=stepper.Batch: made.append(1) or make(*arrays))
+    monkeypatch.setattr(residence, "Batch", lambda *arrays, make=residence.Batch: made.append(1) or make(*arrays))
     run = slca.simulate(layer, x, 1.0, backend="cupy", save_at=7, out=tmp_path / "run.h5", **EULER)
     assert len(made) == 1 and card.ledger.waits >= 7
     np.testing.assert_array_equal(run.u[:], slca.simulate(layer, x, 1.0, backend="cupy", save_at=7, **EULER).u)

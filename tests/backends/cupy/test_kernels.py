@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
-from slca_sim.backends.cupy import stepper
+from slca_sim.backends.cupy import launches, residence
 from tests.support.problems import (
     ADAPTIVE,
     FIXED,
@@ -33,7 +33,8 @@ def agree(model, x, t_end, **options):
     dtype = expected.config["dtype"]
     # Rounding moves an adaptive step, and in float32 that moves the result by a share of `rtol`.
     exact = dtype == "float64" or expected.config["dt"]
-    tolerance = 10 * rounding(dtype) if expected.config["dt"] else 1e-8 if exact else 1e-3
+    adaptive_tolerance = 1e-8 if exact else 1e-3
+    tolerance = 10 * rounding(dtype) if expected.config["dt"] else adaptive_tolerance
     for ours, theirs in zip(actual.layers, expected.layers, strict=True):
         assert np.nanmax(theirs.active) > 0
         for name in ("u", "final_u", "energy"):
@@ -105,9 +106,9 @@ def test_cutting_the_work_changes_nothing(cupy_backend, monkeypatch, method):
     options = {"method": method, "save_at": 12, "backend": "cupy", "settle_tol": 0.1, "record": "u"}
     options |= {"dt": 0.3} if method == "rk4" else {"rtol": 1e-2}
     whole = slca.simulate(layer, x, 3.0, **options)
-    monkeypatch.setattr(stepper, "BATCH_NUMBERS", 24)
-    monkeypatch.setattr(stepper, "WINDOW_BYTES", 5 * 24 * 8)
-    monkeypatch.setattr(stepper.launches, "MOST_QUEUED", dict.fromkeys(stepper.launches.MOST_QUEUED, 2))
+    monkeypatch.setattr(residence, "BATCH_NUMBERS", 24)
+    monkeypatch.setattr(residence, "WINDOW_BYTES", 5 * 24 * 8)
+    monkeypatch.setattr(launches, "MOST_QUEUED", dict.fromkeys(launches.MOST_QUEUED, 2))
     cut = slca.simulate(layer, x, 3.0, **options)
     close(cut.u, whole.u, 1e-12)
     assert "settled" in whole.stats.status and (cut.stats.steps == whole.stats.steps).all()

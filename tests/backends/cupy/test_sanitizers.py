@@ -43,8 +43,8 @@ def test_kernels_are_clean(stand_in, sanitizer, dtype):
     [
         ("races", "__syncthreads();  // a group's members", "//", "data race"),
         ("races", "__syncthreads();  // the scratch is free", "//", "data race"),
-        ("races", "EACH_NEURON(i) u[offset + i] = s.u[i];", "EACH_NEURON(i) u[i] = s.u[i];", "data race"),
-        ("memory", "i < s.plan.neurons; i += blockDim.x", "i <= s.plan.neurons; i += blockDim.x", "buffer-overflow"),
+        ("races", "u[offset + neuron] = sample.u", "u[neuron] = sample.u", "data race"),
+        ("memory", "< sample.plan.neurons; neuron +=", "<= sample.plan.neurons; neuron +=", "buffer-overflow"),
         ("memory", "__syncthreads();  // the list", "if (threadIdx.x < 32) __syncthreads();  //", "barrier"),
     ],
     ids=["missing barrier", "missing barrier in a sum", "race between blocks", "overrun", "barrier in a branch"],
@@ -57,15 +57,21 @@ def test_a_fault_in_a_kernel_is_caught(stand_in, sanitizer, old, new, report):
 def test_too_little_shared_memory_is_caught(stand_in):
     source, launches = record(stand_in, "float32")
     header = np.frombuffer(launches[0], np.int64, 6).copy()
-    header[4] -= 4
+    shared_bytes = 4  # its place in the header
+    header[shared_bytes] -= np.dtype(np.uint32).itemsize
     report = emulator.replay(source, "memory", [header.tobytes() + launches[0][header.nbytes :]])
     assert "buffer-overflow" in report and "list_active" in report
 
 
-def test_a_struct_that_differs_from_the_hosts_is_caught():
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("double t;\n    double next_step;", "double next_step;\n    double t;"), ("int kind;", "unsigned kind;")],
+    ids=["order", "type in a nested struct"],
+)
+def test_a_struct_that_differs_from_the_hosts_is_caught(old, new):
     emulator.require_compiler()
     with pytest.raises(AssertionError, match="static assertion failed"):
-        emulator.library(planted(kernels.source(np.dtype("float32")), "double t, next_step,", "double next_step, t,"))
+        emulator.library(planted(kernels.source(np.dtype("float32")), old, new))
 
 
 @pytest.mark.parametrize(

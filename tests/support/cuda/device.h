@@ -4,7 +4,9 @@
 struct Index {
     unsigned x;
 };
-extern Index threadIdx, blockIdx, blockDim;
+extern Index threadIdx;
+extern Index blockIdx;
+extern Index blockDim;
 extern int warpSize;
 
 #define __global__
@@ -38,14 +40,21 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
 
 #ifndef SCHEDULER
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
-inline double __dmul_rn(double a, double b) {
-    volatile double product = a * b;
+inline double __dmul_rn(double first, double second) {
+    volatile double product = first * second;
     return product;
 }
 static inline float sqrt(float x) { return __builtin_sqrtf(x); }
 static inline double cospi(double x) { return __builtin_cos(3.141592653589793 * x); }
 static inline bool isfinite(double x) { return __builtin_isfinite(x); }
-extern "C" double sqrt(double), log(double), floor(double), fabs(double), pow(double, double), fmin(double, double);
+extern "C" {
+double sqrt(double);
+double log(double);
+double floor(double);
+double fabs(double);
+double pow(double, double);
+double fmin(double, double);
+}
 
 // Unpack arguments as the driver does: by the kernel's own parameter types, with no check.
 template <int... I>

@@ -14,7 +14,6 @@ import pytest
 from slca_sim.backends.cupy import layout
 
 HERE = Path(__file__).parent
-STRUCTS = {"Plan": layout.PLAN, "Progress": layout.PROGRESS, "Geometry": layout.GEOMETRY}
 C_TYPES = {
     "float32": "float",
     "float64": "double",
@@ -63,17 +62,38 @@ def _support(name, *flags):
     return _build("-O2", "-c", *flags, HERE / name)
 
 
+def c_type(dtype):
+    """The C++ type that a dtype stands for, as g++ spells it, or None."""
+    if dtype.subdtype:
+        element, shape = dtype.subdtype
+        return c_type(element) + "".join(f"[{length}]" for length in shape)
+    if dtype.names:
+        return next((name for name, struct in layout.STRUCTS.items() if struct == dtype), None)
+    return C_TYPES.get(dtype.name)
+
+
+def _struct_assertions():
+    """Lines that compile only if the kernels' structs are laid out as the host's."""
+    for struct, dtype in layout.STRUCTS.items():
+        yield f"static_assert(sizeof({struct}) == {dtype.itemsize});"
+        for field, (field_dtype, offset) in dtype.fields.items():
+            yield f"static_assert(__builtin_offsetof({struct}, {field}) == {offset});"
+            yield f"static_assert(__is_same(decltype({struct}::{field}), {c_type(field_dtype)}));"
+
+
 def _kernels(source, *flags):
-    """The source with an entry point for each kernel, and assertions that its structs are laid out as the host's."""
-    lines, names = ['#include "device.h"', source, '#line 1 "entries"'], kernel_names(source)
-    for struct, dtype in STRUCTS.items():
-        lines.append(f"static_assert(sizeof({struct}) == {dtype.itemsize});")
-        for field, (kind, offset) in dtype.fields.items():
-            lines.append(f"static_assert(__builtin_offsetof({struct}, {field}) == {offset});")
-            lines.append(f"static_assert(__is_same(decltype({struct}::{field}), {C_TYPES[kind.name]}));")
+    """An object file of the source, with an entry point and a signature for each kernel."""
+    names = kernel_names(source)
     calls = ", ".join(f"[](void** arguments) {{ call({name}, arguments); }}" for name in names)
     descriptions = ", ".join(f"describe({name})" for name in names)
-    lines.append(f'extern "C" {{ Kernel kernels[] = {{{calls}}}; const char* signatures[] = {{{descriptions}}}; }}')
+    lines = [
+        '#include "device.h"',
+        source,
+        '#line 1 "entries"',
+        *_struct_assertions(),
+        f'extern "C" {{ Kernel kernels[] = {{{calls}}}; }}',
+        f'extern "C" {{ const char* signatures[] = {{{descriptions}}}; }}',
+    ]
     return _build("-c", *flags, "-x", "c++", "-", text="\n".join(lines))
 
 
@@ -100,7 +120,8 @@ library = cache(Library)
 @cache
 def _program(source, sanitizer):
     flags = SANITIZERS[sanitizer]
-    scheduler = _support("scheduler.cpp", *["-DRACES"] * (sanitizer == "races"))
+    definitions = ["-DRACES"] if sanitizer == "races" else []
+    scheduler = _support("scheduler.cpp", *definitions)
     return _build(*flags, _kernels(source, "-g1", *flags), scheduler, _support("replay.cpp"))
 
 
@@ -112,6 +133,7 @@ def replay(source, sanitizer, launches):
     report = result.stderr.decode()
     if "unexpected memory mapping" in report:
         missing("this g++'s ThreadSanitizer can't start under this kernel's address randomisation")
-    if not result.returncode:
-        assert int(result.stdout) == len(launches)
-    return report or (f"exit status {result.returncode}" if result.returncode else "")
+    if result.returncode:
+        return report or f"exit status {result.returncode}"
+    assert int(result.stdout) == len(launches)
+    return report

@@ -7,7 +7,10 @@
 
 extern "C" Kernel kernels[];
 
-static long long number() {
+constexpr int MOST_ARGUMENTS = 32;
+
+// The next one on standard input, or -1 at its end.
+static long long read_number() {
     long long value;
     return fread(&value, sizeof value, 1, stdin) == 1 ? value : -1;
 }
@@ -15,19 +18,26 @@ static long long number() {
 int main() {
     enum { VALUE, ARRAY };
     int launches = 0;
-    for (long long kernel; (kernel = number()) >= 0; ++launches) {
-        int blocks = number(), threads = number(), warp = number(), shared_bytes = number(), count = number();
-        void *arguments[32], *data[32];
-        for (int k = 0; k < count; ++k) {
-            long long kind = number(), bytes = number();
-            data[k] = bytes ? malloc(bytes) : nullptr;
-            if (bytes && fread(data[k], bytes, 1, stdin) != 1) return 2;
-            arguments[k] = kind == ARRAY ? &data[k] : data[k];
+    for (long long kernel = read_number(); kernel >= 0; kernel = read_number()) {
+        int blocks = read_number();
+        int threads = read_number();
+        int warp = read_number();
+        int shared_bytes = read_number();
+        int count = read_number();
+        void* arguments[MOST_ARGUMENTS];
+        void* data[MOST_ARGUMENTS];
+        for (int index = 0; index < count; ++index) {
+            long long kind = read_number();
+            long long bytes = read_number();
+            data[index] = bytes ? malloc(bytes) : nullptr;
+            if (bytes && fread(data[index], bytes, 1, stdin) != 1) return 2;
+            arguments[index] = kind == ARRAY ? &data[index] : data[index];
         }
         if (const char* fault = launch(kernels[kernel], arguments, blocks, threads, warp, shared_bytes)) {
             fprintf(stderr, "%s\n", fault);
             return 1;
         }
+        launches += 1;
     }
     printf("%d\n", launches);
 }

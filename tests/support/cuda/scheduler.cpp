@@ -12,46 +12,57 @@
 #include <sanitizer/tsan_interface.h>
 #endif
 
-Index threadIdx, blockIdx, blockDim;
+Index threadIdx;
+Index blockIdx;
+Index blockDim;
 int warpSize;
 char (*emulated_shared_memory)[];
 
 namespace {
 
-constexpr int MOST_THREADS = 1024, STACK_BYTES = 1 << 18;
+constexpr int MOST_THREADS = 1024;
+constexpr int STACK_BYTES = 1 << 18;
 
 struct Fibre {
-    void *jump[5], *watched;
-    bool started, finished;
+    void* jump[5];  // as __builtin_setjmp wants it
+    void* sanitizer_fiber;
+    bool started;
+    bool finished;
 };
 
 struct Barrier {
-    int waiting, line;
+    int waiting;
+    int line;
     unsigned passed;
 };
 
+Fibre host;
 // Fibres are reused, since the sanitizer is slow to make them. Odd and even blocks have their own, so they can race.
-Fibre host, pools[2][MOST_THREADS], *fibres;
-Barrier block, warps[MOST_THREADS];
+Fibre pools[2][MOST_THREADS];
+Fibre* fibres;  // the current block's pool
+Barrier block;
+Barrier warps[MOST_THREADS];
 double exchanged[2][MOST_THREADS];
 enum Order { LAUNCH, END };
 [[maybe_unused]] char orders[2];  // addresses for the sanitizer
-Kernel current;
+Kernel current_kernel;
 void** current_arguments;
 const char* fault;
-int unfinished, idle;
+int unfinished;
+int idle_turns;  // since any thread last got further
 
 void fibre_main();
 
 [[gnu::noinline]] void enter(Fibre& fibre) {
 #ifdef RACES
-    __tsan_switch_to_fiber(fibre.watched, __tsan_switch_to_fiber_no_sync);
+    __tsan_switch_to_fiber(fibre.sanitizer_fiber, __tsan_switch_to_fiber_no_sync);
 #endif
     if (fibre.started) __builtin_longjmp(fibre.jump, 1);
     static ucontext_t context;
     fibre.started = true;
     getcontext(&context);
-    context.uc_stack.ss_sp = malloc(STACK_BYTES), context.uc_stack.ss_size = STACK_BYTES;
+    context.uc_stack.ss_sp = malloc(STACK_BYTES);
+    context.uc_stack.ss_size = STACK_BYTES;
     makecontext(&context, fibre_main, 0);
     setcontext(&context);
 }
@@ -69,9 +80,10 @@ void fail(const char* message) {
 void yield() {
     Fibre& from = fibres[threadIdx.x];
     if (!unfinished) return pass(from, host);
-    if (++idle > 2 * int(blockDim.x)) fail("some threads wait at a barrier or shuffle that others never reach");
-    do threadIdx.x = threadIdx.x + 1 == blockDim.x ? 0 : threadIdx.x + 1;
-    while (fibres[threadIdx.x].finished);
+    if (++idle_turns > 2 * int(blockDim.x)) fail("some threads wait at a barrier or shuffle that others never reach");
+    do {
+        threadIdx.x = threadIdx.x + 1 == blockDim.x ? 0 : threadIdx.x + 1;
+    } while (fibres[threadIdx.x].finished);
     pass(from, fibres[threadIdx.x]);
 }
 
@@ -90,18 +102,38 @@ void acquire([[maybe_unused]] Order order) {
 void fibre_main() {
     for (;;) {
         acquire(LAUNCH);
-        current(current_arguments);
+        current_kernel(current_arguments);
         release(END);
-        fibres[threadIdx.x].finished = true, --unfinished, idle = 0;
+        fibres[threadIdx.x].finished = true;
+        unfinished -= 1;
+        idle_turns = 0;
         yield();
     }
 }
 
 void wait(Barrier& barrier, int count) {
     unsigned passed = barrier.passed;
-    idle = 0;
-    if (++barrier.waiting == count) barrier.waiting = 0, ++barrier.passed;
+    idle_turns = 0;
+    if (++barrier.waiting == count) {
+        barrier.waiting = 0;
+        barrier.passed += 1;
+    }
     while (barrier.passed == passed) yield();
+}
+
+void prepare_block(int threads) {
+    fibres = pools[blockIdx.x % 2];
+    block = {};
+    unfinished = threads;
+    idle_turns = 0;
+    threadIdx.x = 0;
+    for (int thread = 0; thread < threads; ++thread) {
+        fibres[thread].finished = false;
+        warps[thread] = {};
+#ifdef RACES
+        if (!fibres[thread].sanitizer_fiber) fibres[thread].sanitizer_fiber = __tsan_create_fiber(0);
+#endif
+    }
 }
 
 }  // namespace
@@ -131,22 +163,20 @@ const double* warp_exchange(unsigned mask, double value) {
 }
 
 const char* launch(Kernel kernel, void** arguments, int blocks, int threads, int warp, int shared_bytes) {
-    current = kernel, current_arguments = arguments, blockDim.x = threads, warpSize = warp, fault = nullptr;
+    current_kernel = kernel;
+    current_arguments = arguments;
+    blockDim.x = threads;
+    warpSize = warp;
+    fault = nullptr;
     host.started = true;
 #ifdef RACES
-    host.watched = __tsan_get_current_fiber();
+    host.sanitizer_fiber = __tsan_get_current_fiber();
 #endif
     for (blockIdx.x = 0; blockIdx.x < unsigned(blocks) && !fault; ++blockIdx.x) {
         // Shared memory starts as NaN, and is exactly as long as was asked for.
         void* shared = memset(malloc(shared_bytes), 0xff, shared_bytes);
         emulated_shared_memory = static_cast<char(*)[]>(shared);
-        fibres = pools[blockIdx.x % 2], block = {}, unfinished = threads, idle = 0, threadIdx.x = 0;
-        for (int thread = 0; thread < threads; ++thread) fibres[thread].finished = false, warps[thread] = {};
-#ifdef RACES
-        for (Fibre* fibre = fibres; fibre < fibres + threads; ++fibre) {
-            if (!fibre->watched) fibre->watched = __tsan_create_fiber(0);
-        }
-#endif
+        prepare_block(threads);
         release(LAUNCH);
         pass(host, fibres[0]);
 #ifndef RACES

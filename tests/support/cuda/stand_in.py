@@ -12,16 +12,19 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
+from slca_sim.backends.cupy import layout
 from tests.support.cuda import emulator
 from tests.support.cuda.strict_array import Ledger, OutOfMemoryError, apply, ndarray
 
 NAME = "CPU stand-in for CuPy (not a GPU)"
 DEFAULT_SHARED_BYTES = 48 * 1024
+MOST_THREADS_UNBOUNDED = 1024  # for a kernel without launch bounds, whatever the stand-in's own limit
 # A Python int arrives as int64 and a float as double, whatever the kernel expects.
 SCALAR_TYPES = {int: np.int64, float: np.float64}
 
 
 def _poisoned(shape, dtype):
+    """Memory that nobody has written, which reads as NaN."""
     data = np.empty(shape, dtype)
     data.reshape(-1).view(np.uint8)[:] = 0xFF
     return data
@@ -36,7 +39,7 @@ class Kernel:
         self._index = self._library.names.index(name)
         self._parameters = self._library.parameters[self._index]
         self.max_dynamic_shared_size_bytes = min(DEFAULT_SHARED_BYTES, card.attributes["MaxSharedMemoryPerBlockOptin"])
-        self._most_threads = 1024 if name.endswith("fold") else card.attributes["MaxThreadsPerBlock"]
+        self._most_threads = MOST_THREADS_UNBOUNDED if name.endswith("fold") else card.attributes["MaxThreadsPerBlock"]
 
     def __call__(self, grid, block, args, *, shared_mem=0):
         card = self._card
@@ -58,41 +61,50 @@ class Kernel:
 
     def _checked(self, value, kind):
         """The bytes that the driver would pass. CuPy itself checks none of this."""
-        if not kind.endswith("*"):
-            if not isinstance(value, int | float | np.generic | np.ndarray) or np.size(value) != 1:
-                raise TypeError(f"{self._name} takes {kind} by value, not {type(value)}")
-            value = np.asarray(value, SCALAR_TYPES.get(type(value)))
-            if not (value.dtype == emulator.STRUCTS[kind] if kind in emulator.STRUCTS else _c_type(value) == kind):
-                raise TypeError(f"{self._name} takes {kind}, but was given {value.dtype}")
-            return (ctypes.c_char * value.nbytes).from_buffer_copy(value)
+        return self._pointer(value, kind) if kind.endswith("*") else self._by_value(value, kind)
+
+    def _by_value(self, value, kind):
+        if not isinstance(value, int | float | np.generic | np.ndarray) or np.size(value) != 1:
+            raise TypeError(f"{self._name} takes {kind} by value, not {type(value)}")
+        value = np.asarray(value, SCALAR_TYPES.get(type(value)))
+        if emulator.c_type(value.dtype) != kind:
+            raise TypeError(f"{self._name} takes {kind}, but was given {value.dtype}")
+        return (ctypes.c_char * value.nbytes).from_buffer_copy(value)
+
+    def _pointer(self, value, kind):
         if value is None:
             return ctypes.c_void_p()
         if type(value) is not ndarray:
             raise TypeError(f"{self._name} takes {kind}, but was given {type(value)}")
-        if value.address is None or value.address[0] != kind:
-            element = kind.removeprefix("const ").removesuffix("*")
-            if element in emulator.STRUCTS:
-                fits = value.dtype == np.int64 and 8 * value.size % emulator.STRUCTS[element].itemsize == 0
-            else:
-                fits = _c_type(value) == element
-            if not fits:
+        if kind not in value._pointers:
+            if not _holds(value, kind.removeprefix("const ").removesuffix("*")):
                 raise TypeError(f"{self._name} takes {kind}, but was given an array of {value.dtype}")
             if not value._data.flags.c_contiguous:
                 raise TypeError(f"{self._name} would ignore the strides of its {kind}")
-            value.address = kind, ctypes.c_void_p(value._data.ctypes.data)
-        return value.address[1]
+            value._pointers[kind] = ctypes.c_void_p(value._data.ctypes.data)
+        return value._pointers[kind]
 
     def _record(self, args, held, sizes):
         """A launch as replay.cpp reads it."""
         parts = [struct.pack("6q", self._index, *sizes, len(args))]
         for value, passed, kind in zip(args, held, self._parameters, strict=True):
-            data = b"" if value is None else value._data.tobytes() if kind.endswith("*") else bytes(passed)
-            parts += [struct.pack("2q", kind.endswith("*"), len(data)), data]
+            is_array = kind.endswith("*")
+            if value is None:
+                data = b""
+            elif is_array:
+                data = value._data.tobytes()
+            else:
+                data = bytes(passed)
+            parts += [struct.pack("2q", is_array, len(data)), data]
         return b"".join(parts)
 
 
-def _c_type(array):
-    return emulator.C_TYPES.get(array.dtype.name)
+def _holds(array, element):
+    """Whether the array's elements are of this C++ type. Structs are held as integers of their alignment."""
+    if element not in layout.STRUCTS:
+        return emulator.c_type(array.dtype) == element
+    dtype = layout.STRUCTS[element]
+    return array.dtype == np.dtype(f"i{dtype.alignment}") and array._data.nbytes % dtype.itemsize == 0
 
 
 class Stream:
@@ -112,7 +124,8 @@ class Stream:
             self.synchronize()
 
     def synchronize(self):
-        self._card.overlapped += len(self._copies) * self._card.ledger.busy
+        if self._card.ledger.busy:
+            self._card.overlapped += len(self._copies)
         for data, out in self._copies:
             out[...] = data
         self._copies.clear()

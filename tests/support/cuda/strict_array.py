@@ -43,7 +43,7 @@ class Ledger:
         self.used -= size
 
     def wait(self):
-        self.waits = self.waits + 1
+        self.waits += 1
         self.busy = False
 
 
@@ -66,7 +66,7 @@ def apply(function, *operands, **options):
 
 class ndarray:
     __module__ = "cupy"
-    __slots__ = ("_data", "_ledger", "address")
+    __slots__ = ("_data", "_ledger", "_pointers")
     __array_ufunc__ = None
     __hash__ = None
 
@@ -76,7 +76,7 @@ class ndarray:
         ledger.charge(data)
         self._data = data
         self._ledger = ledger
-        self.address = None
+        self._pointers = {}  # by the C++ type that a kernel has already checked it for
 
     shape = property(lambda self: self._data.shape)
     dtype = property(lambda self: self._data.dtype)

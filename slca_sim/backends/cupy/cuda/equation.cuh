@@ -1,0 +1,26 @@
+// The equation of model/population.py, tau du/dt = drive + inflow - u. Each kernel gets the inflow, -W a, its own way.
+
+// Make the current point's code. Each thread measures its own neuron's group, which keeps reads and writes coalesced.
+INLINE void activate(const Sample& sample) {
+    const Layer* layer = sample.layers;
+    EACH_OWN_NEURON(neuron, sample) {
+        while (neuron >= layer->end_neuron) ++layer;
+        int members = layer->members;
+        int group = (neuron - layer->first_neuron) / members;
+        const real* group_u = sample.point.u + layer->first_neuron + group * members;
+        real strength = strength_of(layer->threshold, group_u, members);
+        real lam = sample.group_lam[layer->first_group + group];
+        sample.point.a[neuron] = code_of(layer->threshold, sample.point.u[neuron], strength, lam);
+    }
+}
+
+// tau du/dt at the current point, once its inflow is there.
+INLINE real distance_to_target(const Sample& sample, int neuron) {
+    real u = sample.point.u[neuron];
+    real target = (sample.drive ? sample.drive[neuron] : 0) + sample.inflow[neuron];
+    if (sample.plan.factored) target += sample.point.a[neuron];
+    return target - u;
+}
+
+// du/dt: each neuron relaxes towards its target.
+INLINE real slope_towards(const Sample& sample, int neuron, real distance) { return distance * sample.rates[neuron]; }
