@@ -7,236 +7,155 @@ network. A peer that is missing, or not on the GPU, keeps its row with the reaso
 """
 
 import argparse
-import os
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
-from unittest import mock
+from typing import Any, TypeAlias
 
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from gpu_solvers import PEERS, Entrant, Problem, entrants
+from workloads import REFERENCE_SAMPLES, worst_error
+
 import slca_sim as slca
-from slca_sim.backends import cupy, get_backend
-from slca_sim.cli.flags.general import add_json
-from slca_sim.cli.printing import report
+from slca_sim.backends import get_backend
 from slca_sim.model.experiment import Experiment
+from slca_sim.storage.plain import json_text
 from slca_sim.text_tables import cell, table
 
-T_END = 10.0
-STEPS = 400
-TIMES = np.linspace(0, 10, 21)
 MOST_ERROR = 3e-4
-CHECKED = 8
 RTOLS = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6)
-PEERS = ("jax", "diffrax", "torch")
-Solver = Callable[..., np.ndarray]  # x, and for the adaptive job rtol, to u as (times, samples, neurons)
+REFERENCE_RTOL = 1e-7
+MOST_WARM_CALLS = 7
+WARM_SECONDS = 2  # no further call starts after this long
+REASON_LENGTH = 120
+SMALL_BATCH = 64
+SMALL_BATCH_TARGET = 3  # times the fastest peer's speed; for larger batches it is 1
+COLUMNS = ("job", "samples", "solver", "rtol", "first_seconds", "seconds", "error")
+
+Row: TypeAlias = dict[str, Any]  # as it appears in the JSON
 
 
-@dataclass(frozen=True)
-class Problem:
-    layer: slca.Layer
-    x: np.ndarray
-    on_gpu: bool
+class Race:
+    """Times the entrants on one problem, and checks each against the NumPy back end in float64."""
 
-    @property
-    def phi(self) -> np.ndarray:
-        return self.layer.basis.reshape(self.layer.groups * self.layer.members, -1)
+    def __init__(self, problem: Problem, deadline: float) -> None:
+        self.deadline = deadline
+        self.checked = problem.batch(REFERENCE_SAMPLES)
+        exact = partial(problem.simulate, self.checked, backend="numpy", dtype="float64")
+        self.references = {"fixed": exact(), "adaptive": exact(REFERENCE_RTOL, method="rk45")}
+        self._rtols: dict[str, float] = {}
 
-    def batch(self, size: int) -> np.ndarray:
-        return self.x[np.arange(size) % len(self.x)]
+    def row(self, entrant: Entrant, x: np.ndarray) -> Row:
+        row: Row = {"job": entrant.job, "samples": len(x), "solver": entrant.name}
+        try:
+            if time.monotonic() > self.deadline:
+                raise TimeoutError("out of time; raise --minutes")
+            call = partial(entrant.solver(), x)
+            if entrant.job == "adaptive":
+                row["rtol"] = self._loosest_rtol(entrant)
+                call = partial(call, row["rtol"])
+            row |= timed(call, self.references[entrant.job])
+        except Exception as fault:  # a peer's missing package or full memory must not lose the other rows
+            first_line = str(fault).strip().partition("\n")[0]
+            row["reason"] = f"{type(fault).__name__}: {first_line[:REASON_LENGTH]}"
+        return row
 
-    def simulate(self, x: np.ndarray, rtol: float | None = None, **options: Any) -> np.ndarray:
-        fixed = {"method": "euler", "dt": T_END / STEPS, "save_at": 1}
-        settings = fixed if rtol is None else {"rtol": rtol, "atol": rtol / 100, "save_at": TIMES}
-        u = slca.simulate(self.layer, x, T_END, record="u", progress=False, **settings, **options).u
-        return u.reshape(*u.shape[:2], -1)
+    def _loosest_rtol(self, entrant: Entrant) -> float:
+        def suffices(rtol: float) -> bool:
+            return worst_error(entrant.solver()(self.checked, rtol), self.references["adaptive"]) <= MOST_ERROR
 
-    def slope(self, xp: Any, array: Callable[[np.ndarray], Any], factored: bool) -> tuple[Callable, Callable]:
-        """The drive and `du/dt` in a peer's array library."""
-        phi = array(self.phi)
-        layer = self.layer
-        weights = None if factored else array(self.phi @ self.phi.T - np.eye(len(self.phi), dtype=np.float32))
-
-        def slope(u: Any, drive: Any) -> Any:
-            groups = u.reshape(*u.shape[:-1], layer.groups, layer.members)
-            length = xp.sqrt((groups * groups).sum(-1))[..., None]
-            a = (groups * (1 - layer.lam / xp.clip(length, layer.lam, None))).reshape(u.shape)
-            return drive - ((a @ phi) @ phi.T - a if factored else a @ weights) - u
-
-        return lambda x: x @ phi.T, slope
-
-
-def ours(problem: Problem, path: str) -> Solver:
-    def solve(*args: Any) -> np.ndarray:
-        with mock.patch.object(cupy.launches, "MOST_BLOCK_SAMPLES", 2**62 if path == "block" else 0):
-            return problem.simulate(*args, backend="cupy")
-
-    card = cupy.CupyBackend().card
-    network = Experiment(problem.layer, problem.x).ideal
-    if path == "block" and not cupy.launches.suits_blocks(card, network, 3, 1):
-        raise RuntimeError("the layer does not fit in this card's shared memory")
-    return solve
-
-
-def import_jax(problem: Problem) -> Any:
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or it takes most of the card
-    if not problem.on_gpu:
-        os.environ["JAX_PLATFORMS"] = "cpu"
-    import jax
-
-    if problem.on_gpu and jax.default_backend() != "gpu":
-        raise RuntimeError("this JAX does not run on the GPU")
-    return jax
-
-
-def jax_scan(problem: Problem, factored: bool, precision: str) -> Solver:
-    jax = import_jax(problem)
-    drive_of, slope = problem.slope(jax.numpy, jax.numpy.asarray, factored)
-
-    @jax.jit
-    def run(x: Any) -> Any:
-        with jax.default_matmul_precision(precision):
-            drive = drive_of(x)
-            step = lambda u, _: (u + T_END / STEPS * slope(u, drive), None)  # noqa: E731
-            return jax.lax.scan(step, jax.numpy.zeros_like(drive), length=STEPS, unroll=4)[0]
-
-    return lambda x: np.asarray(run(x))[None]
-
-
-def diffrax_vmap(problem: Problem, method: str) -> Solver:
-    jax = import_jax(problem)
-    import diffrax
-
-    drive_of, slope = problem.slope(jax.numpy, jax.numpy.asarray, 2 * problem.phi.shape[1] < len(problem.phi))
-    term = diffrax.ODETerm(lambda t, u, drive: slope(u, drive))
-    solver = getattr(diffrax, method)()
-
-    def one(drive: Any, rtol: Any) -> Any:
-        control = diffrax.PIDController(rtol=rtol, atol=rtol / 100)
-        start = jax.numpy.zeros_like(drive)
-        options = {"saveat": diffrax.SaveAt(ts=TIMES), "stepsize_controller": control, "throw": False}
-        return diffrax.diffeqsolve(term, solver, 0.0, T_END, 0.02, start, drive, **options).ys
-
-    @jax.jit
-    def run(x: Any, rtol: float) -> Any:
-        with jax.default_matmul_precision("highest"):
-            return jax.vmap(one, (0, None))(drive_of(x), rtol)
-
-    return lambda x, rtol: np.asarray(run(x, rtol)).swapaxes(0, 1)
-
-
-def torch_loop(problem: Problem, factored: bool) -> Solver:
-    import torch
-
-    if problem.on_gpu and not torch.cuda.is_available():
-        raise RuntimeError("this PyTorch does not run on the GPU")
-    array = partial(torch.tensor, device="cuda" if problem.on_gpu else "cpu")
-    drive_of, slope = problem.slope(torch, array, factored)
-
-    @torch.inference_mode()
-    def solve(x: np.ndarray) -> np.ndarray:
-        drive = drive_of(array(x))
-        u = torch.zeros_like(drive)
-        for _ in range(STEPS):
-            u.add_(slope(u, drive), alpha=T_END / STEPS)
-        return u.cpu().numpy()[None]
-
-    return solve
-
-
-def entrants(problem: Problem, peers: list[str]) -> list[tuple[str, str, Callable[[], Solver]]]:
-    """(job, name, a function that makes the solver)."""
-    own = {f"slca {path}": partial(ours, problem, path) for path in ("block", "array")}
-    if not problem.on_gpu:
-        own = {"slca numba": lambda: partial(problem.simulate, backend="numba")}
-    rows = [(job, name, make) for job in ("fixed", "adaptive") for name, make in own.items()]
-    for form, factored in (("dense", False), ("factored", True)):
-        rows.append(("fixed", f"jax {form}", partial(jax_scan, problem, factored, "highest")))
-        rows.append(("fixed", f"jax {form} tf32", partial(jax_scan, problem, factored, "tensorfloat32")))
-        rows.append(("fixed", f"torch {form}", partial(torch_loop, problem, factored)))
-    for method in ("Heun", "Bosh3", "Tsit5"):
-        rows.append(("adaptive", f"diffrax {method}", partial(diffrax_vmap, problem, method)))
-    return [(job, name, cache(make)) for job, name, make in rows if name.split()[0] in ("slca", *peers)]
-
-
-def error(u: np.ndarray, reference: np.ndarray) -> float:
-    """For the worst checked sample, `max_t ‖u − u_ref‖ / max_t ‖u_ref‖`."""
-    count = min(u.shape[1], reference.shape[1])
-    u = u[:, :count]
-    reference = reference[:, :count]
-    return float((np.linalg.norm(u - reference, axis=2).max(0) / np.linalg.norm(reference, axis=2).max(0)).max())
-
-
-def loosest_rtol(solver: Solver, x: np.ndarray, reference: np.ndarray) -> float:
-    return next((rtol for rtol in RTOLS if error(solver(x, rtol), reference) <= MOST_ERROR), RTOLS[-1])
+        if entrant.name not in self._rtols:
+            self._rtols[entrant.name] = next(filter(suffices, RTOLS), RTOLS[-1])
+        return self._rtols[entrant.name]
 
 
 def timed(call: Callable[[], np.ndarray], reference: np.ndarray) -> dict[str, float]:
-    """The first call, and the best of up to 7 more, or of as many as fit in two seconds."""
-    seconds: list[float] = []
-    while len(seconds) < 2 or (len(seconds) < 8 and sum(seconds[1:]) < 2):
+    """The first call, and the best of the warm ones."""
+
+    def once() -> tuple[float, float]:
         began = time.perf_counter()
         u = call()
-        seconds.append(time.perf_counter() - began)
-        deviation = error(u, reference)
-        del u
-    return {"first_seconds": seconds[0], "seconds": min(seconds[1:]), "error": deviation}
+        seconds = time.perf_counter() - began
+        return seconds, worst_error(u, reference)
+
+    first_seconds, error = once()
+    warm_seconds: list[float] = []
+    while len(warm_seconds) < MOST_WARM_CALLS and sum(warm_seconds) < WARM_SECONDS:
+        seconds, error = once()
+        warm_seconds.append(seconds)
+    return {"first_seconds": first_seconds, "seconds": min(warm_seconds), "error": error}
 
 
-def release_memory(problem: Problem) -> None:
-    if problem.on_gpu:
-        sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
-        if sys.modules.get("torch"):
-            sys.modules["torch"].cuda.empty_cache()
+def release_gpu_memory() -> None:
+    sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
+    if sys.modules.get("torch"):
+        sys.modules["torch"].cuda.empty_cache()
 
 
-def measure(problem: Problem, sizes: list[int], peers: list[str], deadline: float) -> list[dict[str, Any]]:
-    checked = problem.batch(CHECKED)
-    solvers = entrants(problem, peers)
-    rtols = {}
+def measure(problem: Problem, sizes: list[int], peers: list[str], deadline: float) -> list[Row]:
+    race = Race(problem, deadline)
+    all_entrants = entrants(problem, peers)
     rows = []
-    exact = partial(problem.simulate, checked, backend="numpy", dtype="float64")
-    references = {"fixed": exact(), "adaptive": exact(1e-7, method="rk45")}
     for size in sorted(sizes):
         x = problem.batch(size)
-        for job, name, make in sorted(solvers, key=lambda entrant: entrant[0] != "fixed"):
-            row: dict[str, Any] = {"job": job, "samples": size, "solver": name}
-            try:
-                if time.monotonic() > deadline:
-                    raise TimeoutError("out of time; raise --minutes")
-                call = partial(make(), x)
-                if job == "adaptive":
-                    row["rtol"] = rtols[name] = rtols.get(name) or loosest_rtol(make(), checked, references[job])
-                    call = partial(call, row["rtol"])
-                row |= timed(call, references[job])
-            except Exception as fault:  # a peer's missing package or full memory must not lose the other rows
-                row["reason"] = f"{type(fault).__name__}: {str(fault).strip().partition(chr(10))[0][:120]}"
-            print(*(cell(value) for value in row.values()), file=sys.stderr, flush=True)
+        for entrant in all_entrants:
+            row = race.row(entrant, x)
+            print(*map(cell, row.values()), file=sys.stderr, flush=True)
             rows.append(row)
-            release_memory(problem)
+            if problem.on_gpu:
+                release_gpu_memory()
     return rows
 
 
-def verdicts(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def verdicts(rows: list[Row]) -> list[Row]:
     """Our faster path against the fastest peer, among those that were accurate enough."""
+    accurate = [row for row in rows if "error" in row and row["error"] <= MOST_ERROR]
+    accurate.sort(key=lambda row: row["seconds"])
     result = []
-    for job, size in dict.fromkeys((row["job"], row["samples"]) for row in rows):
-        fit = [row for row in rows if (row["job"], row["samples"]) == (job, size) and row.get("error", 1) <= MOST_ERROR]
-        fit.sort(key=lambda row: row["seconds"])
-        own, peer = (next((row for row in fit if row["solver"].startswith("slca") == us), None) for us in (True, False))
-        if own and peer:
-            names = {"job": job, "samples": size, "ours": own["solver"], "peer": peer["solver"]}
-            result.append(names | {"speedup": peer["seconds"] / own["seconds"], "target": 3 if size <= 64 else 1})
+    for job, samples in dict.fromkeys((row["job"], row["samples"]) for row in rows):
+        rivals = [row for row in accurate if row["job"] == job and row["samples"] == samples]
+        ours = [row for row in rivals if row["solver"].startswith("slca")]
+        peers = [row for row in rivals if row not in ours]
+        if ours and peers:
+            verdict = {
+                "job": job,
+                "samples": samples,
+                "ours": ours[0]["solver"],
+                "peer": peers[0]["solver"],
+                "speedup": peers[0]["seconds"] / ours[0]["seconds"],
+                "target": SMALL_BATCH_TARGET if samples <= SMALL_BATCH else 1,
+            }
+            result.append(verdict)
     return result
 
 
-def main(argv: list[str] | None = None) -> None:
+def load_problem(model: str, data: str, on_gpu: bool) -> Problem:
+    layer = slca.load_model(model)
+    x = Experiment(layer, slca.load_data(data), "float32").seen[0]
+    if type(layer) is not slca.Layer or layer.threshold != "soft" or not layer.lam:
+        sys.exit("--model must be one dense layer with the soft threshold and lam > 0")
+    bare = replace(layer, basis=layer.basis.astype(np.float32), tau=1.0, preprocessing=None, info={})
+    return Problem(bare, x, on_gpu)
+
+
+def as_text(facts: Row, on_gpu: bool) -> str:
+    setting = [*facts["hardware"].items(), *facts["versions"].items(), ("model", facts["model"])]
+    timings = [[*map(row.get, COLUMNS), row.get("reason", "")] for row in facts["rows"]]
+    parts = [table(setting), table(timings, (*COLUMNS, "reason"))]
+    if facts["verdicts"]:
+        parts.append(table([list(row.values()) for row in facts["verdicts"]], list(facts["verdicts"][0])))
+    if not on_gpu:
+        parts.append("These are CPU times, and say nothing about a GPU.")
+    return "\n\n".join(parts)
+
+
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="mnist-slca", help="a dense layer with the soft threshold")
     parser.add_argument("--data", default="digits")
@@ -244,32 +163,30 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--minutes", type=float, default=5, help="start no row after this long")
     parser.add_argument("--cpu", action="store_true", help="try this script without a GPU: Numba, and peers on the CPU")
-    add_json(parser)
-    args = parser.parse_args(argv)
-    deadline = time.monotonic() + 60 * args.minutes
+    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str] | None = None) -> None:
+    arguments = parse_arguments(argv)
+    deadline = time.monotonic() + 60 * arguments.minutes
+    on_gpu = not arguments.cpu
     try:
-        hardware = get_backend("numba" if args.cpu else "cupy").hardware()
-        layer = slca.load_model(args.model)
-        x = Experiment(layer, slca.load_data(args.data), "float32").seen[0]
+        hardware = get_backend("cupy" if on_gpu else "numba").hardware()
+        problem = load_problem(arguments.model, arguments.data, on_gpu)
     except slca.SlcaError as fault:
         sys.exit(str(fault))
-    if type(layer) is not slca.Layer or layer.threshold != "soft" or not layer.lam:
-        sys.exit("--model must be one dense layer with the soft threshold and lam > 0")
-    layer = replace(layer, basis=layer.basis.astype(np.float32), tau=1.0, preprocessing=None, info={})
-    rows = measure(Problem(layer, x, not args.cpu), args.batch_sizes, args.peers, deadline)
+    rows = measure(problem, arguments.batch_sizes, arguments.peers, deadline)
 
     loaded = [name for name in ("cupy", *PEERS) if sys.modules.get(name)]
-    versions = {name: str(sys.modules[name].__version__) for name in loaded}
-    facts = {"hardware": hardware, "versions": versions, "model": repr(layer), "rows": rows}
-    facts["verdicts"] = [] if args.cpu else verdicts(rows)
-    columns = ("job", "samples", "solver", "rtol", "first_seconds", "seconds", "error", "reason")
-    parts = [
-        table([*hardware.items(), *versions.items(), ("model", repr(layer))]),
-        table(([row.get(name, "" if name == "reason" else None) for name in columns] for row in rows), columns),
-    ]
-    if facts["verdicts"]:
-        parts.append(table((row.values() for row in facts["verdicts"]), list(facts["verdicts"][0])))
-    report(args, facts, "\n\n".join(parts + ["These are CPU times, and say nothing about a GPU."] * args.cpu))
+    facts = {
+        "hardware": hardware,
+        "versions": {name: str(sys.modules[name].__version__) for name in loaded},
+        "model": repr(problem.layer),
+        "rows": rows,
+        "verdicts": verdicts(rows) if on_gpu else [],
+    }
+    print(json_text(facts) if arguments.json else as_text(facts, on_gpu))
 
 
 if __name__ == "__main__":

@@ -1,64 +1,20 @@
-"""Workloads, timing and reporting for the CPU benchmarks."""
+"""Timing and reporting for the CPU benchmarks."""
 
 import os
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-import slca_sim as slca
 from slca_sim import machine
 
-REFERENCE_SAMPLES = 8
-
-
-@dataclass(frozen=True)
-class Workload:
-    name: str
-    basis: np.ndarray  # float32 (groups, members, features)
-    x: np.ndarray  # float32 (samples, features)
-    lam: float
-    times: np.ndarray
-    reference: np.ndarray  # float64 states of the first samples at those times
-
-    def layer(self, lam: float | None = None) -> slca.Layer:
-        return slca.Layer(self.basis, self.lam if lam is None else lam)
-
-    def error(self, u: np.ndarray) -> float:
-        """For the worst reference sample, `max_t ‖u − u_ref‖ / max_t ‖u_ref‖`."""
-        exact = self.reference.reshape(*self.reference.shape[:2], -1)
-        found = np.asarray(u)[:, : exact.shape[1]].reshape(exact.shape)
-        return float((np.linalg.norm(found - exact, axis=2).max(0) / np.linalg.norm(exact, axis=2).max(0)).max())
-
-
-def load_workload(path: Path | None) -> Workload:
-    """An .npz with `basis`, `x`, `lam` and optionally `t_ref` and `u_ref`; by default, from shipped digits."""
-    if path is None:
-        model = slca.load_model("mnist-slca")
-        x = slca.load_data("digits")[:256].reshape(256, -1)
-        x = model.preprocessing.apply(x) if model.preprocessing else x
-        name = "mnist-slca"
-        arrays = {"basis": model.basis, "x": x, "lam": model.lam}
-    else:
-        with np.load(path) as file:
-            name = path.stem
-            arrays = dict(file)
-    basis = arrays["basis"].reshape(*arrays["basis"].shape[:2], -1).astype(np.float32)
-    lam = float(arrays["lam"])
-    x = arrays["x"].reshape(len(arrays["x"]), -1).astype(np.float32)
-    if "u_ref" in arrays:
-        return Workload(name, basis, x, lam, arrays["t_ref"], arrays["u_ref"])
-    tight = {"method": "scipy:DOP853", "rtol": 1e-9, "atol": 1e-11, "dtype": "float64"}
-    run = slca.simulate(slca.Layer(basis, lam), x[:REFERENCE_SAMPLES], 10.0, save_at=21, record="u", **tight)
-    return Workload(name, basis, x, lam, run.t, run.u)
+PAUSE_SECONDS = 0.2  # lets the other side's worker threads stop spinning
 
 
 def seconds(job: Callable[[], object], repeats: int) -> float:
-    """The median of warm calls. The pause lets the other side's worker threads stop spinning."""
-    time.sleep(0.2)
+    """The median of warm calls."""
+    time.sleep(PAUSE_SECONDS)
     job()
     times = []
     for _ in range(repeats):
@@ -74,8 +30,12 @@ def fastest(forms: dict[str, Callable[[], object]], repeats: int) -> tuple[str, 
     return name, seconds(forms[name], repeats)
 
 
+def relative_difference(ours: np.ndarray, theirs: np.ndarray) -> float:
+    return float(np.linalg.norm(np.ravel(ours) - np.ravel(theirs)) / np.linalg.norm(np.ravel(theirs)))
+
+
 def require_agreement(what: str, ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> None:
-    difference = np.linalg.norm(np.ravel(ours) - np.ravel(theirs)) / np.linalg.norm(np.ravel(theirs))
+    difference = relative_difference(ours, theirs)
     if not difference <= tolerance:
         raise SystemExit(f"{what} disagrees with slca_sim by {difference:.1e}, so it is not timed")
 
@@ -93,4 +53,5 @@ def print_row(*cells: object, header: bool = False) -> None:
 
 
 def milliseconds(duration: float) -> str:
-    return f"{duration * 1e3:,.{int(duration < 0.1)}f} ms"
+    decimals = 1 if duration < 0.1 else 0
+    return f"{duration * 1000:,.{decimals}f} ms"

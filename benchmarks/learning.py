@@ -15,6 +15,10 @@ SHIPPED = ("natural-slca", "mnist-slca")
 STEPS = 30
 DT = 0.05
 ACTIVE = 0.10
+ACTIVE_TOLERANCE = 0.003  # relative
+LAM_RANGE = (0.1, 6.0)
+BISECTIONS = 14
+SPLITS = (4000, 4300)  # where the validation and the test digits start
 RATES = (0.03, 0.1, 0.3, 1.0, 3.0)
 RULES = {
     "fixed-code, steady state": {"rule": "fixed-code"},
@@ -33,7 +37,7 @@ def shipped() -> None:
     """Retrain the shipped dense models. mnist-slca needs MNIST, which is downloaded unless SLCA_DATA has it."""
     rows = []
     for name in SHIPPED:
-        (layer, seconds) = timed_training(name)
+        layer, seconds = timed_training(name)
         (history,) = slca.load_history(name)
         deviation = np.abs(layer.basis - slca.load_model(name).basis).max()
         rows.append((name, seconds, deviation, history.error[0], history.error[-1], 100 * history.active[-1]))
@@ -51,53 +55,58 @@ def gratings() -> None:
     for name, layer in (("trained", trained), ("untrained", noise), ("trained atoms, regrouped", regrouped)):
         result = drifting_gratings(layer, threads=1)
         measures = (result.member_f1, result.sigma_f1, result.sigma_f2, result.circular_variance)
-        rows.append((name, int(result.responsive.sum()), *(round(float(np.nanmedian(one)), 2) for one in measures)))
+        medians = [round(float(np.nanmedian(measure)), 2) for measure in measures]
+        rows.append((name, int(result.responsive.sum()), *medians))
     print(table(rows, ("basis", "respond", "member F1/F0", "sigma F1/F0", "sigma F2/F0", "circular variance")))
 
 
 def error_at_equal_sparsity(layer: slca.Layer, x: np.ndarray, settled: bool) -> float:
     """`‖r‖²/‖x‖²` about the mean, at the lam that leaves the fraction ACTIVE of the groups active."""
-    low = 0.1
-    high = 6.0
-    for _ in range(14):
+    low, high = LAM_RANGE
+    for _ in range(BISECTIONS):
         trial = replace(layer, lam=(low * high) ** 0.5)
         if settled:
             a = slca.encode(trial, x, tol=1e-3, threads=1).a
         else:
             a = slca.simulate(trial, x, STEPS * DT, method="rk23", save_at=2, record=("u",), threads=1).a[-1]
         active = np.any(a, axis=2).mean()
-        if abs(active / ACTIVE - 1) < 0.003:
+        if abs(active / ACTIVE - 1) < ACTIVE_TOLERANCE:
             centred = x.reshape(len(x), -1) - layer.preprocessing.mean
             return float(((x - trial.decode(a)) ** 2).sum() / (centred**2).sum())
-        low, high = (trial.lam, high) if active > ACTIVE else (low, trial.lam)
+        if active > ACTIVE:
+            low = trial.lam
+        else:
+            high = trial.lam
     raise RuntimeError(f"no lam gives {ACTIVE:.0%} of the groups active")
 
 
 def rules() -> None:
     """One start and one order of batches for all. Rates are chosen on validation digits, for each measure."""
-    training, validation, test = np.split(slca.load_data("digits"), [4000, 4300])
+    training, validation, test = np.split(slca.load_data("digits"), SPLITS)
 
     def recipe(lam: float, phases: list[dict]) -> dict:
         layer = {"groups": 64, "members": 4, "lam": lam, "phases": phases}
         return {"reports": 1, "data": {"held_out": 0}, "preprocessing": {"centre": True}, "layers": [layer]}
 
     start = slca.train(recipe(1.0, []), training, threads=1)
-    at_rest, early = (error_at_equal_sparsity(start, test, settled) for settled in (True, False))
+    at_rest = error_at_equal_sparsity(start, test, settled=True)
+    early = error_at_equal_sparsity(start, test, settled=False)
     rows: list = [("none: the start", None, None, None, at_rest, None, early)]
     # The reconstruction loss does not pay for activity, so it also gets a higher threshold to train with.
-    for name, lam in [*((name, 1.0) for name in RULES), ("unrolled, reconstruction", 2.0)]:
+    cases = [(name, 1.0) for name in RULES] + [("unrolled, reconstruction", 2.0)]
+    for name, lam in cases:
         phases = {rate: [RULES[name] | {"updates": 300, "batch_size": 128, "learning_rate": rate}] for rate in RATES}
         runs = {rate: timed_training(recipe(lam, phases[rate]), training) for rate in RATES}
         row = [name, lam, np.median([seconds for _, seconds in runs.values()])]
         for settled in (True, False):
             errors = {rate: error_at_equal_sparsity(runs[rate][0], validation, settled) for rate in RATES}
-            best = min(RATES, key=errors.__getitem__)
+            best = min(RATES, key=errors.get)
             row += [best, error_at_equal_sparsity(runs[best][0], test, settled)]
         rows.append(row)
     print(table(rows, ("rule", "lam", "CPU s", "rate", "error, settled", "rate", f"error at t = {STEPS * DT:g}")))
 
 
-if __name__ == "__main__":
+def main() -> None:
     parts = {part.__name__: part for part in (shipped, gratings, rules)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
@@ -109,3 +118,7 @@ if __name__ == "__main__":
     slca.train("mnist-slca", "digits", updates=1, threads=1, backend="numba")
     for name in chosen:
         parts[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,13 +1,17 @@
 """The dense simulators that users would otherwise write, each in every form that might be its fastest."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+FIRST_STEP = 0.02
+RTOL_OVER_ATOL = 10
 
 # `a @ W`, or two products through the input space; and members last, or first so that their sum runs across vectors.
 FORMS = {
@@ -16,7 +20,7 @@ FORMS = {
 }
 
 
-def shrink(u: Any, lam: Any, axis: int) -> Any:
+def shrink(u: jax.Array, lam: float, axis: int) -> jax.Array:
     square = (u * u).sum(axis, keepdims=True)
     return u * (1 - lam * jax.lax.rsqrt(jnp.maximum(square, lam * lam)))
 
@@ -24,7 +28,7 @@ def shrink(u: Any, lam: Any, axis: int) -> Any:
 class Dense:
     """The equations of a dense layer in one form, on flat states."""
 
-    def __init__(self, basis: Any, lam: Any, form: str) -> None:
+    def __init__(self, basis: jax.Array, lam: float, form: str) -> None:
         self.factored, self.members_first = FORMS[form]
         basis = basis.swapaxes(0, 1) if self.members_first else basis
         self.shape = basis.shape[:2]
@@ -32,33 +36,37 @@ class Dense:
         self.atoms = basis.reshape(-1, basis.shape[2])
         self.weights = self.atoms @ self.atoms.T - jnp.eye(len(self.atoms))
 
-    def code(self, u: Any) -> Any:
-        return shrink(u.reshape(*u.shape[:-1], *self.shape), self.lam, -2 if self.members_first else -1).reshape(
-            u.shape
-        )
+    def code(self, u: jax.Array) -> jax.Array:
+        member_axis = -2 if self.members_first else -1
+        return shrink(u.reshape(*u.shape[:-1], *self.shape), self.lam, member_axis).reshape(u.shape)
 
-    def slope(self, u: Any, drive: Any) -> Any:
+    def slope(self, u: jax.Array, drive: jax.Array) -> jax.Array:
         a = self.code(u)
-        return drive - u - ((a @ self.atoms) @ self.atoms.T - a if self.factored else a @ self.weights)
+        inhibition = (a @ self.atoms) @ self.atoms.T - a if self.factored else a @ self.weights
+        return drive - u - inhibition
 
-    def euler(self, x: Any, steps: int, dt: float) -> Any:
+    def euler(self, x: jax.Array, steps: int, dt: float) -> jax.Array:
         drive = x @ self.atoms.T
-        return jax.lax.scan(lambda u, _: (u + dt * self.slope(u, drive), None), jnp.zeros_like(drive), length=steps)[0]
 
-    def grouped(self, u: Any) -> Any:
+        def step(u: jax.Array, _: None) -> tuple[jax.Array, None]:
+            return u + dt * self.slope(u, drive), None
+
+        return jax.lax.scan(step, jnp.zeros_like(drive), length=steps)[0]
+
+    def grouped(self, u: jax.Array) -> jax.Array:
         u = u.reshape(*u.shape[:-1], *self.shape)
         return u.swapaxes(-1, -2) if self.members_first else u
 
 
 @partial(jax.jit, static_argnames=("steps", "dt", "form"))
-def jax_euler(basis: Any, x: Any, lam: float, steps: int, dt: float, form: str) -> Any:
+def jax_euler(basis: jax.Array, x: jax.Array, lam: float, steps: int, dt: float, form: str) -> jax.Array:
     layer = Dense(basis, lam, form)
     return layer.grouped(layer.euler(x, steps, dt))
 
 
 @partial(jax.jit, static_argnames=("steps", "dt", "form"))
-def jax_gradient(basis: Any, x: Any, lam: float, steps: int, dt: float, form: str) -> Any:
-    def loss(basis: Any) -> Any:
+def jax_gradient(basis: jax.Array, x: jax.Array, lam: float, steps: int, dt: float, form: str) -> jax.Array:
+    def loss(basis: jax.Array) -> jax.Array:
         layer = Dense(basis, lam, form)
         residual = x - layer.code(layer.euler(x, steps, dt)) @ layer.atoms
         return 0.5 * (residual * residual).sum() / len(x)
@@ -67,22 +75,28 @@ def jax_gradient(basis: Any, x: Any, lam: float, steps: int, dt: float, form: st
 
 
 @partial(jax.jit, static_argnames=("solver", "form"))
-def diffrax_solve(basis: Any, x: Any, lam: float, times: Any, rtol: float, solver: str, form: str) -> Any:
+def diffrax_solve(
+    basis: jax.Array, x: jax.Array, lam: float, times: jax.Array, rtol: float, solver: str, form: str
+) -> jax.Array:
     import diffrax
 
     layer = Dense(basis, lam, form)
 
-    def one(drive: Any) -> Any:
+    def one_sample(drive: jax.Array) -> jax.Array:
         term = diffrax.ODETerm(lambda t, u, _: layer.slope(u, drive))
-        options = {
-            "saveat": diffrax.SaveAt(ts=times),
-            "stepsize_controller": diffrax.PIDController(rtol=rtol, atol=rtol / 10),
-        }
-        return diffrax.diffeqsolve(
-            term, getattr(diffrax, solver)(), 0.0, times[-1], 0.02, jnp.zeros_like(drive), **options
-        ).ys
+        solution = diffrax.diffeqsolve(
+            term,
+            getattr(diffrax, solver)(),
+            t0=0.0,
+            t1=times[-1],
+            dt0=FIRST_STEP,
+            y0=jnp.zeros_like(drive),
+            saveat=diffrax.SaveAt(ts=times),
+            stepsize_controller=diffrax.PIDController(rtol=rtol, atol=rtol / RTOL_OVER_ATOL),
+        )
+        return solution.ys
 
-    return layer.grouped(jax.vmap(one, out_axes=1)(x @ layer.atoms.T))
+    return layer.grouped(jax.vmap(one_sample, out_axes=1)(x @ layer.atoms.T))
 
 
 def skglm_solve(basis: np.ndarray, x: np.ndarray, lam: float, tol: float) -> np.ndarray:
@@ -98,53 +112,72 @@ def skglm_solve(basis: np.ndarray, x: np.ndarray, lam: float, tol: float) -> np.
     datafit = QuadraticGroup(starts, indices)
     penalty = WeightedGroupL2(lam / features, np.ones(groups), starts, indices)
     solver = GroupBCD(tol=tol, fit_intercept=False)
-    return np.array([solver.solve(design, sample.astype(np.float64), datafit, penalty)[0] for sample in x]).reshape(
-        len(x), groups, members
-    )
+    codes = [solver.solve(design, sample.astype(np.float64), datafit, penalty)[0] for sample in x]
+    return np.array(codes).reshape(len(x), groups, members)
 
 
-def convolutions(
-    basis: np.ndarray, x: np.ndarray, lam: float, stride: int, padding: int, steps: int, dt: float
-) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """Euler steps of a convolutional layer on images (samples, H, W, channels), by JAX and, if it is there, PyTorch."""
-    groups, members, height, width, channels = basis.shape
-    kernels = basis.reshape(-1, height, width, channels)
+@dataclass(frozen=True)
+class ConvolutionJob:
+    """Euler steps of a convolutional layer."""
 
-    @jax.jit
-    def by_jax(kernels: Any, x: Any) -> Any:
-        def analyse(image: Any) -> Any:
-            return jax.lax.conv_general_dilated(
-                image, kernels, (stride, stride), [(padding, padding)] * 2, dimension_numbers=("NHWC", "OHWI", "NHWC")
-            )
+    basis: np.ndarray  # (groups, members, height, width, channels)
+    x: np.ndarray  # (samples, height, width, channels)
+    lam: float
+    stride: int
+    padding: int
+    steps: int
+    dt: float
 
-        def step(u: Any, _: None) -> tuple[Any, None]:
-            a = shrink(u.reshape(*u.shape[:3], groups, members), lam, -1).reshape(u.shape)
-            return u + dt * (analyse(x - jax.linear_transpose(analyse, x)(a)[0]) + a - u), None
+    @property
+    def kernels(self) -> np.ndarray:
+        return self.basis.reshape(-1, *self.basis.shape[2:])
 
-        return jax.lax.scan(step, jnp.zeros_like(analyse(x)), length=steps)[0]
 
-    yield "JAX", lambda: np.asarray(by_jax(kernels, x))
+def convolutions(job: ConvolutionJob) -> dict[str, Callable[[], np.ndarray]]:
+    """By JAX and, if it is there, by PyTorch."""
+    forms = {"JAX": jax_convolution(job)}
     try:
         import torch
     except ImportError:
-        return
+        return forms
+    forms["PyTorch"] = partial(torch_convolution, torch, job, channels_last=False)
+    forms["PyTorch, channels last"] = partial(torch_convolution, torch, job, channels_last=True)
+    return forms
 
-    def by_torch(layout: Any) -> np.ndarray:
-        weight, image = (
-            torch.tensor(array).permute(0, 3, 1, 2).contiguous(memory_format=layout) for array in (kernels, x)
-        )
-        geometry = {"stride": stride, "padding": padding}
-        spare = [
-            (size + 2 * padding - window) % stride for size, window in zip(x.shape[1:3], (height, width), strict=True)
-        ]
-        u = torch.zeros_like(torch.conv2d(image, weight, **geometry))
-        for _ in range(steps):
-            grouped = u.unflatten(1, (groups, members))
-            gain = 1 - lam * (grouped * grouped).sum(2, keepdim=True).clamp_(min=lam * lam).rsqrt_()
-            a = (grouped * gain).flatten(1, 2)
-            residual = image - torch.conv_transpose2d(a, weight, output_padding=spare, **geometry)
-            u.lerp_(torch.conv2d(residual, weight, **geometry).add_(a), dt)
-        return u.permute(0, 2, 3, 1).numpy()
 
-    yield "PyTorch", partial(by_torch, torch.contiguous_format)
-    yield "PyTorch, channels last", partial(by_torch, torch.channels_last)
+def jax_convolution(job: ConvolutionJob) -> Callable[[], np.ndarray]:
+    strides = (job.stride, job.stride)
+    padding = [(job.padding, job.padding)] * 2
+
+    @jax.jit
+    def run(kernels: jax.Array, x: jax.Array) -> jax.Array:
+        def analyse(image: jax.Array) -> jax.Array:
+            axes = ("NHWC", "OHWI", "NHWC")
+            return jax.lax.conv_general_dilated(image, kernels, strides, padding, dimension_numbers=axes)
+
+        def step(u: jax.Array, _: None) -> tuple[jax.Array, None]:
+            grouped = u.reshape(*u.shape[:3], *job.basis.shape[:2])
+            a = shrink(grouped, job.lam, -1).reshape(u.shape)
+            (reconstruction,) = jax.linear_transpose(analyse, x)(a)
+            return u + job.dt * (analyse(x - reconstruction) + a - u), None
+
+        return jax.lax.scan(step, jnp.zeros_like(analyse(x)), length=job.steps)[0]
+
+    return lambda: np.asarray(run(job.kernels, job.x))
+
+
+def torch_convolution(torch: ModuleType, job: ConvolutionJob, channels_last: bool) -> np.ndarray:
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    weight = torch.tensor(job.kernels).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    image = torch.tensor(job.x).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    geometry = {"stride": job.stride, "padding": job.padding}
+    sizes_and_windows = zip(job.x.shape[1:3], job.basis.shape[2:4], strict=True)
+    uncovered = [(size + 2 * job.padding - window) % job.stride for size, window in sizes_and_windows]
+    u = torch.zeros_like(torch.conv2d(image, weight, **geometry))
+    for _ in range(job.steps):
+        grouped = u.unflatten(1, job.basis.shape[:2])
+        gain = 1 - job.lam * (grouped * grouped).sum(2, keepdim=True).clamp_(min=job.lam * job.lam).rsqrt_()
+        a = (grouped * gain).flatten(1, 2)
+        residual = image - torch.conv_transpose2d(a, weight, output_padding=uncovered, **geometry)
+        u.lerp_(torch.conv2d(residual, weight, **geometry).add_(a), job.dt)
+    return u.permute(0, 2, 3, 1).numpy()

@@ -17,7 +17,8 @@ from pathlib import Path
 
 import numba
 import numpy as np
-from harness import Workload, load_workload, milliseconds, print_hardware, print_row, seconds
+from harness import milliseconds, print_hardware, print_row, seconds
+from workloads import Workload, load_workload
 
 import slca_sim as slca
 from slca_sim.backends.numba import simd

@@ -12,16 +12,18 @@ import slca_sim as slca
 from slca_sim.backends import cupy as gpu
 from tests.support.problems import random_problem
 
+BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
+
 
 @pytest.fixture
 def script(monkeypatch):
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    return runpy.run_path(Path(__file__).parents[3] / "benchmarks" / "gpu.py")
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    return runpy.run_path(BENCHMARKS / "gpu.py")
 
 
 def test_both_paths_run_and_a_missing_peer_keeps_its_row(script, stand_in, monkeypatch, tmp_path, capsys):
     card = stand_in()
-    (layer, x) = random_problem()
+    layer, x = random_problem()
     monkeypatch.setitem(sys.modules, "torch", None)
     slca.save_model(layer, tmp_path / "model.h5")
     np.save(tmp_path / "x.npy", x)
