@@ -1,8 +1,9 @@
-"""Facts about the host: its processor, its cores and its free memory."""
+"""Facts about the host: its processor, its cores, and its free memory and disk."""
 
 import contextlib
 import os
 import platform
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -60,4 +61,13 @@ def require_memory(needed: float, subject: str, advice: str) -> None:
     if needed > free:
         raise ResourceError(
             f"{subject} needs {describe_bytes(needed)} of memory, but {describe_bytes(free)} is free. {advice}"
+        )
+
+
+def require_disk(needed: float, folder: Path, subject: str, advice: str) -> None:
+    """Refuse a file that can't fit in `folder`, before any of it is written."""
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise ResourceError(
+            f"{subject} needs about {describe_bytes(needed)}, but its disk has {describe_bytes(free)} free. {advice}"
         )

@@ -3,10 +3,13 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeAlias
+
+Report: TypeAlias = Callable[[float], None]  # takes the fraction done
 
 
 @contextmanager
-def progress_bar(show: bool | None, label: str) -> Iterator[Callable[[float], None]]:
+def progress_bar(show: bool | None, label: str) -> Iterator[Report]:
     """Yield a function that takes the fraction done. `show=None` draws only for a person, after a second."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not (watched if show is None else show):

@@ -1,6 +1,5 @@
 """Streaming a run to HDF5 so that a killed process loses no committed row."""
 
-import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,8 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from slca_sim.errors import ArgumentError, ExistingFileError, FileError, ResourceError
-from slca_sim.machine import describe_bytes
+from slca_sim.errors import ArgumentError, ExistingFileError, FileError
+from slca_sim.machine import require_disk
 from slca_sim.model.variables import Key
 from slca_sim.results.record import Ending, Header
 from slca_sim.storage import files
@@ -136,13 +135,8 @@ def _check_space(path: Path, header: Header, rows: int) -> None:
     experiment = header.recording.experiment
     fixed = 2 * experiment.frames.nbytes + sum(layer.basis.nbytes for layer in experiment.model.layers)
     states = 2 * experiment.samples * experiment.ideal.size * experiment.dtype.itemsize
-    needed = 1.02 * rows * header.recording.row_bytes + fixed + states + 2**16
-    free = shutil.disk_usage(path.parent).free
-    if needed > free:
-        raise ResourceError(
-            f"out: the run needs {describe_bytes(needed)}, but the disk of {path} has {describe_bytes(free)} free. "
-            f"Use another disk, {SMALLER}."
-        )
+    needed = 1.02 * rows * header.recording.row_bytes + fixed + states + 2**16  # with room for HDF5's own tables
+    require_disk(needed, path.parent, f"out: the run in {path}", f"Use another disk, {SMALLER}.")
 
 
 def recover(partial: Any, *, out: Any = None, overwrite: bool = False) -> Path:

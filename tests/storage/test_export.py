@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
@@ -47,8 +48,8 @@ def test_problem_p_explains_itself(tmp_path, suffix):
 @pytest.mark.parametrize("block", [1, 30, 2**21])
 @pytest.mark.parametrize("suffix", [".npz", ".mat", ".csv"])
 def test_a_choice_from_a_partly_recorded_file(tmp_path, monkeypatch, suffix, block):
-    monkeypatch.setattr(export, "BLOCK_NUMBERS", block)
-    monkeypatch.setattr(export, "TEXT_LINES", 7)
+    monkeypatch.setattr(export.excerpt, "BLOCK_NUMBERS", block)
+    monkeypatch.setattr(export.table, "LINES_AT_ONCE", 7)
     layer, x = random_problem(samples=5, dtype="float32")
     part = simulate(layer, x, record_samples=[4, 1, 2, 0], record_groups=[5, 2], out=tmp_path / "r.h5")
     path = slca.export_run(part, tmp_path / f"e{suffix}", variables=["a"], samples=[0, 4, 1], times=[4, 1, 2])
@@ -67,7 +68,7 @@ def test_a_choice_from_a_partly_recorded_file(tmp_path, monkeypatch, suffix, blo
 def test_a_table_is_what_xarray_makes_of_the_run(tmp_path, monkeypatch):
     pandas = pytest.importorskip("pandas")
     _ = pytest.importorskip("xarray")
-    monkeypatch.setattr(export, "TEXT_LINES", 101)
+    monkeypatch.setattr(export.table, "LINES_AT_ONCE", 101)
     run = simulate(*conv_problem(), labels=[7, 3])
     names = ["energy", "u", "sigma"]
     table = pandas.read_csv(slca.export_run(run, tmp_path / "e.csv", variables=names))
@@ -106,7 +107,7 @@ def test_labels_stay_text_in_a_spreadsheet(tmp_path):
 
 @pytest.mark.parametrize(("suffix", "times"), [(".npz", 200), (".csv", 12)])
 def test_a_stored_run_is_streamed(tmp_path, monkeypatch, suffix, times):
-    monkeypatch.setattr(export, "BLOCK_NUMBERS", 2**10)
+    monkeypatch.setattr(export.excerpt, "BLOCK_NUMBERS", 2**10)
     run = simulate(*random_problem(samples=200), save_at=times, method="euler", record="u", out=tmp_path / "r.h5")
     tracemalloc.start()
     path = slca.export_run(run, tmp_path / f"e{suffix}")
@@ -120,7 +121,7 @@ def test_what_would_not_fit_is_refused_and_the_old_file_kept(tmp_path, monkeypat
     run = simulate(p_layer(), P_X)
     path = tmp_path / f"e{suffix}"
     path.write_text("old")
-    monkeypatch.setattr(export.shutil, "disk_usage", lambda folder: SimpleNamespace(free=100))
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=100))
     with pytest.raises(ResourceError, match="100 B free. Choose fewer"):
         slca.export_run(run, path, overwrite=True)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
@@ -128,8 +129,8 @@ def test_what_would_not_fit_is_refused_and_the_old_file_kept(tmp_path, monkeypat
 
 def test_the_limits_of_matlab_and_spreadsheets_are_named(tmp_path, monkeypatch):
     run = simulate(p_layer(), P_X)
-    monkeypatch.setattr(export, "MAT_VARIABLE_BYTES", 100)
-    monkeypatch.setattr(export, "SPREADSHEET_ROWS", 20)
+    monkeypatch.setattr(export.matlab, "MOST_VARIABLE_BYTES", 100)
+    monkeypatch.setattr(export.table, "SPREADSHEET_ROWS", 20)
     with pytest.raises(ResourceError, match="u has 160 B, but a .mat file"):
         slca.export_run(run, tmp_path / "e.mat")
     with pytest.warns(slca.SlcaWarning, match="20 rows, of which a spreadsheet opens only 19"):

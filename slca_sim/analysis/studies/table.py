@@ -14,10 +14,10 @@ from slca_sim.analysis.studies.folder import CSV_TABLE, HDF5_TABLE, trajectory_n
 from slca_sim.analysis.studies.point import Outcome, Task
 from slca_sim.analysis.studies.study import MEASURES, Chart, Study, label
 from slca_sim.storage import files
-from slca_sim.storage.export import csv_text
 from slca_sim.storage.files import FilePath
 from slca_sim.storage.labelled import Labelled
 from slca_sim.storage.plain import plain
+from slca_sim.storage.spreadsheets import csv_text
 from slca_sim.version import __version__
 
 COLUMNS = {

@@ -1,0 +1,128 @@
+"""The part of a run that is to be exported, read in blocks so that memory does not grow with it."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from slca_sim import checks
+from slca_sim.checks import Indices
+from slca_sim.errors import ArgumentError
+from slca_sim.model.arrays import Shape
+from slca_sim.model.hierarchy import Hierarchy
+from slca_sim.model.variables import LONG_NAMES
+from slca_sim.results.choosing import check_run, sample_columns, time_rows
+from slca_sim.results.contents import RunContents, Trajectory
+from slca_sim.results.run import Run, contents_of
+from slca_sim.storage.versions import NEWEST
+
+BLOCK_NUMBERS = 2**21
+CHOOSE_LESS = "Choose fewer variables, samples or times."
+
+
+class Block(NamedTuple):
+    """Some of the chosen times and samples."""
+
+    times: slice
+    samples: slice
+
+
+class Variable(NamedTuple):
+    values: Trajectory  # all of it
+    shape: Shape  # of the chosen part
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.values.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Excerpt:
+    run: Run
+    layers: tuple[RunContents, ...]
+    names: tuple[str, ...]
+    rows: np.ndarray  # on the time axis
+    columns: np.ndarray  # on the sample axis
+
+    @classmethod
+    def of(
+        cls,
+        run: Run,
+        variables: str | Sequence[str] | None,
+        samples: Indices | None,
+        times: ArrayLike | slice | None,
+        layers: Indices | None,
+    ) -> "Excerpt":
+        """From the options of `export_run`."""
+        run = check_run(run)
+        if variables is None:
+            variables = contents_of(run).recording.variables
+        listed = variables if isinstance(variables, list | tuple) else [variables]
+        names = tuple(dict.fromkeys(checks.choice("variables", name, LONG_NAMES) for name in listed))
+        if not names:
+            raise ArgumentError("variables chooses nothing")
+        indices = checks.indices("layers", slice(None) if layers is None else layers, len(run.layers))
+        chosen = tuple(contents_of(run.layers[index]) for index in indices)
+        return cls(run, chosen, names, time_rows(run.t, times), sample_columns(run, "samples", samples))
+
+    @property
+    def is_hierarchy(self) -> bool:
+        return isinstance(self.run.model, Hierarchy)
+
+    @property
+    def samples(self) -> np.ndarray:
+        """The chosen samples' indices among all that were simulated."""
+        return self.run.samples[self.columns]
+
+    def axes(self, layer: RunContents, name: str) -> dict[str, np.ndarray]:
+        """The axes of a variable that follow time and sample, with their indices."""
+        axes = layer.recording.axes(layer.own_layer(name), name)
+        return {axis: indices for axis, indices in axes.items() if axis != "sample"}
+
+    def variables(self) -> dict[str, Variable]:
+        """By the name that each gets in a file of arrays."""
+        found = {}
+        for layer, name in itertools.product(self.layers, self.names):
+            values = layer.variable(name)
+            found[self._prefix(layer) + name] = Variable(values, (len(self.rows), len(self.columns), *values.shape[2:]))
+        return found
+
+    def blocks(self, width: int) -> Iterator[Block]:
+        """Pieces of the chosen (times, samples) in C order, of bounded size where a sample has `width` numbers."""
+        across = max(1, BLOCK_NUMBERS // width)
+        down = max(1, across // (int(np.ptp(self.columns)) + 1))
+        for row, column in itertools.product(range(0, len(self.rows), down), range(0, len(self.columns), across)):
+            yield Block(slice(row, row + down), slice(column, column + across))
+
+    def read(self, values: Trajectory, block: Block) -> np.ndarray:
+        rows = self.rows[block.times]
+        columns = self.columns[block.samples]
+        return values[rows[0], columns][None] if len(rows) == 1 else values[rows[:, None], columns]
+
+    def fraction_before(self, block: Block) -> float:
+        return (block.times.start + block.samples.start / len(self.columns)) / len(self.rows)
+
+    def context(self) -> dict[str, ArrayLike]:
+        """The small entries that make a file of arrays explain itself."""
+        run = self.run
+        entries: dict[str, ArrayLike] = {
+            "time": run.t[self.rows],
+            "sample": self.samples,
+            "sample_status": run.stats.status[self.samples],
+        }
+        if run.labels is not None:
+            entries["label"] = run.labels[self.samples]
+        for layer, name in itertools.product(self.layers, self.names):
+            axes = self.axes(layer, name)
+            entries[f"{self._prefix(layer)}{name}_axes"] = np.array(["time", "sample", *axes])
+            if "group" in axes:
+                entries[f"{self._prefix(layer)}group"] = axes["group"]
+        return entries | {"status": run.status, "config": json.dumps(run.config), "format_version": NEWEST["export"]}
+
+    def _prefix(self, layer: RunContents) -> str:
+        return f"layer_{layer.layer}_" if self.is_hierarchy else ""

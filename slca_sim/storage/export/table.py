@@ -1,0 +1,106 @@
+"""A tidy .csv table: one line for each entry of the finest variable, and one column a variable. Coarser ones repeat."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from slca_sim import checks
+from slca_sim.machine import require_disk
+from slca_sim.progress import Report
+from slca_sim.results.contents import RunContents
+from slca_sim.storage.export.excerpt import CHOOSE_LESS, Excerpt
+from slca_sim.storage.spreadsheets import csv_text
+
+LINES_AT_ONCE = 2**15
+SPREADSHEET_ROWS = 2**20
+NUMBER_CHARACTERS = {4: 12, 8: 21}  # by the size of the dtype, with the comma
+
+
+def write(excerpt: Excerpt, path: Path, report: Report) -> None:
+    table = Table(excerpt)
+    require_disk(table.lines * table.line_length(), path.parent, "out", CHOOSE_LESS)
+    # Excel takes a file for UTF-8 only if it starts with the mark.
+    encoding = "utf-8" if all(cells.isascii() for cells in table.sample_cells) else "utf-8-sig"
+    written = 0
+    with open(path, "x", encoding=encoding, newline="") as file:
+        file.write(",".join(table.header()) + "\n")
+        for layer in excerpt.layers:
+            for lines in table.pieces(layer):
+                file.write("\n".join(lines) + "\n")
+                written += len(lines)
+                report(written / table.lines)
+    if table.lines >= SPREADSHEET_ROWS:
+        checks.warn(
+            f"out has {table.lines:,} rows, of which a spreadsheet opens only {SPREADSHEET_ROWS - 1:,}. {CHOOSE_LESS}"
+        )
+
+
+class Table:
+    def __init__(self, excerpt: Excerpt) -> None:
+        self.excerpt = excerpt
+        self.sample_cells = _sample_cells(excerpt)
+        finest = [self._finest_axes(layer) for layer in excerpt.layers]
+        self.axes = [axis for axis in ("row", "col", "group", "member") if any(axis in axes for axes in finest)]
+        entries = sum(math.prod(map(len, axes.values())) for axes in finest)
+        self.lines = len(excerpt.rows) * len(excerpt.columns) * entries
+
+    def header(self) -> list[str]:
+        layer = ["layer"] if self.excerpt.is_hierarchy else []
+        label = [] if self.excerpt.run.labels is None else ["label"]
+        return [*layer, "time", "sample", *label, *self.axes, *self.excerpt.names]
+
+    def line_length(self) -> int:
+        """An estimate from the formats' widths. The first rows are mostly zeros, so a sample of them would mislead."""
+        recording = self.excerpt.layers[0].recording
+        numbers = sum(NUMBER_CHARACTERS[recording.dtype(name).itemsize] for name in self.excerpt.names)
+        time = 8
+        return numbers + time + max(map(len, self.sample_cells)) + 3 * len(self.axes)
+
+    def pieces(self, layer: RunContents) -> Iterator[list[str]]:
+        """The lines of one layer, some thousands at a time."""
+        excerpt = self.excerpt
+        lead = f"{layer.layer}," if excerpt.is_hierarchy else ""
+        places = self._place_cells(layer)
+        variables = [layer.variable(name) for name in excerpt.names]
+        for block in excerpt.blocks(len(places)):
+            times = [f"{lead}{time:.15g}" for time in excerpt.run.t[excerpt.rows[block.times]].tolist()]
+            samples = self.sample_cells[block.samples]
+            keys = (f"{time},{sample}{place}" for time, sample, place in itertools.product(times, samples, places))
+            count = len(times) * len(samples) * len(places)
+            columns = [excerpt.read(variable, block).reshape(-1) for variable in variables]
+            for start in range(0, count, LINES_AT_ONCE):
+                lines = np.arange(start, min(start + LINES_AT_ONCE, count))
+                cells = [_number_cells(column, lines // (count // column.size)) for column in columns]
+                yield list(map(",".join, zip(itertools.islice(keys, len(lines)), *cells, strict=True)))
+
+    def _finest_axes(self, layer: RunContents) -> dict[str, np.ndarray]:
+        return max((self.excerpt.axes(layer, name) for name in self.excerpt.names), key=len)
+
+    def _place_cells(self, layer: RunContents) -> list[str]:
+        """For each entry of one sample, its indices. An axis that only other layers have is left empty."""
+        own = self._finest_axes(layer)
+        indices = [own[axis].astype(str).tolist() if axis in own else [""] for axis in self.axes]
+        return ["".join(f",{index}" for index in place) for place in itertools.product(*indices)]
+
+
+def _sample_cells(excerpt: Excerpt) -> list[str]:
+    """For each sample, its index and any label."""
+    labels = excerpt.run.labels
+    if labels is None:
+        return [str(sample) for sample in excerpt.samples]
+    pairs = zip(excerpt.samples, labels[excerpt.samples].tolist(), strict=True)
+    return [f"{sample},{_label_cell(label)}" for sample, label in pairs]
+
+
+def _label_cell(label: str | float) -> str:
+    """Text is always quoted, since some spreadsheets split at semicolons and tabs too."""
+    return '"' + csv_text(label).replace('"', '""') + '"' if isinstance(label, str) else str(label)
+
+
+def _number_cells(values: np.ndarray, chosen: np.ndarray) -> list[str]:
+    """The shortest text that reads back as each chosen value in its dtype. A repeated one is formatted once."""
+    span = values[chosen[0] : chosen[-1] + 1]
+    return np.where(np.isnan(span), "NaN", span.astype(str))[chosen - chosen[0]].tolist()

@@ -1,0 +1,251 @@
+"""Every path does what it claims, feature by feature and pair by pair, and is never given anything else.
+
+A new feature needs one entry in `SETUPS`, and a new path none.
+"""
+
+from dataclasses import dataclass, fields, replace
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+import slca_sim as slca
+from slca_sim.backends import get_backend, paths
+from slca_sim.backends.protocol import Path
+from slca_sim.model.conditions import Conditions
+from slca_sim.model.features import Equation, Stepping
+from slca_sim.model.layers import population_of
+from slca_sim.model.population import Population
+from slca_sim.model.threshold import THRESHOLDS, Soft
+from tests.support.problems import close, conv_problem, hierarchy_problem, random_problem
+
+# What calls for each feature: the kind of problem, changes to its layers, and options of `simulate`.
+SETUPS = {
+    Equation.SOFT: {"threshold": "soft"},
+    Equation.NONNEGATIVE: {"threshold": "nonnegative"},
+    Equation.HARD: {"threshold": "hard"},
+    Equation.CONVOLUTION: {"problem": conv_problem},
+    Equation.HIERARCHY: {"problem": hierarchy_problem},
+    Equation.UNEQUAL_LAM: {"mismatch": {"thresholds": 0.3}},
+    Equation.UNEQUAL_TAU: {"mismatch": {"taus": 0.3}},
+    Equation.LESION: {"lesions": slca.Lesion([0], start=0.7)},
+    Equation.CURRENT: {"currents": slca.Current([0.4, -0.3], start=0.3)},
+    Equation.OWN_WEIGHTS: {"mismatch": {"weights": 0.2}},
+    Stepping.FIXED: {"method": "heun", "dt": 0.1},
+    Stepping.ADAPTIVE: {"method": "rk45", "rtol": 1e-6},
+    Stepping.SCIPY: {"method": "scipy:RK45", "rtol": 1e-6},
+    Stepping.NOISE: {"method": "euler", "dt": 0.1, "noise": 0.2},
+}
+LAYER_OPTIONS = ("threshold",)
+PATHS = {name: path for name, path in vars(paths).items() if isinstance(path, Path)}
+T_END = 1.5
+
+
+@dataclass
+class Job:
+    model: object
+    x: np.ndarray
+    options: dict
+
+
+def orthonormal(basis):
+    """Within each group, so that the hard threshold does not chatter."""
+    columns = basis.reshape(*basis.shape[:2], -1).swapaxes(1, 2)
+    return np.linalg.qr(columns)[0].swapaxes(1, 2).reshape(basis.shape)
+
+
+def job_with(features):
+    """None if the features rule each other out."""
+    setup = {}
+    for feature in features:
+        for key, value in SETUPS[feature].items():
+            if key in setup and key != "mismatch":
+                return None
+            setup[key] = setup.get(key, {}) | value if key == "mismatch" else value
+    model, x = setup.pop("problem", random_problem)()
+    changes = {key: setup.pop(key) for key in LAYER_OPTIONS if key in setup}
+    layers = [replace(layer, basis=orthonormal(layer.basis), **changes) for layer in model.layers]
+    return Job(slca.Hierarchy(layers, links=model.links) if len(layers) > 1 else layers[0], x, setup)
+
+
+def claims(path):
+    """Each feature of the path, and each pair of them that can occur together."""
+    features = [feature for feature in SETUPS if feature in path.supports]
+    return [chosen for size in (1, 2) for chosen in combinations(features, size) if job_with(chosen)]
+
+
+def names(features):
+    return "+".join(feature.name.lower() for feature in features)
+
+
+@pytest.fixture
+def only(monkeypatch):
+    """A function that leaves one path to choose for its task, and returns the list of its uses."""
+
+    def force(path):
+        choose = paths.choose
+        uses = []
+
+        def forced(backend, needs, candidates):
+            if path in candidates:
+                uses.append(needs)
+                candidates = [path]
+            return choose(backend, needs, candidates)
+
+        monkeypatch.setattr(paths, "choose", forced)
+        monkeypatch.setattr(paths, "ACTIVE_COLUMNS_NEURONS", range(10**6))
+        return uses
+
+    return force
+
+
+def check_stepping(path, features, backend, only):
+    job = job_with(features)
+    options = job.options | {"save_at": 4}
+    if "method" not in options:
+        options |= SETUPS[Stepping.SCIPY if Stepping.SCIPY in path.supports else Stepping.FIXED]
+    fixed = "dt" in options
+    tight = {} if fixed else {"method": "rk45", "rtol": 1e-8}
+    expected = slca.simulate(job.model, job.x, T_END, backend="numpy", **options | tight)
+    uses = only(path)
+    found = slca.simulate(job.model, job.x, T_END, backend=backend, **options)
+    assert found.config["path"] == path.name
+    assert set(features) <= uses[0]
+    for layer, reference in zip(found.layers, expected.layers, strict=True):
+        close(layer.u, reference.u, 1e-10 if fixed else 1e-3)
+        close(layer.energy, reference.energy, 1e-10 if fixed else 1e-3)
+    assert expected.layers[0].active[-1].any()
+
+
+def cases(*backends_and_paths):
+    return [
+        pytest.param(backend, path, features, id=f"{path.name}-{backend}-{names(features)}")
+        for backend, path in backends_and_paths
+        for features in claims(path)
+    ]
+
+
+HOST_STEPPING = [
+    ("numba", paths.WORKING_SET),
+    ("numba", paths.DENSE),
+    ("numpy", paths.SCIPY_ACTIVE_COLUMNS),
+    ("numpy", paths.SCIPY),
+]
+GPU_STEPPING = {"block": paths.GPU_BLOCK, "array": paths.GPU_ARRAY}
+STEADY = [("numba", paths.COORDINATE_DESCENT), ("numpy", paths.PROXIMAL_DESCENT), ("numba", paths.SETTLING)]
+ADJOINT = [("numba", paths.SPARSE_ADJOINT), ("numpy", paths.ARRAY_ADJOINT)]
+
+
+def of_a_layer(parameters):
+    """`encode` and gradients take a layer and no conditions."""
+    jobs = [(case, job_with(case.values[2])) for case in parameters]
+    return [case for case, job in jobs if not job.options and len(job.model.layers) == 1]
+
+
+@pytest.mark.parametrize(("engine", "path", "features"), cases(*HOST_STEPPING))
+def test_a_stepping_path_matches_the_reference(engine, path, features, only):
+    check_stepping(path, features, engine, only)
+
+
+@pytest.mark.parametrize("features", claims(paths.GPU_ARRAY), ids=names)
+def test_a_gpu_path_matches_the_reference(cupy_backend, features, only, request):
+    path = GPU_STEPPING[request.node.callspec.params["cupy_backend"].rpartition("-")[2]]
+    if set(features) <= path.supports:
+        check_stepping(path, features, cupy_backend, only)
+    else:
+        job = job_with(features)
+        assert slca.simulate(job.model, job.x, 0, backend=cupy_backend, **job.options).config["path"] == "array"
+
+
+@pytest.mark.parametrize(("engine", "path", "features"), of_a_layer(cases(*STEADY)))
+def test_a_steady_path_finds_where_the_reference_rests(engine, path, features, only):
+    job = job_with(features)
+    rest = slca.simulate(job.model, job.x, 1e4, settle_tol=1e-6, max_steps=5000, save_at=1, backend="numpy")
+    uses = only(path)
+    code = slca.encode(job.model, job.x, tol=1e-7, backend=engine)
+    assert set(features) <= uses[0]
+    close(code.energy, rest.energy[-1], 1e-6)
+    close(code.a, rest.a[-1], 2e-3)
+
+
+@pytest.mark.parametrize(("engine", "path", "features"), of_a_layer(cases(*ADJOINT)))
+def test_an_adjoint_path_matches_differences_of_the_reference(engine, path, features, only):
+    job = job_with(features)
+    layer = job.model
+    stepping = {"method": "heun", "dt": 0.125}
+    direction = np.random.default_rng(0).standard_normal(layer.basis.shape)
+    # A threshold that jumps has a gradient only with the code held.
+    rule = "fixed-code" if Equation.HARD in features else "unrolled"
+
+    def loss(shift):
+        moved = replace(layer, basis=layer.basis + shift * direction)
+        coding = layer if rule == "fixed-code" else moved
+        a = slca.simulate(coding, job.x, 12 * 0.125, save_at=1, backend="numpy", **stepping).a[-1]
+        return 0.5 * ((job.x - moved.decode(a, like=job.x)) ** 2).sum() / len(job.x)
+
+    uses = only(path)
+    found, gradient = slca.basis_gradient(layer, job.x, steps=12, rule=rule, backend=engine, **stepping)
+    assert set(features) <= uses[0]
+    assert found == pytest.approx(loss(0), rel=1e-10)
+    assert (gradient * direction).sum() == pytest.approx((loss(1e-6) - loss(-1e-6)) / 2e-6, rel=1e-6)
+
+
+def test_every_feature_and_every_path_is_tested():
+    assert set(SETUPS) == {*Equation, *Stepping}
+    # The reference and its energy are what the rest is held to, and each stepping test compares energies.
+    tested = {path for _, path in (*HOST_STEPPING, *STEADY, *ADJOINT)} | set(GPU_STEPPING.values())
+    assert set(PATHS.values()) - tested == {paths.REFERENCE, paths.ARRAY_ENERGY, paths.SPARSE_ENERGY}
+    assert paths.GPU_BLOCK.supports <= paths.GPU_ARRAY.supports
+
+
+def test_whatever_can_change_the_equation_has_been_thought_of():
+    """A new field here must either count towards `features`, or be something that every path has."""
+    assert {field.name for field in fields(Population)} == {
+        *("operator", "threshold", "group_lam", "rates", "current", "weights", "link"),
+        *("lam", "tau"),
+    }
+    assert {field.name for field in fields(Conditions)} == {
+        *("lesions", "currents", "noise", "weight_bits", "mismatch"),
+        *("lam_schedule", "seed"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("features", "path"),
+    [((), "working set"), ((Equation.LESION,), "working set"), ((Equation.CONVOLUTION,), "dense")],
+)
+def test_the_fastest_path_that_will_do_is_chosen(features, path):
+    job = job_with(features)
+    assert slca.simulate(job.model, job.x, 0.1, backend="numba", **job.options).config["path"] == path
+
+
+@pytest.fixture
+def unheard_of(monkeypatch):
+    """A layer whose threshold no path has declared."""
+    monkeypatch.setitem(THRESHOLDS, "novel", Soft("novel", "a novel threshold"))
+    return random_problem(threshold="novel")
+
+
+def test_an_unknown_feature_is_refused_by_name(unheard_of, backend):
+    layer, x = unheard_of
+    for call in (
+        lambda: slca.simulate(layer, x, 1, backend=backend),
+        lambda: slca.simulate(layer, x, 1, method="scipy:RK45", backend=backend),
+        lambda: slca.encode(layer, x, backend=backend),
+        lambda: slca.basis_gradient(layer, x, steps=2, dt=0.1, backend=backend),
+        lambda: get_backend(backend).solve(population_of(layer, x.shape[1:], x.dtype), x, 1e-5),
+    ):
+        with pytest.raises(slca.SlcaError, match="no path that supports a novel threshold"):
+            call()
+
+
+def test_a_new_feature_of_the_equation_runs_on_the_general_paths_alone(unheard_of, monkeypatch):
+    for name, path in PATHS.items():
+        if path in (paths.REFERENCE, paths.SCIPY, paths.ARRAY_ENERGY):
+            monkeypatch.setattr(paths, name, replace(path, supports=path.supports | {"a novel threshold"}))
+    layer, x = unheard_of
+    reference = slca.simulate(layer, x, 1, backend="numpy")
+    general = slca.simulate(layer, x, 1, method="scipy:RK45", backend="numba")
+    close(general.energy, reference.energy, 1e-2)
+    with pytest.raises(slca.SlcaError, match="'numba' has no path that supports a novel threshold"):
+        slca.simulate(layer, x, 1, backend="numba")
