@@ -39,3 +39,12 @@ def some_samples(run: Run, samples: Indices | None) -> np.ndarray:
     if samples is None:
         return run.samples
     return checks.indices("samples", samples, contents_of(run).experiment.samples)
+
+
+def wants_exact(run: Run, exact: bool | None, default: bool) -> bool:
+    """Whether to follow the ODE itself rather than the run's own steps."""
+    if not contents_of(run).experiment.conditions.noise:
+        return default if exact is None else bool(exact)
+    if exact:
+        raise ArgumentError("exact is not possible with noise, whose path exists only on the run's own steps")
+    return False

@@ -23,6 +23,8 @@ MOST_ROWS = 400
 WINDOW_SHARE = 0.25  # of the time since the last change
 WINDOW_ROWS = 41
 WHOLE_RUN_ROWS = 60
+ROUNDED_ENERGY = 1e-13  # relative
+REST_SPEED = 1e-8  # as `settle_tol`; it spares the rest of a long run
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,7 @@ class ImperfectionCost:
     samples: np.ndarray
     energy: np.ndarray  # (times, samples)
     ideal_energy: np.ndarray
-    excess: np.ndarray  # (samples,) the mean difference over `window`
+    excess: np.ndarray  # (samples,) the mean difference over `window`; 0 where it is too small to resolve
     relative_excess: np.ndarray  # over the mean ideal energy there; NaN where that is 0
     window: tuple[float, float]  # the last quarter of the time since the last change
 
@@ -57,19 +59,21 @@ def synaptic_cost(run: RunOrPath, *, sample: int = 0, dt: float | None = None) -
 
     The hardware takes an Euler step every `dt`: by default the run's own if it used Euler, and otherwise a stable one.
     At each step, every neuron with a non-zero code costs one operation for each non-zero lateral weight that leaves it.
-    Every non-zero input costs one for each non-zero weight too, but only at steps where the layer's input has changed.
+    Every non-zero input costs one for each non-zero weight too, but only at steps where the layer's input has changed,
+    as an upper layer's does at every step.
     """
     run = open_run(run)
     layer = own_layer(run)
     replay = Replay(run, one_sample(run, sample))
     dt = _hardware_step(replay) if dt is None else checks.number("dt", dt, above=0)
-    clock = step_clock(replay.experiment, replay.t_start, float(replay.ends[0]), dt)
-    if clock.count > MOST_STEPS:
-        raise ArgumentError(f"dt={dt:g} would take {clock.count:,} steps; the most to count is {MOST_STEPS:,}")
-    times = clock.times(slice(None))
+    end = float(replay.ends[0])
+    steps = (end - replay.t_start) / dt
+    if steps > MOST_STEPS:
+        raise ArgumentError(f"dt={dt:g} would take {steps:.3g} steps; the most to count is {MOST_STEPS:,}")
+    times = step_clock(replay.experiment, replay.t_start, end, dt).times(slice(None))
     kept = _thinned(len(times))
 
-    hardware = replay.variant(Method("euler", TABLEAUS["euler"], dt))
+    hardware = replay.variant(Method("euler", TABLEAUS["euler"], dt), np.float64)
     meter = _Meter(hardware.experiment.network_at(replay.t_start).populations[layer])
     energy = []
     gap = []
@@ -117,6 +121,8 @@ class _Meter:
 
         x = np.broadcast_to(x, (len(a), len(self._last_input)))
         changed = (x != np.vstack([self._last_input, x[:-1]])).any(axis=1)
+        if self._population.link is not None:
+            changed[:] = True  # the layer below never quite stops, although rounding would freeze it
         self.feedforward.append(changed * ((x != 0) @ self._input_synapses))
         self._last_input = x[-1]
 
@@ -156,7 +162,8 @@ def is_imperfect(conditions: Conditions) -> bool:
 def imperfection_cost(run: RunOrPath, *, samples: Indices | None = None) -> ImperfectionCost:
     """The energy that a run's noise, quantisation and mismatch cost against the ideal network.
 
-    The twin keeps everything else: the method, its step, the input, lesions, currents and the schedule of `lam`.
+    The twin keeps everything else: any fixed step, the input, lesions, currents and the schedule of `lam`. Both are
+    integrated again in float64, and an adaptive run at a tight tolerance, so that the difference is not their error.
     """
     run = open_run(run)
     layer = own_layer(run)
@@ -164,6 +171,7 @@ def imperfection_cost(run: RunOrPath, *, samples: Indices | None = None) -> Impe
     conditions = replay.experiment.conditions
     if not is_imperfect(conditions):
         raise ArgumentError("run has no noise, quantisation or mismatch, so it is the ideal network itself")
+    replay, resolution = _accurate(replay)
     twin = replay.variant(conditions=replace(conditions, noise=0.0, weight_bits=None, mismatch=Mismatch()))
 
     origin = replay.last_segment.origin
@@ -179,6 +187,7 @@ def imperfection_cost(run: RunOrPath, *, samples: Indices | None = None) -> Impe
     ideal_energy = _energies(twin, layer, times)
     excess = (energy - ideal_energy)[late].mean(axis=0)
     ideal_mean = ideal_energy[late].mean(axis=0)
+    excess[np.abs(excess) < resolution * ideal_mean] = 0
     return ImperfectionCost(
         t=times,
         samples=replay.samples,
@@ -188,6 +197,16 @@ def imperfection_cost(run: RunOrPath, *, samples: Indices | None = None) -> Impe
         relative_excess=excess / np.where(ideal_mean, ideal_mean, np.nan),
         window=window,
     )
+
+
+def _accurate(replay: Replay) -> tuple[Replay, float]:
+    """A variant whose energy shows small differences, and the least that it shows, relative to the energy."""
+    method = replay.method
+    if method.dt or replay.experiment.ideal.can_chatter:
+        # Chatter would stop a tight tolerance, so the run's own must do.
+        return replay.variant(dtype=np.float64), max(method.rtol, ROUNDED_ENERGY)
+    exact = replay.exact()
+    return exact.variant(replace(exact.method, settle_tol=REST_SPEED)), exact.method.rtol
 
 
 def _energies(replay: Replay, layer: int, times: np.ndarray) -> np.ndarray:

@@ -7,19 +7,24 @@ from dataclasses import replace
 
 import numpy as np
 
+from slca_sim.analysis.dynamics.resolution import rounding_error
 from slca_sim.analysis.dynamics.synapses import in_double, outgoing
-from slca_sim.errors import ResourceError
-from slca_sim.model.arrays import batches, ratio
+from slca_sim.errors import ArgumentError, ResourceError
+from slca_sim.model.arrays import batches, length, ratio
+from slca_sim.model.features import Equation
 from slca_sim.model.network import Network
 from slca_sim.model.operators import Operator
 from slca_sim.model.population import Population
 
 MOST_ACTIVE = 6000  # neurons; a dense eigenproblem of this size takes about a minute
 ROUNDING = 1e-12  # relative to a matrix's largest entry
+FLAT = 1e-10  # relative to the fastest rate; a slower mode is a direction along which nothing moves
+USUAL_LENGTHS = (1e-2, 1e2)  # of atoms; with others, a mode that does decay can be as slow as that
 
 
 def decay_rates(population: Population, u: np.ndarray) -> np.ndarray:
     """One rate a neuron, at the state (1, neurons)."""
+    flat_share = _flat_share(population)
     population = in_double(population)
     gains = _gains(population, u)
     sending = np.abs(gains).max(axis=(1, 2)) > 0
@@ -34,7 +39,29 @@ def decay_rates(population: Population, u: np.ndarray) -> np.ndarray:
         eigenvalues = _real_eigenvalues(jacobian, gains[sending])
     else:
         eigenvalues = np.linalg.eigvals(jacobian)
+    flat = np.abs(eigenvalues) < flat_share * max(np.abs(eigenvalues).max(), part.rates.max())
+    if flat.any():
+        _check_flat_is_not_slow(population.operator)
+    eigenvalues[flat] = 0
     return np.concatenate([-eigenvalues, population.rates[~awake]])
+
+
+def _flat_share(population: Population) -> float:
+    """Weights that are spelt out have been rounded to the run's dtype."""
+    if Equation.OWN_WEIGHTS in population.features:
+        return max(FLAT, rounding_error(population.rates.dtype))
+    return FLAT
+
+
+def _check_flat_is_not_slow(operator: Operator) -> None:
+    lengths = length(operator.atoms)
+    shortest, longest = USUAL_LENGTHS
+    unusual = lengths[(lengths > 0) & ((lengths < shortest) | (lengths > longest))]
+    if unusual.size:
+        raise ArgumentError(
+            f"basis has an atom of length {unusual[0]:.3g}, which spreads the rates too widely to tell the slowest "
+            "from rounding. Scale the atoms to a length near 1."
+        )
 
 
 def _gains(population: Population, u: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slca_sim.analysis.dynamics.replay import Replay, switching_steps
+from slca_sim.analysis.dynamics.replay import ATOL_OVER_RTOL, Replay, switching_steps
 from slca_sim.backends import paths
 from slca_sim.backends.protocol import RUNNING, Leg, State, Stepper
 from slca_sim.integrators.control import FIRST_STEP, Control
@@ -13,7 +13,6 @@ from slca_sim.model.experiment import Segment
 
 # The integrator's error must stay well below the motion, so `rtol` tightens as the state slows.
 RTOL_ABOVE_SPEED = {1e-2: 1e-8, 1e-5: 1e-11, 0.0: 2e-14}
-NEGLIGIBLE_ATOL = 1e-30
 HORIZON = 1e5  # in time constants
 MOST_STEPS = 100_000
 DECAY_STEPS = 3000  # ample for what follows the last switch
@@ -22,6 +21,7 @@ UNBOUNDED = 1e12  # relative to the drive
 SHORTEST_STRETCH = 2.0  # in time constants
 STRETCH_SHARE = 0.25
 LOOKS = 16  # in each stretch
+LEAST_SLOWING = 0.01  # of the speed in one stretch; less can't be told from rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,19 +30,22 @@ class Rest:
     t: np.ndarray  # since the start
     speed: np.ndarray  # ‖τ du/dt‖ over the larger of the drive and the starting state
     last_switch: float  # the first of `t` from which the active set is seen to stay the same
+    remaining: np.ndarray  # the size of each neuron's way from `u` to rest, extrapolated from the last stretch
     failure: str  # empty if it came to rest
 
 
 class Relaxation:
     """The noiseless network under the input and the conditions with which a replay's run ended."""
 
-    def __init__(self, replay: Replay) -> None:
+    def __init__(self, replay: Replay, loosest_rtol: float = np.inf) -> None:
         segment = replay.exact().last_segment
         self.network = segment.network
         self.x = segment.x
         self.origin = segment.origin
         self._tau = 1 / float(self.network.rates.max())
-        self._steppers = {speed: self._stepper(replay, rtol) for speed, rtol in RTOL_ABOVE_SPEED.items()}
+        self._steppers = {
+            speed: self._stepper(replay, min(rtol, loosest_rtol)) for speed, rtol in RTOL_ABOVE_SPEED.items()
+        }
 
     def follow(self, index: int, u: np.ndarray, goal: float, neurons: slice) -> Rest:
         """From `u`, with the input of the replay's sample at `index`, until the speed of `neurons` is `goal`."""
@@ -58,7 +61,8 @@ class Relaxation:
         support = a[:, neurons] != 0
         last_switch = 0.0
         failure = ""
-        while speed[-1] > goal:
+        remaining = np.full(len(u), np.nan)
+        while len(t) == 1 or speed[-1] > goal:
             looks, states = self._stretch(state, x, float(t[-1]), float(speed.min()))
             if failure := self._failure(state, scale):
                 break
@@ -68,12 +72,13 @@ class Relaxation:
             support = np.vstack([support[-1], a[:, neurons] != 0])
             switched = (support[1:] != support[:-1]).any(axis=1)
             last_switch = float(looks[switched].max(initial=last_switch))
-        return Rest(state.u[0], t, speed, last_switch, failure)
+            remaining = np.abs(states[-1] - states[0]) * _way_left(speed[-LOOKS], speed[-1])
+        return Rest(state.u[0], t, speed, last_switch, remaining, failure)
 
     def _stepper(self, replay: Replay, rtol: float) -> Stepper:
         network = self.network
         cap = switching_steps(network) + DECAY_STEPS if network.can_chatter else MOST_STEPS
-        control = Control(TABLEAUS["rk45"], rtol=rtol, atol=NEGLIGIBLE_ATOL, max_steps=cap)
+        control = Control(TABLEAUS["rk45"], rtol=rtol, atol=ATOL_OVER_RTOL * rtol * replay.faintest, max_steps=cap)
         path = paths.stepping_path(replay.backend, network.features, control, network, samples=1)
         return replay.backend.stepper(path, control)
 
@@ -87,7 +92,7 @@ class Relaxation:
         end = now + max(SHORTEST_STRETCH * self._tau, STRETCH_SHARE * now)
         looks = np.linspace(now, end, LOOKS + 1)[1:]
         out = np.empty((LOOKS, *state.u.shape))
-        stepper = next(stepper for speed, stepper in self._steppers.items() if slowest > speed)
+        stepper = next(stepper for speed, stepper in self._steppers.items() if slowest >= speed)
         state.path_notes[:] = 0
         stepper.advance(Segment(now, end, self.network, x, final=True), state, Leg(end, looks, out))
         return looks, out[:, 0]
@@ -101,3 +106,10 @@ class Relaxation:
         if stopped or state.t[0] > HORIZON * self._tau:
             return f"it is still moving after {state.steps[0]:,} more steps, which cover a time of {state.t[0]:.3g}"
         return ""
+
+
+def _way_left(earlier_speed: float, speed: float) -> float:
+    """What is left of an exponential decay, over the way that it has covered between these speeds."""
+    if speed == 0:
+        return 0.0
+    return speed / max(earlier_speed - speed, LEAST_SLOWING * speed)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from slca_sim import machine
 from slca_sim.backends import get_backend
 from slca_sim.backends.protocol import Backend
 from slca_sim.errors import ArgumentError
@@ -24,7 +25,7 @@ from slca_sim.simulation.driver import Driver
 from slca_sim.simulation.method import Method
 
 EXACT_RTOL = 1e-10
-ATOL_OVER_RTOL = 1e-3  # in units of the input's size
+ATOL_OVER_RTOL = 1e-3  # in units of the faintest sample's size
 MOST_STEPS = 2**22
 STEPS_A_TIME_CONSTANT = 100  # ample for a tight tolerance, away from any switch
 # A repeat on another back end may end this far from the run: a share of the state, or a multiple of the tolerances.
@@ -60,14 +61,40 @@ class Replay:
         origin = float(max([self.t_start, *changes[changes < self.reached]]))
         return replace(next(self.experiment.segments(origin, self.reached)), origin=origin)
 
-    def checked_times(self, times: SaveTimes | None) -> np.ndarray:
-        """A user's times within the run, or by default the save times."""
+    @property
+    def capped(self) -> np.ndarray:
+        """Which samples reached `max_steps` in the run."""
+        if self.ending is None:
+            return np.zeros(len(self.samples), bool)
+        return self.ending.status[self.samples] == "capped"
+
+    @property
+    def faintest(self) -> float:
+        """The least size of `u` that matters in any sample, in whatever units the user has chosen."""
+        populations = self.experiment.ideal.populations
+        drives = [np.abs(populations[0].drive(frame)).max(axis=1) for frame in self.experiment.seen]
+        peaks = np.max([*drives, np.abs(self.u0).max(axis=1)], axis=0)
+        sizes = np.concatenate([peaks, *(population.group_lam for population in populations)])
+        sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
+        return float(sizes.min()) if sizes.size else 1.0
+
+    def checked_times(self, times: SaveTimes | None, numbers_a_row: int) -> np.ndarray:
+        """A user's times within the run, or by default the save times. The result holds so many numbers for each."""
         if times is None:
             return self.run.t
         try:
-            return save_clock(times, self.t_start, self.reached).times(slice(None))
+            clock = save_clock(times, self.t_start, self.reached)
         except ArgumentError as error:
             raise ArgumentError(str(error).replace("save_at", "times").replace(" or 'steps'", "")) from None
+        needed = clock.count * (numbers_a_row + 1) * np.dtype(np.float64).itemsize
+        machine.require_memory(needed, f"times: a result at {clock.count:,} times", "Ask for fewer.")
+        return clock.times(slice(None))
+
+    def until(self, end: float) -> "Replay":
+        """A variant that stops moving at `end`, even if the run had settled before."""
+        other = self.variant()
+        other.ends = np.where(self.capped, np.minimum(self.ends, end), min(self.reached, end))
+        return other
 
     def only(self, index: int) -> "Replay":
         """The sample at this position among `samples`, alone."""
@@ -93,11 +120,10 @@ class Replay:
             other.experiment = Experiment(experiment.model, experiment.input, dtype, conditions, warn=False)
         return other
 
-    def exact(self) -> "Replay":
+    def exact(self, rtol: float = EXACT_RTOL) -> "Replay":
         """The ODE itself, without noise, in float64 at a tight tolerance, as far as the run went."""
-        size = max(float(np.abs(self.experiment.seen).max()), float(np.abs(self.u0).max())) or 1.0
-        atol = ATOL_OVER_RTOL * EXACT_RTOL * size
-        method = Method("rk45", TABLEAUS["rk45"], rtol=EXACT_RTOL, atol=atol, max_steps=self._exact_cap())
+        atol = ATOL_OVER_RTOL * rtol * self.faintest
+        method = Method("rk45", TABLEAUS["rk45"], rtol=rtol, atol=atol, max_steps=self._exact_cap())
         conditions = self.experiment.conditions
         return self.variant(method, np.float64, replace(conditions, noise=0.0) if conditions.noise else None)
 
@@ -111,7 +137,9 @@ class Replay:
             return
         driver = self.driver()
         for part in parts:
-            yield part, advance(driver, times[part])
+            u = advance(driver, times[part])
+            u[self.capped & (times[part, None] > self.ends)] = np.nan  # a variant, too, ends where the run did
+            yield part, u
         self.verify(driver)
 
     def states(self, times: ArrayLike) -> np.ndarray:
@@ -161,7 +189,7 @@ class Replay:
         loosest = max(self.method.rtol, self.method.settle_tol or 0)
         allowed = max(REPEAT_SHARE, REPEAT_TOLERANCES * loosest) * size + REPEAT_TOLERANCES * self.method.atol
         apart = np.linalg.norm(driver.state.u - stored, axis=1) > allowed
-        differing = self.samples[apart & (self.ending.status[self.samples] != "capped")]
+        differing = self.samples[apart & ~self.capped]
         if differing.size:
             raise ArgumentError(
                 f"run does not come out the same when sample {differing[0]} is integrated again, so its steps can't "

@@ -183,6 +183,10 @@ def _notes(run: Run) -> tuple[str, ...]:
         notes.append(
             "The input or the network changes. The steady state is the one that follows the run's last change."
         )
+    if dt := run.config["dt"]:
+        notes.append(
+            f"Convergence is that of the run's own steps of {dt:g}, and differs from the ODE's by their error."
+        )
     if conditions.noise:
         notes.append("The steady state and the decay rate are those of the network without its noise.")
     if is_imperfect(conditions) or conditions.events:

@@ -5,21 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from slca_sim import checks
-from slca_sim.analysis.dynamics.arguments import RunOrPath, open_run, own_layer, some_samples
-from slca_sim.analysis.dynamics.crossings import crossings
-from slca_sim.analysis.dynamics.relaxation import Relaxation
+from slca_sim.analysis.dynamics.approach import CAPPED_EARLY, Approach, Approaches
+from slca_sim.analysis.dynamics.arguments import RunOrPath, open_run, own_layer, some_samples, wants_exact
 from slca_sim.analysis.dynamics.replay import Replay
-from slca_sim.analysis.dynamics.steps import find_knots, polynomials
+from slca_sim.analysis.dynamics.resolution import gap_resolution, measured_error, rounding_error, stated_error
 from slca_sim.checks import Indices
-from slca_sim.model.threshold import THRESHOLDS
 from slca_sim.model.variables import TOTALS, total_variable
 from slca_sim.progress import progress_bar
 from slca_sim.simulation.clock import SaveTimes
 
-REST_SPEED = 1e-10  # relative to the drive
-SILENT = 1e-7  # a layer with this share of the network's state has no size of its own
-PEAK_LOOKS = 200
-EUCLIDEAN = THRESHOLDS["soft"]  # its strength is the plain length
+# The ODE is followed at a tolerance well below both `tol` and the run's own, within these bounds.
+RTOL_OVER_TOL = 1e-5
+RTOL_OVER_RUNS = 0.01
+RTOLS = (1e-13, 1e-8)
+CLEARANCE = 3  # `tol` must be so many times the resolution for a settling time to mean anything
+CURVES = (*TOTALS, "distance")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +37,9 @@ class Convergence:
     steady_energy: np.ndarray  # (samples,)
     last_change: float  # of the input or the conditions; the run's start if there was none
     tol: float
-
-
-@dataclass(frozen=True, eq=False)
-class _Approach:
-    """How one sample comes to rest. Where it does not, all is NaN and `failure` says why."""
-
-    steady: np.ndarray  # the whole network's flat state
-    scale: float = np.nan  # what the distance is relative to
-    settling_time: float = np.nan
-    failure: str = ""
+    exact: bool  # of the ODE itself, rather than of the run's own steps
+    resolution: np.ndarray  # (samples,): a smaller distance is integration error or rounding
+    gap_resolution: np.ndarray  # (samples,): the same for the gap
 
 
 def convergence(
@@ -55,88 +48,119 @@ def convergence(
     tol: float = 0.01,
     samples: Indices | None = None,
     times: SaveTimes | None = None,
+    exact: bool | None = None,
     progress: bool | None = None,
 ) -> Convergence:
     """Energy, gap and distance to the steady state over time, and when each sample settled to within `tol` of it.
 
-    The steady state is found by following the ODE on from the run's end. The settling time is on the run's clock,
-    and is located between the run's own steps. `times` and `samples` are by default those that were saved.
+    With `exact`, these are of the ODE itself, followed in float64 at a tolerance well below `tol`. Otherwise they are
+    of the run's own steps, errors included. By default, an adaptive run stands for the ODE, unless that chatters,
+    and a run with fixed steps stands for itself. A warning says if `tol` is finer than the path can resolve.
+
+    The settling time is on the run's clock, and is located between steps. `times` and `samples` are by default those
+    that were saved.
     """
     run = open_run(run)
     tol = checks.number("tol", tol, above=0)
     layer = own_layer(run)
     replay = Replay(run, some_samples(run, samples))
-    times = replay.checked_times(times)
-    relaxation = Relaxation(replay)
-    network = relaxation.network
-    own = network.slices[layer]
+    times = replay.checked_times(times, numbers_a_row=len(CURVES) * len(replay.samples))
 
-    approaches = []
-    with progress_bar(progress, "finding steady states") as report:
-        for index in range(len(replay.samples)):
-            report(index / len(replay.samples))
-            approaches.append(_approach(replay.only(index), relaxation, index, own, tol))
-    _warn_of_failures(replay.samples, approaches)
-    steady = np.array([one.steady for one in approaches])
-    scale = np.array([one.scale for one in approaches])
-
-    curves = {name: np.empty((len(times), len(steady))) for name in (*TOTALS, "distance")}
-    for rows, u in replay.blocks(times):
-        curves["distance"][rows] = np.linalg.norm(u[:, :, own] - steady[:, own], axis=2) / scale
-        for name in TOTALS:
-            curves[name][rows] = replay.totals(name, layer, times[rows], u)
-    return Convergence(
-        t=times,
-        samples=replay.samples,
-        **curves,
-        settling_time=np.array([one.settling_time for one in approaches]),
-        steady_u=steady[:, own].reshape(-1, *network.populations[layer].operator.state_shape),
-        steady_energy=total_variable("energy", network, layer, steady, relaxation.x),
-        last_change=relaxation.origin,
-        tol=tol,
-    )
-
-
-def _approach(replay: Replay, relaxation: Relaxation, index: int, own: slice, tol: float) -> _Approach:
-    entering = replay.state_at(relaxation.origin)[0]
-    final = replay.final_states()[0]
-    unknown = np.full(len(final), np.nan)
-    if not np.isfinite([entering, final]).all():
-        return _Approach(unknown, failure="it reached max_steps too early")
-    rest = relaxation.follow(index, final, REST_SPEED, slice(own.stop))
-    if rest.failure:
-        return _Approach(unknown, failure=rest.failure)
-    scale = _scale(replay, np.array([entering, rest.u]), own, relaxation.origin)
-    if replay.run.status == "unstable":
-        return _Approach(rest.u, scale)
-    return _Approach(rest.u, scale, _settling_time(replay, own, rest.u[own], tol * scale, relaxation.origin))
-
-
-def _scale(replay: Replay, extremes: np.ndarray, own: slice, origin: float) -> float:
-    """The larger of the layer's states at the last change and at rest."""
-    scale = np.linalg.norm(extremes[:, own], axis=1).max()
-    if scale <= SILENT * np.linalg.norm(extremes) and replay.run.status != "unstable":
-        # An upper layer that is driven only for a while has no scale but its peak.
-        course = replay.states(np.linspace(origin, replay.ends[0], PEAK_LOOKS))[:, 0, own]
-        scale = np.linalg.norm(course, axis=1).max()
-    return float(scale) or 1.0
-
-
-def _settling_time(replay: Replay, own: slice, steady: np.ndarray, radius: float, origin: float) -> float:
-    """The last entry into a ball around the steady state, if the run ends inside it."""
-    entered = origin
-    last = replay.u0[0, own] - steady
-    for steps in polynomials(replay, find_knots(replay).times):
-        offset = steps.control[:, :, None, own] - steady
-        entered = crossings(steps.knots, offset, np.array([radius]), EUCLIDEAN).times.max(initial=entered)
-        last = offset[-1, -1]
-    return float(entered) if np.linalg.norm(last) <= radius else np.nan
-
-
-def _warn_of_failures(samples: np.ndarray, approaches: list[_Approach]) -> None:
-    failed = [index for index, one in enumerate(approaches) if one.failure]
-    if failed:
+    if not wants_exact(run, exact, default=not replay.method.dt and run.status != "unstable"):
+        study = _Study(replay, layer, tol, progress)
+    else:
+        replay.verify(replay.driver())
+        rtol = min(RTOL_OVER_TOL * tol, RTOL_OVER_RUNS * replay.method.rtol or np.inf)
+        study = _Study(replay.exact(float(np.clip(rtol, *RTOLS))), layer, tol, progress)
+        if exact is None and (lost := study.failures(ignoring=CAPPED_EARLY)):
+            study = _Study(replay, layer, tol, progress)
+            if not study.failures(ignoring=CAPPED_EARLY):
+                checks.warn(f"run: the ODE itself can't be followed in {lost[0]}. The results are of the run's steps.")
+    if failures := study.failures():
         checks.warn(
-            f"run: {len(failed)} of {len(samples)} samples reach no steady state, so their distance and settling time "
-            f"are NaN. The first is sample {samples[failed[0]]}: {approaches[failed[0]].failure}."
+            f"run: {len(failures)} of {len(replay.samples)} samples reach no steady state, so their distance and "
+            f"settling time are NaN. The first is {failures[0]}."
         )
+    return study.result(times)
+
+
+class _Study:
+    """The samples' approaches to rest along one path."""
+
+    def __init__(self, path: Replay, layer: int, tol: float, progress: bool | None) -> None:
+        self.path = path
+        self.layer = layer
+        self.tol = tol
+        self.exact = not path.faithful
+        approaches = Approaches(path, layer, tol)
+        self.relaxation = approaches.relaxation
+        self.neurons = approaches.neurons
+        self.approaches: list[Approach] = []
+        with progress_bar(progress, "finding steady states") as report:
+            for index in range(len(path.samples)):
+                report(index / len(path.samples))
+                self.approaches.append(approaches.of(index))
+        self.steady = np.array([one.steady for one in self.approaches])
+        self.scale = np.array([one.scale for one in self.approaches])
+
+    def failures(self, ignoring: str = "") -> list[str]:
+        pairs = zip(self.path.samples, self.approaches, strict=True)
+        return [f"sample {sample}: {one.failure}" for sample, one in pairs if one.failure not in ("", ignoring)]
+
+    def result(self, times: np.ndarray) -> Convergence:
+        network = self.relaxation.network
+        x = self.relaxation.x
+        resolution = np.maximum(self._path_error(), [one.steady_error for one in self.approaches])
+        return Convergence(
+            t=times,
+            samples=self.path.samples,
+            **self._curves(times),
+            settling_time=self._settling_times(resolution),
+            steady_u=self.steady[:, self.neurons].reshape(-1, *network.populations[self.layer].operator.state_shape),
+            steady_energy=total_variable("energy", network, self.layer, self.steady, x),
+            last_change=self.relaxation.origin,
+            tol=self.tol,
+            exact=self.exact,
+            resolution=resolution,
+            gap_resolution=gap_resolution(network, self.layer, self.steady, x, resolution),
+        )
+
+    def _path_error(self) -> np.ndarray:
+        """Relative, like the distance."""
+        stated = np.full(len(self.scale), stated_error(self.path))
+        if self.exact or self.path.run.status == "unstable":
+            return stated
+        measured = measured_error(self.path, self.neurons, self.relaxation.origin) / self.scale
+        return np.where(np.isnan(measured), stated, np.maximum(measured, rounding_error(self.path.experiment.dtype)))
+
+    def _settling_times(self, resolution: np.ndarray) -> np.ndarray:
+        times = np.array([one.settling_time for one in self.approaches])
+        unresolved = self.tol < CLEARANCE * resolution
+        if not unresolved.any():
+            return times
+        count = f"{unresolved.sum()} of {len(times)} samples"
+        limit = f"tol={self.tol:g} is too close to {resolution[unresolved].max():.1e}, the accuracy of"
+        if self.exact:
+            checks.warn(f"{limit} the ODE as float64 can follow it, so the settling time of {count} is NaN.")
+            return np.where(unresolved, np.nan, times)
+        fix = "Simulate with dtype='float64'" if self.path.method.dt else "Use exact=True, or a tighter rtol"
+        checks.warn(
+            f"{limit} the run's own path, so the settling time of {count} reflects its error and not the network. "
+            f"{fix}, or use a larger tol."
+        )
+        return times
+
+    def _curves(self, times: np.ndarray) -> dict[str, np.ndarray]:
+        curves = {name: np.empty((len(times), len(self.scale))) for name in CURVES}
+        for rows, u in self.path.blocks(np.minimum(times, self._all_at_rest())):
+            offset = u[:, :, self.neurons] - self.steady[:, self.neurons]
+            curves["distance"][rows] = np.linalg.norm(offset, axis=2) / self.scale
+            for name in TOTALS:
+                curves[name][rows] = self.path.totals(name, self.layer, times[rows], u)
+        return curves
+
+    def _all_at_rest(self) -> float:
+        """A run may last far longer than anything moves, and the ODE need not be followed so far."""
+        if not self.exact or self.failures() or self.path.capped.any():
+            return np.inf
+        return max(one.rest_time for one in self.approaches)

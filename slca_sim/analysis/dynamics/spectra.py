@@ -20,9 +20,7 @@ from slca_sim.model.network import Network
 from slca_sim.results.run import Run, contents_of
 from slca_sim.simulation.start import StartingState, initial_state
 
-# Both are relative to the fastest rate.
-FLAT = 1e-10  # a slower mode is a direction along which nothing moves
-REAL = 1e-9  # a smaller imaginary part is rounding
+REAL = 1e-9  # relative to the fastest rate; a smaller imaginary part is rounding
 
 # The decay is fitted between these speeds.
 FIT_FROM_SPEED = 1e-8
@@ -167,7 +165,6 @@ def _spectrum(network: Network, state: np.ndarray, layers: Iterable[int]) -> Spe
     chosen = [(network.populations[index], state[None, network.slices[index]]) for index in layers]
     rates = np.concatenate([decay_rates(population, u) for population, u in chosen])
     fastest = float(np.abs(rates).max())
-    rates[np.abs(rates) < FLAT * fastest] = 0
     rates = np.sort(rates.real if np.abs(rates.imag).max() <= REAL * fastest else rates)
     slowest = float(rates[0].real)
     bound = max(population.fastest_rate for population, _ in chosen)

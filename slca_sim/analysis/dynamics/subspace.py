@@ -65,10 +65,10 @@ def group_path(
     run = open_run(run)
     layer = own_layer(run)
     replay = Replay(run, one_sample(run, sample))
-    times = _before_cap(replay, replay.checked_times(times))
     network = replay.experiment.ideal
     population = network.populations[layer]
     operator = population.operator
+    times = _before_cap(replay, replay.checked_times(times, numbers_a_row=3 * operator.neurons))
 
     candidates = candidate_groups(operator, group, position)
     final = population.grouped(replay.final_states()[:, network.slices[layer]])[0]
@@ -115,7 +115,7 @@ def candidate_groups(operator: Operator, group: int | None, position: Sequence[i
 
 def _before_cap(replay: Replay, times: np.ndarray) -> np.ndarray:
     sample = replay.samples[0]
-    if replay.ending and replay.ending.status[sample] == "capped":
+    if replay.capped[0]:
         times = times[times <= replay.ends[0]]
     if not len(times):
         raise ArgumentError(f"times are all after t={replay.ends[0]:g}, where sample {sample} reached max_steps")

@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from slca_sim import checks
-from slca_sim.analysis.dynamics.arguments import RunOrPath, one_sample, open_run, own_layer
+from slca_sim.analysis.dynamics.arguments import RunOrPath, one_sample, open_run, own_layer, wants_exact
 from slca_sim.analysis.dynamics.crossings import crossings
 from slca_sim.analysis.dynamics.replay import EXACT_RTOL, Replay
 from slca_sim.analysis.dynamics.steps import find_knots, polynomials
-from slca_sim.errors import ArgumentError
 from slca_sim.model.operators import Operator
 
 # How far a group must pass its threshold to count, relative to the strongest group so far.
@@ -62,10 +61,7 @@ def switches(run: RunOrPath, *, sample: int = 0, exact: bool | None = None) -> S
     run = open_run(run)
     layer = own_layer(run)
     replay = Replay(run, one_sample(run, sample))
-    noisy = bool(replay.experiment.conditions.noise)
-    if exact and noisy:
-        raise ArgumentError("exact is not possible with noise, whose path exists only on the run's own steps")
-    exact = not noisy if exact is None else bool(exact)
+    exact = wants_exact(run, exact, default=True)
     if exact:
         replay = replay.exact()
     knots, complete = find_knots(replay)

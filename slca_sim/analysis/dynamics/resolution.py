@@ -1,0 +1,42 @@
+"""Below which size a distance or a gap is integration error or rounding, and says nothing of the network."""
+
+import numpy as np
+
+from slca_sim.analysis.dynamics.replay import Replay
+from slca_sim.model.network import Network
+from slca_sim.model.variables import total_variable
+
+ERROR_OVER_RTOL = 100  # errors of single steps add up, and a switch within a step is underestimated
+ROUNDING_ERRORS = 10  # that gather in a state near rest
+ERROR_LOOKS = 50
+
+
+def stated_error(replay: Replay) -> float:
+    """What the replay's tolerance and dtype let one expect of its states, relative to their size."""
+    return max(ERROR_OVER_RTOL * replay.method.rtol, rounding_error(replay.experiment.dtype))
+
+
+def rounding_error(dtype: np.dtype) -> float:
+    return ROUNDING_ERRORS * float(np.finfo(dtype).eps)
+
+
+def without_error(replay: Replay) -> Replay:
+    """The path that a run stands for: the ODE's, or for fixed steps, those same steps in float64."""
+    return replay.variant(dtype=np.float64) if replay.method.dt else replay.exact()
+
+
+def measured_error(replay: Replay, neurons: slice, start: float) -> np.ndarray:
+    """Each sample's largest `‖u − u_ref‖` from `start` on, against `without_error`; NaN if that can't be followed."""
+    times = np.unique(np.linspace(start, max(start, replay.ends.max()), ERROR_LOOKS))
+    pairs = zip(replay.blocks(times), without_error(replay).blocks(times), strict=True)
+    errors = np.vstack([np.linalg.norm((u - reference)[:, :, neurons], axis=2) for (_, u), (_, reference) in pairs])
+    moving = times[:, None] <= replay.ends
+    return np.where(moving, errors, 0).max(axis=0)
+
+
+def gap_resolution(network: Network, layer: int, u: np.ndarray, x: np.ndarray, error: np.ndarray | float) -> np.ndarray:
+    """How far each sample's gap moves if its state (samples, neurons) is off by this relative error."""
+    change = u * np.reshape(error, (-1, 1))
+    gap = total_variable("gap", network, layer, u, x)
+    shifts = [np.abs(total_variable("gap", network, layer, moved, x) - gap) for moved in (u + change, u - change)]
+    return np.maximum(np.max(shifts, axis=0), rounding_error(np.dtype(np.float64)))
