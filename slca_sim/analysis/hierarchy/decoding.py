@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
-from slca_sim.model import layers
 from slca_sim.model.arrays import length, ratio
 from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model
+from slca_sim.model.layers import as_samples
 from slca_sim.model.link import Link
 from slca_sim.model.stimulus import Frames, Input
 from slca_sim.simulation.encode import Code, encode
@@ -28,14 +28,11 @@ def checked_samples(model: Model, x: Input, name: str = "x") -> np.ndarray:
     """Finite samples in the model's dtype. A flat model's samples keep their shape, so that images stay images."""
     if isinstance(x, Frames):
         raise ArgumentError(f"{name} changes over time, so it has no steady state; pass one frame")
-    samples = layers.as_samples(check_model(model).layers[0], x, name)
+    samples = as_samples(check_model(model).layers[0], x, name)
     given = np.shape(x)
     if samples.ndim == 2 and len(given) > 2:
         samples = samples.reshape(given)
     return checks.finite_copy(name, samples, model.dtype, item="sample")
-
-
-as_samples = checked_samples  # the name by which the commands import it
 
 
 def one_image(model: Model, image: ArrayLike) -> np.ndarray:

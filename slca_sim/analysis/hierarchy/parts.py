@@ -8,13 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slca_sim import checks
-from slca_sim.analysis.hierarchy.decoding import (
-    Decoder,
-    checked_samples,
-    encode_layers,
-)
+from slca_sim.analysis.hierarchy.decoding import Decoder, checked_samples, encode_layers
 from slca_sim.analysis.hierarchy.shares import divide
-from slca_sim.analysis.hierarchy.steering import Steering, steer  # noqa: F401 (the plots and commands import them here)
 from slca_sim.model.hierarchy import Model
 from slca_sim.model.network import Network
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 import slca_sim as slca
 from slca_sim import plots
-from slca_sim.analysis.hierarchy.parsing import ParseTree
+from slca_sim.analysis.hierarchy.tree import ParseTree
 from slca_sim.cli.describe.description import Facts
 from slca_sim.cli.flags.general import (
     add_json,

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from slca_sim import plots
-from slca_sim.analysis.hierarchy.decoding import as_samples, reconstruct
+from slca_sim.analysis.hierarchy.decoding import checked_samples, reconstruct
 from slca_sim.analysis.hierarchy.parsing import parse
-from slca_sim.analysis.hierarchy.parts import Steering, atlas, steer
+from slca_sim.analysis.hierarchy.parts import atlas
+from slca_sim.analysis.hierarchy.steering import Steering, steer
 from slca_sim.cli.flags.data import (
     add_data,
     read_data,
@@ -73,7 +74,7 @@ def run(args: argparse.Namespace) -> None:
     paths = _picture_paths(args)
     x = read_data(args).x
     model = read_model(args, x)
-    x = as_samples(model, x)
+    x = checked_samples(model, x)
     options = given(args, "tol") | backend_options(args)
     tree = parse(model, x[:1], **options)
     figures = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.colors import to_rgb
 
-from slca_sim.analysis.hierarchy.parsing import Node, ParseTree
+from slca_sim.analysis.hierarchy.tree import Node, ParseTree
 from slca_sim.plots.pictures import as_grey, as_pictures
 
 FAINTEST_SHARE = 0.1

@@ -10,7 +10,7 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
 from slca_sim import checks
-from slca_sim.analysis.hierarchy.parsing import Node, ParseTree
+from slca_sim.analysis.hierarchy.tree import Node, ParseTree
 from slca_sim.plots import style
 from slca_sim.plots.arguments import expect
 from slca_sim.plots.hierarchy import capsules

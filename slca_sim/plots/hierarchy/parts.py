@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slca_sim import checks
-from slca_sim.analysis.hierarchy.parts import Parts, Steering
+from slca_sim.analysis.hierarchy.parts import Parts
+from slca_sim.analysis.hierarchy.steering import Steering
 from slca_sim.plots import style
 from slca_sim.plots.arguments import expect_several
 from slca_sim.plots.hierarchy.strips import FULL_WIDTH, LABELLED_WIDTH, label_strip, new_strips

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from slca_sim.analysis.methods.compare import Comparison, Trial
+from slca_sim.analysis.methods.comparison import Comparison, Trial
 from slca_sim.backends import BACKENDS
 from slca_sim.plots import style
 from slca_sim.plots.arguments import expect
