@@ -105,6 +105,7 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return features
 
     def _validated(self, X: ArrayLike, *, reset: bool) -> np.ndarray:
+        _refuse_masks(X)
         return validate_data(self, X, dtype=[np.float64, np.float32], allow_nd=True, reset=reset)
 
     def _learn(self, x: np.ndarray, given: dict[str, Any]) -> Model:
@@ -137,6 +138,12 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _refuse_masks(X: ArrayLike) -> None:
+    """scikit-learn's validation would drop a mask, and keep the numbers under it. Other faults are left to it."""
+    if isinstance(X, np.ma.MaskedArray | list | tuple):
+        checks.unmasked_array("X", X)
 
 
 def _samples(model: Model, x: np.ndarray) -> np.ndarray:

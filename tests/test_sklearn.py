@@ -64,3 +64,12 @@ def test_learned_amplitudes_separate_subspaces_that_no_plane_does():
 def test_mistakes_are_refused_in_fit(options, message):
     with pytest.raises(ValueError, match=message):
         SubspaceLCA(**options).fit(np.ones((3, 4)))
+
+
+@pytest.mark.parametrize("form", [lambda rows: rows, list])
+def test_a_mask_is_refused_rather_than_dropped(form):
+    masked = form(np.ma.masked_equal([[3, 4, -999, 0.4]], -999))
+    with pytest.raises(ValueError, match="X has masked entries"):
+        SubspaceLCA(p_layer()).fit(masked)
+    with pytest.raises(ValueError, match="X has masked entries"):
+        SubspaceLCA(p_layer()).fit([P_X]).transform(masked)

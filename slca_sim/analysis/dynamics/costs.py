@@ -23,7 +23,7 @@ MOST_ROWS = 400
 WINDOW_SHARE = 0.25  # of the time since the last change
 WINDOW_ROWS = 41
 WHOLE_RUN_ROWS = 60
-ROUNDED_ENERGY = 1e-13  # relative
+ROUNDED_ENERGY = 1e-13  # relative, in float64
 REST_SPEED = 1e-8  # as `settle_tol`; it spares the rest of a long run
 
 
@@ -39,6 +39,7 @@ class SynapticCost:
     gap: np.ndarray  # NaN under the hard threshold
     dt: float
     sample: int
+    gap_resolution: float  # a smaller gap is rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +96,7 @@ def synaptic_cost(run: RunOrPath, *, sample: int = 0, dt: float | None = None) -
         gap=np.concatenate(gap),
         dt=dt,
         sample=int(sample),
+        gap_resolution=ROUNDED_ENERGY,
     )
 
 

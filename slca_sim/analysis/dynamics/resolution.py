@@ -1,14 +1,26 @@
 """Below which size a distance or a gap is integration error or rounding, and says nothing of the network."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from slca_sim.analysis.dynamics.replay import Replay
 from slca_sim.model.network import Network
 from slca_sim.model.variables import total_variable
+from slca_sim.results.run import Run, contents_of
 
 ERROR_OVER_RTOL = 100  # errors of single steps add up, and a switch within a step is underestimated
 ROUNDING_ERRORS = 10  # that gather in a state near rest
 ERROR_LOOKS = 50
+LOOK_MARGIN = 2  # the error may peak between the looks
+JITTER_OVER_RTOL = 10  # the most by which an adaptive step can swing about a state at rest
+
+
+class GapFloors(NamedTuple):
+    """For each sample of a run as it was recorded."""
+
+    rounding: np.ndarray  # a smaller gap means nothing
+    tolerance: np.ndarray  # a smaller gap may be the integrator's jitter
 
 
 def stated_error(replay: Replay) -> float:
@@ -26,12 +38,12 @@ def without_error(replay: Replay) -> Replay:
 
 
 def measured_error(replay: Replay, neurons: slice, start: float) -> np.ndarray:
-    """Each sample's largest `‖u − u_ref‖` from `start` on, against `without_error`; NaN if that can't be followed."""
+    """A bound on each sample's `‖u − u_ref‖` from `start` on, against `without_error`; NaN if that is lost."""
     times = np.unique(np.linspace(start, max(start, replay.ends.max()), ERROR_LOOKS))
     pairs = zip(replay.blocks(times), without_error(replay).blocks(times), strict=True)
     errors = np.vstack([np.linalg.norm((u - reference)[:, :, neurons], axis=2) for (_, u), (_, reference) in pairs])
     moving = times[:, None] <= replay.ends
-    return np.where(moving, errors, 0).max(axis=0)
+    return LOOK_MARGIN * np.where(moving, errors, 0).max(axis=0)
 
 
 def gap_resolution(network: Network, layer: int, u: np.ndarray, x: np.ndarray, error: np.ndarray | float) -> np.ndarray:
@@ -40,3 +52,19 @@ def gap_resolution(network: Network, layer: int, u: np.ndarray, x: np.ndarray, e
     gap = total_variable("gap", network, layer, u, x)
     shifts = [np.abs(total_variable("gap", network, layer, moved, x) - gap) for moved in (u + change, u - change)]
     return np.maximum(np.max(shifts, axis=0), rounding_error(np.dtype(np.float64)))
+
+
+def gap_floors(run: Run, layer: int, samples: np.ndarray) -> GapFloors:
+    """From the run's last states and its settings, with no integration."""
+    contents = contents_of(run)
+    ending = contents.source.ending()
+    experiment = contents.experiment
+    rounding = rounding_error(experiment.dtype)
+    jitter = max(JITTER_OVER_RTOL * (run.config["rtol"] or 0), rounding)
+    if ending is None or not np.isfinite(ending.u[samples]).all():
+        return GapFloors(np.full(len(samples), rounding), np.full(len(samples), jitter))
+    end = float(run.t[-1])
+    network = experiment.network_at(end)
+    u = ending.u[samples].astype(np.float64)
+    x = experiment.x_at(end)[samples]
+    return GapFloors(gap_resolution(network, layer, u, x, rounding), gap_resolution(network, layer, u, x, jitter))

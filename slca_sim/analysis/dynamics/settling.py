@@ -18,7 +18,7 @@ from slca_sim.simulation.clock import SaveTimes
 RTOL_OVER_TOL = 1e-5
 RTOL_OVER_RUNS = 0.01
 RTOLS = (1e-13, 1e-8)
-CLEARANCE = 3  # `tol` must be so many times the resolution for a settling time to mean anything
+CLEARANCE = 2  # `tol` must be so many times the resolution for a settling time to mean anything
 CURVES = (*TOTALS, "distance")
 
 

@@ -43,6 +43,12 @@ def one_image(model: Model, image: ArrayLike) -> np.ndarray:
     return x
 
 
+def removes_means(model: Model) -> bool:
+    """Whether no code holds a sample's own mean, which every picture then takes from the sample."""
+    preprocessing = model.layers[0].preprocessing
+    return bool(preprocessing and preprocessing.remove_dc)
+
+
 def layer_index(layer: object, depth: int) -> int:
     """A layer's index from 0, where -1 is the top."""
     return checks.integer("layer", layer, at_least=-depth, at_most=depth - 1) % depth
@@ -103,29 +109,29 @@ class Context:
 
 
 class Decoder:
-    """A model's way down, for samples of one shape."""
+    """A model's way down, for the codes of the samples `x`."""
 
-    def __init__(self, model: Model, shape: tuple[int, ...]) -> None:
-        self.shape = shape
-        self.preprocessing = model.layers[0].preprocessing
-        self.network = build_network(model, shape, model.dtype)
+    def __init__(self, model: Model, x: np.ndarray) -> None:
+        self.x = x
+        self.lowest = model.layers[0]
+        self.network = build_network(model, x.shape[1:], model.dtype)
 
     def images(self, layer: int, a: np.ndarray, context: Context) -> np.ndarray:
-        """What the codes `a` of this layer draw, in the units of `x`."""
-        for index in range(layer, -1, -1):
+        """What the codes `a` of this layer draw, in the units of `x`. One sample may have many codes."""
+        for index in range(layer, 0, -1):
             population = self.network.populations[index]
-            output = population.operator.synthesise(a.reshape(len(a), -1))
-            if population.link is not None:
-                below = self.network.populations[index - 1].operator.state_shape[:-1]
-                sigma = _unlink(population.link, output.reshape(-1, *below), context.sizes[index - 1])
-                a = sigma[..., None] * context.thetas[index - 1]
-        return (self.preprocessing.invert(output) if self.preprocessing else output).reshape(-1, *self.shape)
+            assert population.link is not None
+            below = self.network.populations[index - 1].operator.state_shape[:-1]
+            output = population.operator.synthesise(a.reshape(len(a), -1)).reshape(-1, *below)
+            sigma = _unlink(population.link, output, context.sizes[index - 1])
+            a = sigma[..., None] * context.thetas[index - 1]
+        return self.lowest.decode(a, like=self.x).reshape(-1, *self.x.shape[1:])
 
     def parts(self, seen: np.ndarray) -> np.ndarray:
-        """Terms of the preprocessed input in the units of `x`, without the mean, so that they still add up."""
-        if self.preprocessing:
-            seen = replace(self.preprocessing, mean=None).invert(seen)
-        return seen.reshape(-1, *self.shape)
+        """Terms of the preprocessed input in the units of `x`, without any mean, so that they still add up."""
+        if self.lowest.preprocessing:
+            seen = replace(self.lowest.preprocessing, mean=None).invert(seen)
+        return seen.reshape(-1, *self.x.shape[1:])
 
 
 def _sample_lengths(values: np.ndarray) -> np.ndarray:
@@ -186,11 +192,12 @@ class _Way(NamedTuple):
 
 def redraw(model: Model, x: np.ndarray, codes: Sequence[Code], typical: Context, peak: float) -> list[Reconstruction]:
     """The reconstructions of `reconstruct`, from codes at hand."""
-    decoder = Decoder(model, x.shape[1:])
+    decoder = Decoder(model, x)
+    mean_note = "; the image's own mean is put back" if removes_means(model) else ""
     result = []
     for way in _ways(codes, Context.own(model, codes), typical):
         images = decoder.images(way.layer, way.a, way.context)
-        result.append(Reconstruction(way.name, way.uses, images, x, psnr(images, x, peak)))
+        result.append(Reconstruction(way.name, way.uses + mean_note, images, x, psnr(images, x, peak)))
     return result
 
 
@@ -216,7 +223,7 @@ def reconstruct(
     A higher layer needs the `θ` of the layers below, which says much about the image. So for a hierarchy and several
     samples, two controls follow: the top code with lower `θ` that are averages over `x`, and the next sample's top
     code with this sample's lower `θ`. The PSNR's peak is 1 for values in [0, 1], and otherwise their range.
-    The options are those of `encode`.
+    Under `remove_dc`, each image gets its own mean back. The options are those of `encode`.
     """
     x = checked_samples(model, x)
     codes = encode_layers(model, x, tol=tol, backend=backend, threads=threads)

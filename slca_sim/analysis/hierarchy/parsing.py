@@ -35,7 +35,7 @@ def parse(
     """
     x = one_image(model, image)
     codes = encode_layers(model, x, tol=tol, backend=backend, threads=threads)
-    decoder = Decoder(model, x.shape[1:])
+    decoder = Decoder(model, x)
     levels = divide(decoder.network, [code.a[0] for code in codes])
     seen = preprocessed(model.layers[0], x)[0].astype(np.float64)
     direction = seen / (seen @ seen or 1)  # a picture's product with it is the fraction of the image that it draws

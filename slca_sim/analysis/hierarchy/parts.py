@@ -42,7 +42,7 @@ def atlas(
     x = checked_samples(model, x)
     uses = checks.integer("uses", uses)
     codes = encode_layers(model, x, tol=tol, backend=backend, threads=threads)
-    decoder = Decoder(model, x.shape[1:])
+    decoder = Decoder(model, x)
     # Amplitudes as (samples, positions, groups).
     sigmas = [code.sigma.reshape(len(x), -1, code.sigma.shape[-1]) for code in codes]
     fields = [_Field(decoder.network, layer, x.shape[1:]) for layer in range(len(codes))]

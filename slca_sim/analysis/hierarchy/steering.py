@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from slca_sim import checks
+from slca_sim import checks, machine
 from slca_sim.analysis.hierarchy.decoding import Context, Decoder, encode_layers, layer_index, one_image
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import length
@@ -61,8 +61,10 @@ def steer(
         raise ArgumentError(f"angles must be a list of degrees, not an array of shape {degrees.shape}")
     codes = encode_layers(model, x, tol=tol, backend=backend, threads=threads)
     code = codes[layer]
-    decoder = Decoder(model, x.shape[1:])
+    decoder = Decoder(model, x)
     context = Context.own(model, codes)
+    needed = len(degrees) * decoder.network.footprint * code.a.itemsize
+    machine.require_memory(needed, f"angles: drawing {len(degrees):,} images", "Ask for fewer.")
     place = _place(capsule, code.sigma[0], layer)
     start = code.theta[0][place]
 

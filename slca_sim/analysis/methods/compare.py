@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim import checks, machine
 from slca_sim.analysis.methods.comparison import CHECKED, Comparison, Trial
-from slca_sim.analysis.methods.deviation import deviations, flat_states
+from slca_sim.analysis.methods.deviation import MOST_REPEATS, deviations, flat_states, unresolved
 from slca_sim.analysis.noting import noted_warnings
 from slca_sim.backends import BACKENDS, get_backend
 from slca_sim.errors import ArgumentError, BackendError, DivergenceError, ResourceError
@@ -27,8 +27,12 @@ from slca_sim.simulation.clock import SaveTimes, save_clock
 from slca_sim.simulation.method import MethodChoice, MethodOptions, as_table, resolve_method
 from slca_sim.simulation.simulate import simulate
 
-EXACT_RTOL = 1e-9
-EXACT_ATOL = 1e-11
+# The tight solution's tolerance is this share of the user's, within these bounds.
+TIGHTER = 1e-3
+TIGHT_RTOLS = (1e-13, 1e-9)
+ATOL_OVER_RTOL = 0.01
+LARGEST_BATCH = 2**40
+MOST_ENTRIES = 10_000  # in a list of options
 REFUSALS = (BackendError, DivergenceError, ResourceError)
 
 
@@ -66,18 +70,22 @@ def compare(
     if isinstance(save_at, str):
         raise ArgumentError(f"save_at must be a count or a list of times, which all runs share, not {save_at!r}")
     t_end = checks.number("t_end", t_end, above=0)
-    repeats = checks.integer("repeats", repeats)
+    repeats = checks.integer("repeats", repeats, at_most=MOST_REPEATS)
     experiment = Experiment(model, x, np.float64)
-    times = save_clock(save_at, 0.0, t_end).times(slice(None))
+    clock = save_clock(save_at, 0.0, t_end)
+    needed = clock.count * experiment.ideal.size * experiment.dtype.itemsize
+    machine.require_memory(needed, f"save_at: one sample at {clock.count:,} times", "Save fewer.")
+    times = clock.times(slice(None))
     backend_names = [checks.choice("backends", backend, BACKENDS) for backend in _listed("backends", backends)]
     dtype_names = [checks.float_dtype(dtype).name for dtype in _listed("dtypes", dtypes)]
     if batch_sizes is None:
         batch_sizes = experiment.samples
-    sizes = [checks.integer("batch_sizes", size) for size in _listed("batch_sizes", batch_sizes)]
+    sizes = [checks.integer("batch_sizes", size, at_most=LARGEST_BATCH) for size in _listed("batch_sizes", batch_sizes)]
     shared = MethodOptions(dt=dt, rtol=rtol, atol=atol)
     settings = _settings(experiment, t_end, _listed("methods", methods), shared)
 
-    bench = _Bench(experiment, t_end, times, repeats, threads)
+    tight_rtol = float(np.clip(TIGHTER * (rtol or 1), *TIGHT_RTOLS))
+    bench = _Bench(experiment, t_end, times, tight_rtol, repeats, threads)
     platforms = list(product(backend_names, dtype_names))
     trials: list[Trial] = []
     with progress_bar(progress, "comparing") as report:
@@ -120,13 +128,16 @@ class _Bench:
     experiment: Experiment
     t_end: float
     times: np.ndarray
+    tight_rtol: float
     repeats: int
     threads: int | None
     notes: list[str] = field(default_factory=list)  # what the reference runs warned of
 
     def trials(self, size: int, settings: list[_Setting], platforms: list[tuple[str, str]]) -> Iterator[Trial]:
         """Those of one batch size. A platform is a back end and a dtype."""
-        tight = MethodOptions("rk45", rtol=EXACT_RTOL, atol=EXACT_ATOL * self.experiment.unit)
+        tight = MethodOptions(
+            "rk45", rtol=self.tight_rtol, atol=ATOL_OVER_RTOL * self.tight_rtol * self.experiment.unit
+        )
         exact = self._reference(size, tight, "The tight solution")
         for name, options in settings:
             references = _References(exact, self._reference(size, options, "The run on numpy in float64"))
@@ -178,6 +189,7 @@ class _Bench:
             warm_seconds = min(_seconds(call) for _ in range(self.repeats))
             peaks = _with_peaks(call, trial.backend)
         states = _states(peaks.run, _checked_samples(trial.samples))
+        deviation = _deviation(states, references.exact)
         return replace(
             trial,
             hardware=peaks.run.config["hardware"],
@@ -186,10 +198,10 @@ class _Bench:
             samples_per_second=trial.samples / warm_seconds,
             host_bytes=peaks.host_bytes,
             gpu_bytes=peaks.gpu_bytes,
-            deviation=_deviation(states, references.exact),
+            deviation=deviation,
             backend_deviation=_deviation(states, references.same_method),
             active_differences=_active_differences(states, references.same_method),
-            notes=tuple(notes),
+            notes=(*notes, *unresolved(deviation.max(), self.tight_rtol)),
         )
 
 
@@ -197,7 +209,9 @@ def _listed(name: str, value: object) -> list[Any]:
     """One value or several, as a list."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
-    values = list(value) if isinstance(value, list | tuple | range) else [value]
+    values = list(value[: MOST_ENTRIES + 1]) if isinstance(value, list | tuple | range) else [value]
+    if len(values) > MOST_ENTRIES:
+        raise ArgumentError(f"{name} has more than {MOST_ENTRIES:,} entries, which is the most")
     if not values:
         raise ArgumentError(f"{name} is empty")
     return values

@@ -1,5 +1,6 @@
 """SLCA beside the optimisers that it is meant to replace: gradient descent on (σ, θ), ISTA and FISTA."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from slca_sim import checks
+from slca_sim import checks, machine
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import ratio
 from slca_sim.model.experiment import Experiment
@@ -23,6 +24,7 @@ from slca_sim.simulation.encode import encode
 SUPPORTS = frozenset([Equation.SOFT, Equation.NONNEGATIVE, Equation.CONVOLUTION])
 DEFAULT_STEPS = 2.0 ** np.arange(-2, 5.5, 0.5)  # in units of 1/L
 LEAST_ENERGY_GAP = 1e-9
+MOST_ITERATIONS = 10**8
 LATE_SHARE = 10  # one iteration in so many, at the end, is judged for divergence
 
 
@@ -108,7 +110,7 @@ class OptimiserComparison:
     optimisers: tuple[str, ...]
     steps: np.ndarray
     energy: np.ndarray  # (optimisers, steps, iterations + 1, samples); infinite once it has overflowed
-    least_energy: np.ndarray  # (samples,)
+    least_energy: np.ndarray  # (samples,); certified to 1e-9 of itself, so a smaller excess means nothing
     excess: np.ndarray  # (optimisers, steps, samples): the last energy over the least, minus 1
     diverged: np.ndarray  # (optimisers, steps, samples) bool: in its last tenth, it did worse than the zero code
     lipschitz: float  # L = ‖Φ‖₂²
@@ -130,19 +132,25 @@ def compare_optimisers(
     """
     population, seen = problem(layer, x)
     names = tuple(checks.choice("optimisers", name, OPTIMISERS) for name in np.atleast_1d(optimisers).tolist())
-    iterations = checks.integer("iterations", iterations)
+    iterations = checks.integer("iterations", iterations, at_most=MOST_ITERATIONS)
     lipschitz = population.operator.lipschitz
     given = DEFAULT_STEPS / (lipschitz or 1) if steps is None else checks.real_array("steps", steps)
     sizes = np.array([checks.number("steps", step, above=0) for step in given.ravel()])
     if not names or not sizes.size:
         raise ArgumentError("optimisers and steps must each hold at least one entry")
 
+    shape = (len(names), len(sizes), iterations + 1, len(seen))
+    needed = math.prod(shape) * np.dtype(np.float64).itemsize
+    machine.require_memory(needed, "iterations: keeping every energy", "Use fewer iterations, steps or samples.")
+
     least = encode(layer, x, tol=LEAST_ENERGY_GAP, dtype="float64", progress=False).energy
-    energy = np.empty((len(names), len(sizes), iterations + 1, len(seen)))
+    energy = np.empty(shape)
     with progress_bar(progress, "optimising") as report:
         for done, (row, column) in enumerate(np.ndindex(energy.shape[:2]), 1):
             energy[row, column], _ = descend(names[row], population, seen, sizes[column], iterations)
             report(done / (len(names) * len(sizes)))
+    # An optimiser may beat the solver within its gap. That is the solver's error, and no negative excess.
+    least = np.minimum(least, energy.min(axis=(0, 1, 2)))
     with np.errstate(over="ignore"):
         excess = ratio(energy[:, :, -1] - least, least)
     return OptimiserComparison(

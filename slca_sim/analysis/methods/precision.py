@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slca_sim import checks
-from slca_sim.analysis.methods.deviation import deviations, flat_states
+from slca_sim.analysis.methods.deviation import MOST_REPEATS, deviations, flat_states, unresolved
 from slca_sim.analysis.noting import noted_warnings
 from slca_sim.errors import ArgumentError, DivergenceError
 from slca_sim.model.experiment import Experiment
@@ -17,7 +17,7 @@ from slca_sim.model.hierarchy import Model
 from slca_sim.model.stimulus import Input
 from slca_sim.progress import progress_bar
 from slca_sim.results.run import Run
-from slca_sim.simulation.method import METHODS, MethodChoice, as_table, stable_dt
+from slca_sim.simulation.method import METHODS, MethodChoice, MethodOptions, as_table, resolve_method, stable_dt
 from slca_sim.simulation.simulate import simulate
 
 REFERENCE_RTOL = 1e-12
@@ -41,7 +41,7 @@ class WorkPrecision:
     error: np.ndarray  # the largest over samples of `max_t ‖u − u_ref‖ / max_t ‖u_ref‖`; NaN if the run failed
     seconds: np.ndarray  # the best of the repeats, for the whole batch
     evaluations: np.ndarray  # of du/dt, as a mean over samples
-    note: np.ndarray  # str: what the run warned of, or why it failed
+    note: np.ndarray  # str: what the run warned of, why it failed, or that the error is too small to tell
 
 
 class _Trial(NamedTuple):
@@ -77,12 +77,16 @@ def work_precision(
     for name in options:
         if name in STEPPING_OPTIONS + RECORDING_OPTIONS:
             raise ArgumentError(f"{name} can't be given to work_precision, which chooses it for each run")
-    repeats = checks.integer("repeats", repeats)
+    repeats = checks.integer("repeats", repeats, at_most=MOST_REPEATS)
     experiment = Experiment(model, x, np.float64, warn=False)
     listed: Sequence[Any] = methods if isinstance(methods, list | tuple) else [methods]
     trials = [trial for method in listed for trial in _trials(experiment, method, dts, rtols)]
     if not trials:
         raise ArgumentError("methods, dts and rtols leave nothing to run")
+
+    span = checks.number("t_end", t_end, at_least=0)
+    for trial in trials:
+        resolve_method(experiment, span, MethodOptions(trial.options["method"], trial.options.get("dt")))  # may refuse
 
     shared = {"dtype": "float64", **options, "save_at": SAVED_TIMES, "record": ("u",), "progress": False}
     reference = reference_run(model, x, t_end, shared)
@@ -160,11 +164,12 @@ def _measure(model: Model, x: Input, t_end: float, options: Options, repeats: in
     try:
         with noted_warnings() as notes:
             run, seconds = timed_run(model, x, t_end, options, repeats)
-    except DivergenceError as error:
-        return _Measurement(note=str(error))
+    except DivergenceError as failure:
+        return _Measurement(note=str(failure))
+    error = float(relative_error(run, reference).max())
     return _Measurement(
-        error=float(relative_error(run, reference).max()),
+        error=error,
         seconds=seconds,
         evaluations=float(run.stats.evaluations.mean()),
-        note=notes[-1] if notes else "",
+        note=" ".join(notes[-1:] + unresolved(error, REFERENCE_RTOL)),
     )

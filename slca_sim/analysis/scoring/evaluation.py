@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slca_sim import checks
-from slca_sim.analysis.hierarchy.decoding import encode_layers, peak_of, psnr, redraw
+from slca_sim.analysis.hierarchy.decoding import encode_layers, peak_of, psnr, redraw, removes_means
 from slca_sim.analysis.scoring import probes, robustness
 from slca_sim.analysis.scoring.controls import random_control
 from slca_sim.analysis.scoring.scores import Curves, Evaluation, layer_name
@@ -67,7 +67,7 @@ def evaluate(
         exam.score("model", ModelSource(model, counting, train))
         exam.score("random", ModelSource(control, counting, train))
         exam.score("pixels", PixelSource(train))
-    exam.score_mean_image(train.x.mean(axis=0))
+    exam.score_mean_image(train.x.mean(axis=0), with_own_mean=removes_means(model))
     exam.result.settings.update(
         train_samples=len(train.x),
         test_samples=len(scored.x),
@@ -129,10 +129,14 @@ class _Exam:
         self.result.clustering[name] = probes.clustering(blocks[-1], self.test.classes, self.seed)
         self._score_robustness(name, source)
 
-    def score_mean_image(self, mean: np.ndarray) -> None:
-        decibels = psnr(np.broadcast_to(mean, self.test.x.shape), self.test.x, self.peak)
-        self.result.psnr["pixels"] = {"mean image": float(decibels.mean())}
-        self.result.uses["mean image"] = "nothing of this image"
+    def score_mean_image(self, mean: np.ndarray, *, with_own_mean: bool) -> None:
+        """The control gets whatever the model's pictures get for free."""
+        x = self.test.x
+        images = np.broadcast_to(mean, x.shape)
+        if with_own_mean:
+            images = images - mean.mean() + x.mean(axis=tuple(range(1, x.ndim)), keepdims=True)
+        self.result.psnr["pixels"] = {"mean image": float(psnr(images, x, self.peak).mean())}
+        self.result.uses["mean image"] = "only this image's own mean" if with_own_mean else "nothing of this image"
 
     def _score_codes(self, name: str, source: ModelSource, x: np.ndarray, codes: Sequence[Code]) -> None:
         """Add a chunk of the test samples to the mean activity and PSNR."""

@@ -83,7 +83,7 @@ def _checked_test(model: Model, test: object, shape: tuple[int, ...], names: np.
 def _checked_labels(name: str, value: ArrayLike | None, count: int) -> np.ndarray:
     if value is None:
         raise ArgumentError(f"{name} is None, but evaluating needs one class for each sample")
-    labels = np.asarray(value)
+    labels = checks.unmasked_array(name, value)
     if labels.dtype == object:
         labels = labels.astype(str)
     if labels.shape not in ((count,), (count, 1)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from slca_sim import checks
+from slca_sim import checks, machine
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import length, ratio
 from slca_sim.model.layers import Layer, population_of
@@ -15,7 +15,9 @@ DEFAULT_FREQUENCIES = 8
 HIGHEST_FREQUENCY = 0.35  # of those, in cycles a pixel
 NYQUIST = 0.5
 FEWEST_PHASES = 6  # for a second harmonic
+MOST_ANGLES = 10_000  # orientations, and phases
 GAP = 1e-4
+COPIES = 3  # of the gratings and their codes that are held at once
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,7 +27,8 @@ class GratingResponses:
     Fk/F0 is the amplitude of a response's k-th harmonic over its mean. A member is half-wave rectified first, as a
     firing rate would be, so a linear one has F1/F0 = π/2. Under the soft and hard thresholds `σ` is the same for a
     grating and its negative, so its F1 is zero for any basis, and F2/F0 is what tells: 0 for perfect invariance,
-    and 2/3 for a single linear atom.
+    and 2/3 for a single linear atom. The ratios are good to about 1e-3, since the steady states are solved to a gap
+    of 1e-4.
     """
 
     phase: np.ndarray  # (phases,) radians
@@ -70,13 +73,17 @@ def drifting_gratings(
     if not isinstance(layer, Layer) or len(layer.input_shape) not in (2, 3):
         raise ArgumentError("layer must be a dense Layer whose atoms are pictures, (height, width[, channels])")
     strength = checks.number("strength", strength, above=0)
-    orientations = checks.integer("orientations", orientations)
-    phases = checks.integer("phases", phases, at_least=FEWEST_PHASES)
+    orientations = checks.integer("orientations", orientations, at_most=MOST_ANGLES)
+    phases = checks.integer("phases", phases, at_least=FEWEST_PHASES, at_most=MOST_ANGLES)
     gratings = _Gratings(
         frequency=_checked_frequencies(frequencies, layer.input_shape),
         orientation=np.linspace(0, np.pi, orientations, endpoint=False),
         phase=np.linspace(0, 2 * np.pi, phases, endpoint=False),
     )
+    count = len(gratings.frequency) * orientations * phases
+    numbers = layer.basis[0, 0].size + layer.groups * layer.members
+    needed = COPIES * count * numbers * np.dtype(np.float64).itemsize
+    machine.require_memory(needed, f"showing {count:,} gratings", "Use fewer frequencies, orientations or phases.")
     x = gratings.as_seen(layer, strength)
     bare = replace(layer, preprocessing=None, info={})
     code = encode(bare, x.reshape(-1, *layer.input_shape), tol=GAP, backend=backend, threads=threads)

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slca_sim.analysis.dynamics.costs import ImperfectionCost, SynapticCost
-from slca_sim.plots import style
+from slca_sim.plots import floors, style
 from slca_sim.plots.arguments import expect
 
 LEAST_SPREAD = 1e-9  # of the energy; a closer view would show only rounding
@@ -18,11 +18,13 @@ def synaptic_cost(result: SynapticCost, *, ax: Axes | None = None) -> Figure:
     figure, ax = style.one_panel(ax)
     spent = result.operations > 0
     has_gap = np.isfinite(result.gap).any()
-    accuracy = (result.gap if has_gap else result.energy)[spent]
+    gap = floors.above(result.gap, result.gap_resolution)
+    accuracy = (gap if has_gap else result.energy)[spent]
     ax.plot(result.operations[spent], accuracy)
     style.logarithmic(ax, result.operations, "no operations", axis="x")
     if has_gap:
         style.logarithmic(ax, accuracy)
+        floors.explain(ax, floors.CUT_OFF, gap, result.gap)
     title = f"Cost of sample {result.sample}, clocked at dt = {result.dt:g}"
     style.caption(ax, title, "synaptic operations", "gap / E" if has_gap else "energy")
     return figure

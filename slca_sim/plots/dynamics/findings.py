@@ -7,7 +7,7 @@ import numpy as np
 
 from slca_sim.analysis.dynamics.costs import ImperfectionCost, SynapticCost
 from slca_sim.analysis.dynamics.report import LayerReport
-from slca_sim.analysis.dynamics.settling import Convergence
+from slca_sim.analysis.dynamics.settling import CLEARANCE, Convergence
 from slca_sim.analysis.dynamics.spectra import DecayRate, Spectrum
 from slca_sim.analysis.dynamics.subspace import GroupPath
 from slca_sim.analysis.dynamics.switching import Switches
@@ -35,9 +35,16 @@ def group_name(group: int, position: Sequence[int] | np.ndarray) -> str:
     return f"{group} at ({position[0]}, {position[1]})" if len(position) else str(group)
 
 
+def _path(exact: bool) -> str:
+    return "the exact ODE" if exact else "the run's own steps"
+
+
 def _convergence(result: Convergence) -> str:
     times = result.settling_time[np.isfinite(result.settling_time)]
     count = f"{times.size} of {len(result.samples)} samples came within {result.tol:g} of their steady state"
+    count += f" along {_path(result.exact)}"
+    if (result.tol < CLEARANCE * result.resolution).any():
+        return f"{count}, but that distance is too small to resolve."
     if not np.isfinite(result.steady_energy).any():
         return f"{count}."
     if not times.size:
@@ -46,8 +53,7 @@ def _convergence(result: Convergence) -> str:
 
 
 def _switches(result: Switches) -> str:
-    path = "the exact ODE" if result.exact else "the run's own steps"
-    counts = f"{np.count_nonzero(result.on)} on and {np.count_nonzero(~result.on)} off along {path}"
+    counts = f"{np.count_nonzero(result.on)} on and {np.count_nonzero(~result.on)} off along {_path(result.exact)}"
     end = result.span[1]
     if not result.complete:
         return f"{counts}; searched only to t = {end:.6g}."
@@ -78,12 +84,19 @@ def _group_path(result: GroupPath) -> str:
 
 def _synaptic_cost(result: SynapticCost) -> str:
     gap = result.gap[-1]
-    reached = f"a gap of {gap:.2g}" if np.isfinite(gap) else f"an energy of {result.energy[-1]:.4g}"
+    if gap < result.gap_resolution:
+        reached = f"a gap below {result.gap_resolution:.0e}"
+    elif np.isfinite(gap):
+        reached = f"a gap of {gap:.2g}"
+    else:
+        reached = f"an energy of {result.energy[-1]:.4g}"
     return f"{result.operations[-1]:,} operations at dt = {result.dt:g} reach {reached}."
 
 
 def _imperfection_cost(result: ImperfectionCost) -> str:
     start, end = result.window
+    if not result.excess.any():
+        return f"The energy can't be told from the ideal network's, from t = {start:.4g} to {end:.4g}."
     return (
         f"The mean energy differs from the ideal network's by {result.excess.mean():+.4g}, "
         f"from t = {start:.4g} to {end:.4g}."

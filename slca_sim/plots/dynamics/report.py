@@ -16,7 +16,7 @@ from slca_sim.analysis.dynamics.report import LayerReport, Report
 from slca_sim.analysis.dynamics.settling import Convergence
 from slca_sim.analysis.dynamics.spectra import Spectrum
 from slca_sim.analysis.dynamics.switching import Switches
-from slca_sim.plots import style
+from slca_sim.plots import floors, style
 from slca_sim.plots.arguments import expect
 from slca_sim.plots.dynamics import costs, settling, spectra, subspace, switching
 from slca_sim.plots.dynamics.findings import Finding, findings, group_name
@@ -119,15 +119,15 @@ def _table(result: object, labels: np.ndarray | None) -> Table | None:
 
 
 def _convergence_table(result: Convergence, labels: np.ndarray | None) -> Table:
-    columns = {"sample": result.samples}
+    columns: dict[str, Collection[object]] = {"sample": result.samples}
     if labels is not None:
         columns["label"] = labels.astype(str)
     columns |= {
         "settling time": result.settling_time,
         "last energy": result.energy[-1],
         "steady energy": result.steady_energy,
-        "last gap": result.gap[-1],
-        "last distance": result.distance[-1],
+        "last gap": list(map(floors.bounded, result.gap[-1], result.gap_resolution)),
+        "last distance": list(map(floors.bounded, result.distance[-1], result.resolution)),
         "active groups": result.active[-1],
     }
     return Table(columns)

@@ -4,9 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from slca_sim.analysis.dynamics.resolution import gap_floors
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
-from slca_sim.plots import style
+from slca_sim.plots import floors, style
 from slca_sim.plots.runs.view import View
 from slca_sim.results.run import Run
 
@@ -26,15 +27,21 @@ def energy(run: Run, *, samples: Indices | None = None, layer: int = 0, ax: Axes
 
 
 def gap(run: Run, *, samples: Indices | None = None, layer: int = 0, ax: Axes | None = None) -> Figure:
-    """The relative duality gap over time, on a logarithmic axis. It bounds how far the energy is above its least."""
+    """The relative duality gap over time, on a logarithmic axis. It bounds how far the energy is above its least.
+
+    A line ends where the gap is only the integrator's jitter or the dtype's rounding.
+    """
     view = View.of(run, layer)
     if not view.population.threshold.convex:
         raise ArgumentError("run has the hard threshold, whose energy is not convex and has no duality gap")
     columns = view.columns(samples, MOST_LINES)
     values = view.run.gap[view.rows[:, None], columns]
     figure, ax = style.one_panel(ax)
-    style.logarithmic(ax, values)
-    _lines(ax, view, columns, values)
+    floor = gap_floors(view.run, view.layer, view.run.samples[columns])
+    shown = floors.above(floors.while_falling(values, floor.tolerance), floor.rounding)
+    style.logarithmic(ax, shown)
+    _lines(ax, view, columns, shown)
+    floors.explain(ax, floors.CUT_OFF, shown, values)
     style.caption(ax, _title(view, "Duality gap", len(columns)), "time", "gap / energy")
     return figure
 

@@ -96,3 +96,14 @@ def test_the_atlas_loses_nothing_outside_a_receptive_field():
     for layer, page in enumerate(atlas(model, image, **QUICK)):
         node = max(tree.layer(layer), key=lambda node: node.sigma)
         assert abs(page.pictures[node.group]).sum() == pytest.approx(abs(tree.picture(node)).sum())
+
+
+def test_pictures_get_back_each_images_own_mean():
+    layer = slca.load_model("natural-slca")
+    patches = slca.load_data("photos")[0][:64, :64].reshape(4, 16, 4, 16).swapaxes(1, 2).reshape(16, 16, 16)
+    drawn = reconstruct(layer, patches)[0]
+    assert drawn.psnr.mean() > 22
+    assert "own mean" in drawn.uses
+    assert_allclose(drawn.images.mean(axis=(1, 2)), patches.mean(axis=(1, 2)), atol=1e-3)
+    busiest = patches[patches.std(axis=(1, 2)).argmax()]
+    assert_allclose(steer(layer, busiest).images.mean(axis=(1, 2)), busiest.mean(), atol=1e-3)

@@ -131,3 +131,13 @@ def test_mistakes_are_named(planted, monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(slca.SlcaError, match="pip install"):
         slca.evaluate(layer, x, labels)
+
+
+def test_a_removed_mean_costs_neither_the_model_nor_its_control(planted):
+    layer, x, labels = planted
+    centring = slca.Layer(layer.basis, layer.lam, preprocessing=slca.Preprocessing(remove_dc=True))
+    offsets = np.random.default_rng(0).uniform(-9, 9, (len(x), 1))
+    results = [slca.evaluate(centring, one, labels, tol=1e-10, **QUICK) for one in (x, x + offsets)]
+    for source, name in (("model", "layer 0"), ("pixels", "mean image")):
+        errors = [result.psnr[source][name] - 20 * np.log10(result.settings["peak"]) for result in results]
+        assert errors[0] == pytest.approx(errors[1], abs=1e-4)

@@ -1,0 +1,37 @@
+"""Keeping integration error and rounding out of figures, where they would pass for the network's behaviour."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from slca_sim.plots import style
+
+CUT_OFF = "lines end where integration error or rounding begins"
+PALE = "pale lines are integration error or rounding"
+
+
+def above(values: np.ndarray, floor: np.ndarray | float) -> np.ndarray:
+    """`values`, with NaN for those below the floor."""
+    return np.where(values < floor, np.nan, values)
+
+
+def while_falling(values: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    """Curves (times, lines), which below their floor go on only for as long as they keep falling."""
+    result = values.copy()
+    jittering = np.zeros(values.shape[1], bool)
+    following = np.vstack([values[1:], values[-1:]])
+    rises = (following > values) & (following < floor)
+    for row in range(len(values)):
+        jittering = (values[row] < floor) & (jittering | rises[row])
+        result[row, jittering] = np.nan
+    return result
+
+
+def explain(ax: Axes, text: str, shown: np.ndarray, values: np.ndarray) -> None:
+    """Say so in the panel, if any of `values` is not among those `shown`."""
+    if (np.isnan(shown) & np.isfinite(values)).any():
+        ax.text(0.99, 0.99, text, ha="right", va="top", fontsize=7, color=style.MUTED, transform=ax.transAxes)
+
+
+def bounded(value: float, floor: float) -> float | str:
+    """For tables and sentences: the value, or that it lies below what is resolved."""
+    return f"< {floor:.0e}" if value < floor else value
