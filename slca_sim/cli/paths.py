@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 
 from slca_sim.storage import files
+from slca_sim.storage.files import FilePath
 from slca_sim.storage.modelfile import shipped_models
 from slca_sim.storage.runfile import partial_path, whole_path
 
@@ -41,8 +42,10 @@ def names_a_folder(out: str) -> bool:
     return os.path.isdir(path) or out.endswith(("/", "\\")) or not path.suffix
 
 
-def picture_target(flag: str, name: str, overwrite: bool) -> Path:
+def picture_target(flag: str, name: FilePath, overwrite: bool) -> Path:
     """Where a figure will go. It is checked before the work that the figure shows."""
-    path = files.as_path(flag, name)
+    from slca_sim.plots.saving import picture_path  # loads Matplotlib
+
+    path = picture_path(flag, name)
     files.check_target(path, overwrite)
     return path

@@ -9,12 +9,14 @@ from contextlib import contextmanager, suppress
 
 from slca_sim.cli.parsing import COMMANDS, answer_without_command, load_command, parser_of
 from slca_sim.errors import SlcaError, SlcaWarning
+from slca_sim.interrupts import Terminated, stoppable
 
 DONE = 0
 FAILED = 1
 # A shell reports a process that a signal ended as 128 plus the signal's number.
 INTERRUPTED = 130
 PIPE_CLOSED = 141
+TERMINATED = 143
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,10 +26,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     program = f"slca {words[0]}" if _has_command(words) else "slca"
     try:
-        with _warnings_as_lines(program):
+        with stoppable(), _warnings_as_lines(program):
             status = _dispatch(words)
         sys.stdout.flush()
         return status
+    except Terminated as error:
+        _say(f"{program}: terminated.", error)
+        return TERMINATED
     except KeyboardInterrupt as error:
         _say(f"{program}: interrupted.", error)
         return INTERRUPTED

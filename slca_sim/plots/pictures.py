@@ -84,6 +84,13 @@ def figure_size(sheet: np.ndarray, longest_side: float, margins: style.Size) -> 
     return max(SMALLEST_FIGURE[0], width), max(SMALLEST_FIGURE[1], height)
 
 
+def distinct_limits(low: float, high: float) -> tuple[float, float]:
+    """Ends for a scale of colours. That of a flat picture reaches from zero to its value, whatever its unit."""
+    if high > low:
+        return low, high
+    return (min(low, 0), max(low, 0)) if low else (0, 1)
+
+
 def show_picture(
     ax: Axes,
     picture: np.ndarray,
@@ -93,9 +100,7 @@ def show_picture(
     aspect: Literal["auto", "equal"] | None = None,
 ) -> AxesImage:
     """Draw a picture without axes, with `limits` as the ends of its colours. NaN is left blank."""
-    low, high = limits
-    if not high > low:
-        high = low + 1
+    low, high = distinct_limits(*limits)
     ax.set(xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
     if picture.ndim == 2:

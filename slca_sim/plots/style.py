@@ -26,6 +26,7 @@ IMAGE_MAP = "gray"
 MARKERS = "osD^vP*X"
 DASHES = ("-", "--", ":", "-.")
 PANEL = (5.6, 3.6)
+MOST_INCHES = 500
 FEWEST_TIMES_FOR_A_CURVE = 12
 
 
@@ -33,6 +34,10 @@ def new_figure(size: Size = PANEL) -> Figure:
     """An empty figure that lays itself out. It is pyplot's, so notebooks and `plt.show()` show it."""
     from matplotlib import pyplot
 
+    if max(size) > MOST_INCHES:
+        raise ArgumentError(
+            f"the figure would be {max(size):,.0f} inches long, and the limit is {MOST_INCHES}; show less"
+        )
     return pyplot.figure(figsize=size, layout="constrained")
 
 
@@ -104,6 +109,11 @@ def plain(text: object) -> str:
     """A user's text, such as a label or a file's name, in the form that Matplotlib draws as it stands."""
     escaped = str(text).replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped  # legends skip what starts with an underscore
+
+
+def amount(value: float) -> str:
+    """A number in the data's own unit, to two or three digits at any scale."""
+    return f"{value:.2f}" if 0.1 <= abs(value) < 10 else f"{value:.2g}"
 
 
 def caption(ax: Axes, title: str | None = None, x: str | None = None, y: str | None = None) -> None:

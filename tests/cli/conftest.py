@@ -15,7 +15,7 @@ class Shell:
         self.capsys = capsys
 
     def __call__(self, line):
-        status = main(line.split())
+        status = main(line.split() if isinstance(line, str) else line)
         return status, *self.capsys.readouterr()
 
     def ok(self, line):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -51,20 +52,45 @@ def test_a_truncated_run_is_named_as_such(shell, stored, command):
     shell.refuses(f"{command} r.h5", "truncated")
 
 
-def test_a_live_run_is_described_and_a_killed_one_recovered(shell):
+@contextmanager
+def live_run(shell, flags=""):
+    """A process that has saved some rows of r.h5, and is far from its end. It is killed afterwards."""
     line = "simulate p.h5 x.npy --first 1 --method rk4 --dt 0.01 --t-end 1e5 --save-at 1000001 --backend numpy"
+    command = [sys.executable, "-m", "slca_sim", *line.split(), *flags.split(), "--out", "r.h5"]
     environment = os.environ | {"PYTHONPATH": str(Path(slca.__file__).parents[1])}
-    writer = subprocess.Popen([sys.executable, "-m", "slca_sim", *line.split(), "--out", "r.h5"], env=environment)
-    try:
-        deadline = time.monotonic() + 60
-        while shell("info r.h5")[0] or not shell.json("info r.h5")["saved_times"]:
-            assert writer.poll() is None and time.monotonic() < deadline
-            time.sleep(0.1)
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as writer:
+        try:
+            deadline = time.monotonic() + 60
+            while shell("info r.h5")[0] or not shell.json("info r.h5")["saved_times"]:
+                assert writer.poll() is None and time.monotonic() < deadline
+                time.sleep(0.1)
+            yield writer
+        finally:
+            writer.kill()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows ends a process without a signal")
+def test_sigterm_leaves_a_run_that_resumes(shell):
+    with live_run(shell, "--record energy,gap") as writer:
+        writer.terminate()
+        _, message = writer.communicate(timeout=60)
+    assert writer.returncode == 143
+    assert message.startswith("slca simulate: terminated.") and message.count("\n") == 1
+    assert sorted(os.listdir()) == ["p.h5", "r.h5", "x.npy"]
+    stopped = slca.load_run("r.h5")
+    assert stopped.status == "interrupted"
+    assert stopped.energy[0, 0] == pytest.approx(P_X @ P_X / 2) and np.isfinite(stopped.gap[:]).all()
+
+    shell.ok(f"simulate --resume r.h5 --t-end {stopped.t[-1] + 1} --backend numpy --out rest.h5")
+    rest = slca.load_run("rest.h5")
+    assert rest.t[0] >= stopped.t[-1]
+    assert_allclose(rest.u[:], p_states(rest.t), atol=1e-8)
+
+
+def test_a_live_run_is_described_and_a_killed_one_recovered(shell):
+    with live_run(shell):
         assert shell.json("info r.h5")["status"] == "running"
         shell.refuses("recover r.h5.partial", "being written")
-    finally:
-        writer.kill()
-        writer.wait()
     assert "slca recover r.h5.partial" in shell.ok("info r.h5")
     rows = shell.json("info r.h5.partial")["saved_times"]
     assert shell.json("recover r.h5.partial")["status"] == "recovered"

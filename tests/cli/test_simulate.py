@@ -37,6 +37,7 @@ def test_every_option_of_simulate_has_its_flag(shell):
         ("--method heun --dt 0.25 --save-at steps", {"method": "heun", "dt": 0.25, "save_at": "steps"}),
         ("--method heun.toml --dt 0.25", {"method": "heun", "dt": 0.25}),
         ("--save-at 0.5,2 --dtype float32 --threads 1", {"save_at": [0.5, 2], "dtype": "float32"}),
+        ("--first 1e3 --record-groups 0:50", {}),
         ("--save-at 1.0", {"save_at": [1.0]}),
         ("--save-at 3 --settle-tol 0.2", {"save_at": 3, "settle_tol": 0.2}),
         ("--method euler --noise 0.1 --seed 5", {"method": "euler", "noise": 0.1, "seed": 5}),
@@ -91,6 +92,12 @@ def test_a_users_basis_in_columns(shell):
     run = simulated(shell, "own.mat:Phi own.mat:X --sample-axis -1 --divide-by 255 --group-size 2 --lam 0.6 --t-end 1")
     assert_array_equal(run.model.basis, layer.basis)
     assert_allclose(run.input, x)
+
+
+def test_a_key_may_hold_colons(shell):
+    np.savez("own.npz", **{"G:2x2x4": np.eye(4), "other": np.ones((4, 4))})
+    run = simulated(shell, "own.npz:G:2x2x4 x.npy --group-size 2 --atoms rows --lam 1 --t-end 1")
+    assert_array_equal(run.model.basis, p_layer().basis)
 
 
 def test_samples_are_chosen_with_their_labels(shell):

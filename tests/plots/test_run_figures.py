@@ -102,6 +102,27 @@ def test_the_reconstruction_is_in_the_users_units(record):
     assert_allclose(sheet[:, 6:].ravel(), P_X / 2 + 10)
 
 
+def test_the_reconstruction_has_each_frames_own_mean():
+    layer = p_layer(lam=0, preprocessing=slca.Preprocessing(remove_dc=True))
+    run = simulate(layer, slca.Frames([[P_X + 10], [P_X + 20]], [1, 2]), rtol=1e-7)
+    sheet = picture(plots.reconstruction(run, times=[0, 1, 4]))
+    inputs = [sheet[:2, left : left + 2].ravel() for left in (0, 3, 6)]
+    made = [sheet[3:, left : left + 2].ravel() for left in (0, 3, 6)]
+    mean = P_X.mean()
+    assert_allclose(inputs, [0 * P_X, P_X + 10, P_X + 20])
+    assert_allclose(made, [0 * P_X, np.full(4, mean + 10), mean + 20 + (P_X - mean) * -np.expm1(-3)], atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (9, 1)])
+def test_a_convolutions_reconstruction_has_the_images_size(shape):
+    layer = slca.ConvLayer(np.ones((1, 1, 2, 1, 1)), 0.1, stride=2)
+    image = np.random.default_rng(0).random(shape)
+    height, width = shape
+    sheet = picture(plots.reconstruction(simulate(layer, image[None, :, :, None]), times=[0, 4]))
+    assert sheet.shape == (height, 3 * width + 2)
+    assert_array_equal(sheet[:, -width:], image)
+
+
 @pytest.mark.parametrize("label", ["7", "a rather long name for a class"])
 def test_the_reconstructions_names_are_not_clipped(label):
     figure = plots.reconstruction(simulate(x=[P_X] * 6, labels=[label] * 6, save_at=101))
@@ -157,6 +178,7 @@ def test_a_capped_run_is_drawn_as_far_as_it_got(tmp_path):
     with pytest.warns(slca.SlcaWarning):
         run = simulate(method="euler", dt=0.2, max_steps=5)
     assert np.isfinite(lines(plots.membrane(run))["group 0"].get_ydata()).sum() == 6
+    assert np.isnan(picture(plots.reconstruction(run, times=[4]))[:, :2]).all()
     plots.save_figure(plots.overview(run), tmp_path / "overview.png")
     assert plots.animate(run, tmp_path / "film.gif").exists()
 
@@ -194,6 +216,8 @@ def test_a_callers_axes_are_used():
         (lambda: plots.reconstruction(simulate(*hierarchy_problem()).layers[1]), "layer 1 of a hierarchy"),
         (lambda: plots.overview(simulate(record="theta")), "nothing to draw"),
         (lambda: plots.energy("run.h5"), "load_run"),
+        (lambda: plots.parse_tree(slca.parse(p_layer(), P_X, backend="numpy"), parts=10**9), "at most 200"),
+        (lambda: style.new_panels(1, 1000), "the limit is 500"),
         (lambda: plots.basis(p_layer(), layer=1), "layer must be at most 0"),
     ],
 )

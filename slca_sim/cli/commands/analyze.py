@@ -15,7 +15,7 @@ from slca_sim.cli.flags.general import (
     add_progress,
     given,
 )
-from slca_sim.cli.flags.values import index_list, pick
+from slca_sim.cli.flags.values import index_list, pick, whole_number
 from slca_sim.cli.paths import names_a_folder
 from slca_sim.cli.printing import report
 from slca_sim.errors import ArgumentError
@@ -38,9 +38,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("run", metavar="RUN", help="a run file")
     add("--out", metavar="PATH", help="a .html file, or a folder; the JSON goes beside it (default: beside RUN)")
     add("--samples", type=index_list, metavar="I,J:K", help="whose convergence to show (default: the first 8)")
-    add("--sample", type=int, metavar="I", help="the sample to examine closely (default: the first of those)")
-    add("--layer", type=int, metavar="I", help="one layer of a hierarchy (default: all)")
-    add("--group", type=int, metavar="I", help="the group to follow (default: the strongest)")
+    add("--sample", type=whole_number, metavar="I", help="the sample to examine closely (default: the first of those)")
+    add("--layer", type=whole_number, metavar="I", help="one layer of a hierarchy (default: all)")
+    add("--group", type=whole_number, metavar="I", help="the group to follow (default: the strongest)")
     add("--tol", type=float, help="the relative distance to the steady state that counts as settled (default: 0.01)")
     add_json(parser)
     add_overwrite(parser)

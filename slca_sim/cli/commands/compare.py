@@ -20,7 +20,7 @@ from slca_sim.cli.flags.general import (
     given,
 )
 from slca_sim.cli.flags.model import add_model, read_model
-from slca_sim.cli.flags.values import name_list, whole_number_list
+from slca_sim.cli.flags.values import name_list, whole_number, whole_number_list
 from slca_sim.cli.paths import picture_target
 from slca_sim.cli.printing import report
 
@@ -46,9 +46,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dt", type=float, help="the step of the fixed-step methods (default: a stable one)")
     add("--rtol", type=float, help="the adaptive methods' relative tolerance (default: 1e-4)")
     add("--atol", type=float, help="the adaptive methods' absolute tolerance (default: 1e-6 or less)")
-    add("--save-at", type=int, metavar="N", help="how many times to compare at (default: 21)")
-    add("--repeats", type=int, metavar="N", help="warm calls to time (default: 3)")
-    add("--threads", type=int, metavar="N", help=THREADS_HELP)
+    add("--save-at", type=whole_number, metavar="N", help="how many times to compare at (default: 21)")
+    add("--repeats", type=whole_number, metavar="N", help="warm calls to time (default: 3)")
+    add("--threads", type=whole_number, metavar="N", help=THREADS_HELP)
     parser.add_argument("--out", metavar="FILE", help="draw the result to this .png, .pdf or .svg")
     add_json(parser)
     add_overwrite(parser)

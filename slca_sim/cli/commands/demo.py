@@ -20,7 +20,7 @@ from slca_sim.cli.flags.general import (
 )
 from slca_sim.cli.printing import report, shown
 from slca_sim.results.run import Run
-from slca_sim.storage.files import as_path
+from slca_sim.storage.files import as_path, check_target
 from slca_sim.text_tables import table
 
 EXAMPLES = """
@@ -42,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     folder = as_path("--out", args.out)
+    check_target(folder / "demo.h5", overwrite=True)
     began = time.perf_counter()
     layer = slca.load_model(LAYER)
     images, labels = slca.load_data("digits", labels=True)
@@ -104,7 +105,7 @@ def _findings(result: Run, x: np.ndarray, steady: slca.Code, tree: ParseTree) ->
     layer = result.model.layers[0]
     energy = result.energy[:].mean(axis=1)
     active = result.active[:].mean(axis=1)
-    squared_error = ((x - layer.decode(result.a[-1])) ** 2).sum()
+    squared_error = ((x - layer.decode(result.a[-1], like=x)) ** 2).sum()
     variation = ((x - x.mean(axis=0)) ** 2).sum()
     return {
         "backend": result.config["backend"],

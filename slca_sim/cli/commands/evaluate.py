@@ -24,7 +24,7 @@ from slca_sim.cli.flags.general import (
     given,
 )
 from slca_sim.cli.flags.model import add_model, read_model
-from slca_sim.cli.flags.values import whole_number_list
+from slca_sim.cli.flags.values import whole_number, whole_number_list
 from slca_sim.cli.paths import picture_target
 from slca_sim.cli.printing import report
 from slca_sim.data.loading import load_data
@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--test", metavar="DATA", help="labelled data to score on (default: a fifth is held out)")
     add("--label-counts", type=whole_number_list, metavar="N,M", help="default: 100, 1000, 10000 and all")
-    add("--robust-samples", type=int, metavar="N", help="test samples to disturb (default: 1000)")
+    add("--robust-samples", type=whole_number, metavar="N", help="test samples to disturb (default: 1000)")
     add("--seed", type=int, help="for the split, the labels, the random bases and the noise")
     add("--tol", type=float, help="the relative duality gap to reach (default: 0.01)")
     add("--out", metavar="FILE", help="draw the curves to this .png, .pdf or .svg")

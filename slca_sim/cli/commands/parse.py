@@ -27,7 +27,7 @@ from slca_sim.cli.flags.general import (
     given,
 )
 from slca_sim.cli.flags.model import add_model, read_model
-from slca_sim.cli.flags.values import number_list
+from slca_sim.cli.flags.values import number_list, whole_number, whole_number_list
 from slca_sim.cli.paths import picture_target
 from slca_sim.cli.printing import report
 from slca_sim.errors import ArgumentError
@@ -53,20 +53,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--atlas", metavar="FILE", help="each layer's parts")
     group.add_argument("--steering", metavar="FILE", help="how the image deforms as one capsule's theta turns")
     group = parser.add_argument_group("steering")
-    group.add_argument("--layer", type=int, help="0 is the lowest (default: each in turn)")
-    group.add_argument("--capsule", type=_capsule, metavar="[ROW,COL,]GROUP", help="default: the strongest")
-    group.add_argument("--direction", type=int, metavar="N", help="which way to turn; 0 changes the image most")
+    group.add_argument("--layer", type=whole_number, help="0 is the lowest (default: each in turn)")
+    group.add_argument("--capsule", type=whole_number_list, metavar="[ROW,COL,]GROUP", help="default: the strongest")
+    group.add_argument(
+        "--direction", type=whole_number, metavar="N", help="which way to turn; 0 changes the image most"
+    )
     group.add_argument("--angles", type=number_list, help="in degrees: --angles=-30,0,30")
     add_backend(parser, dtype=False)
     add_json(parser)
     add_overwrite(parser)
-
-
-def _capsule(text: str) -> list[int]:
-    try:
-        return [int(part) for part in text.split(",")]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is neither a group's number nor ROW,COL,GROUP") from None
 
 
 def run(args: argparse.Namespace) -> None:

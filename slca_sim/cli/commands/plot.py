@@ -19,8 +19,8 @@ from slca_sim.cli.flags.general import (
     add_overwrite,
     given,
 )
-from slca_sim.cli.flags.values import index_list, name_list, pick
-from slca_sim.cli.paths import SWEEP_TABLE, kind_named, names_a_folder, stored_kind
+from slca_sim.cli.flags.values import index_list, name_list, pick, whole_number
+from slca_sim.cli.paths import SWEEP_TABLE, kind_named, names_a_folder, picture_target, stored_kind
 from slca_sim.cli.printing import shown
 from slca_sim.errors import ArgumentError
 from slca_sim.model.layers import BaseLayer
@@ -63,8 +63,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     either("--figure", type=name_list, metavar="NAMES", help="which figures to draw")
     either("--animate", action="store_true", help="write a GIF of the network settling")
     add("--out", metavar="PATH", help="a .png, .pdf or .svg file for one figure, or a folder (default: beside FILE)")
-    add("--sample", type=int, metavar="I", help="the simulated sample to show (default: the first recorded)")
-    add("--layer", type=int, metavar="I", help="the layer of a hierarchy to show (default: 0)")
+    add("--sample", type=whole_number, metavar="I", help="the simulated sample to show (default: the first recorded)")
+    add("--layer", type=whole_number, metavar="I", help="the layer of a hierarchy to show (default: 0)")
     add("--groups", type=index_list, metavar="I,J:K", help="the groups to show in membrane and basis")
     add_overwrite(parser)
 
@@ -78,8 +78,9 @@ def run(args: argparse.Namespace) -> None:
     if args.groups is not None:
         layer = offer.layers[layer_number("--layer", args.layer or 0, len(offer.layers))]
         choices["groups"] = pick("--groups", args.groups, layer.groups)
-    for path in targets.values():
-        files.check_target(path, args.overwrite)
+    if not args.animate:  # `animate` checks its own
+        for path in targets.values():
+            picture_target("--out", path, args.overwrite)
     for name, path in targets.items():
         figure = offer.figures[name]
         options = {choice: value for choice, value in choices.items() if choice in figure.takes}

@@ -1,6 +1,6 @@
 """Integrate a model's dynamics on data, and stream the trajectories to an HDF5 file.
 
-Ctrl-C keeps the rows so far. After a kill, `slca recover` rescues them.
+Ctrl-C and SIGTERM keep the rows so far. After a kill, `slca recover` rescues them.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from slca_sim.cli.flags.general import (
     given,
 )
 from slca_sim.cli.flags.model import add_model, read_model
-from slca_sim.cli.flags.values import Placed, index_list, name_list, number_list, pick, placed
+from slca_sim.cli.flags.values import Placed, index_list, name_list, number_list, pick, placed, whole_number
 from slca_sim.cli.printing import report
 from slca_sim.data.loading import load_stored
 from slca_sim.errors import ArgumentError
@@ -83,16 +83,21 @@ def _add_integration(parser: argparse.ArgumentParser) -> None:
 def _add_recording(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what is kept").add_argument
     add("--save-at", type=_save_at, metavar="N|T,T|steps", help="a count of times (default: 101), a list, or all steps")
-    add("--record", type=name_list, metavar="NAMES", help=f"of {','.join(LONG_NAMES)} (default: u,energy)")
+    add("--record", type=_variables, metavar="NAMES", help=f"of {','.join(LONG_NAMES)} (default: u,energy)")
     add("--record-samples", type=index_list, metavar="I,J:K", help="only these of the simulated samples")
     groups = placed(index_list, timed=False)
     add("--record-groups", action="append", type=groups, metavar="[LAYER=]I,J:K", help="only these groups")
 
 
+def _variables(text: str) -> list[str]:
+    """With none, a run keeps only its final state."""
+    return name_list(text) if text else []
+
+
 def _save_at(text: str) -> str | int | list[float]:
     if text == "steps":
         return text
-    return int(text) if text.isdecimal() else number_list(text)
+    return whole_number(text) if text.isdecimal() else number_list(text)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -19,6 +19,7 @@ from slca_sim.cli.flags.general import (
     add_progress,
     given,
 )
+from slca_sim.cli.flags.values import whole_number
 from slca_sim.cli.printing import report
 from slca_sim.errors import SlcaError
 
@@ -34,7 +35,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     either = parser.add_mutually_exclusive_group().add_argument
     add("study", metavar="STUDY", help="a TOML file with [settings] and a [grid]")
     add("--out", metavar="DIR", help="the folder for the results (default: STUDY without its suffix)")
-    either("--workers", type=int, metavar="N", help="local processes (default: one a core; 0 for none but this one)")
+    either(
+        "--workers",
+        type=whole_number,
+        metavar="N",
+        help="local processes (default: one a core; 0 for none but this one)",
+    )
     either("--scheduler", metavar="ADDRESS", help="run the points on this Dask cluster")
     add("--trajectories", action=argparse.BooleanOptionalAction, help="keep a run file for each point")
     add("--redo", action="store_true", help="compute finished points again")

@@ -22,6 +22,7 @@ from slca_sim.cli.flags.general import (
     backend_options,
     given,
 )
+from slca_sim.cli.flags.values import whole_number
 from slca_sim.cli.printing import report, shown
 from slca_sim.errors import ArgumentError
 from slca_sim.learning.recipe import load_recipe, shipped_recipes
@@ -54,7 +55,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="MODEL.h5", help="the file to write")
     parser.add_argument("--resume", action="store_true", help="go on from the checkpoint, if there is one")
     parser.add_argument("--seed", type=int, help="replaces the recipe's seed")
-    parser.add_argument("--updates", type=int, metavar="N", help="replaces the length of every phase, for a trial")
+    parser.add_argument(
+        "--updates", type=whole_number, metavar="N", help="replaces the length of every phase, for a trial"
+    )
     add_overwrite(parser)
     add_progress(parser)
     add_json(parser)
@@ -64,6 +67,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     out = files.as_path("--out", args.out)
+    if out.is_dir():
+        raise ArgumentError(f"--out is the folder {out}; give the name of a file")
     began = time.monotonic()
     model = _train(args, out)
     seconds = time.monotonic() - began
@@ -82,7 +87,9 @@ def run(args: argparse.Namespace) -> None:
 
 def _train(args: argparse.Namespace, out: Path) -> Model:
     recipe = load_recipe(args.recipe)
-    data = args.data or recipe.data.source
+    data = recipe.data.source if args.data is None else args.data
+    if args.data == "":
+        raise ArgumentError("--data is empty; leave it out for the recipe's own source")
     if not data:
         raise ArgumentError(f"--data is needed, since {args.recipe} names no source")
     if reading := reader_options(args):

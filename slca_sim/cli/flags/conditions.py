@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from slca_sim.cli.flags.general import given
-from slca_sim.cli.flags.values import Picks, Placed, index_list, number_list, pick, placed
+from slca_sim.cli.flags.values import (
+    Picks,
+    Placed,
+    index_list,
+    number_list,
+    pick,
+    placed,
+    whole_number,
+)
 from slca_sim.data.loading import load_stored
 from slca_sim.model.hierarchy import Model
 from slca_sim.model.interventions import Current, Lesion
@@ -26,7 +34,7 @@ def add_conditions(parser: argparse.ArgumentParser) -> None:
     repeated("--lesions", type=placed(index_list), metavar="[LAYER=]I,J:K[@T]", help="silence these groups")
     repeated("--currents", type=placed(str), metavar="[LAYER=]VALUE[@T]", help="add a number or a file's array to Φx")
     add("--noise", type=float, metavar="S", help="the strength of membrane noise; needs --method euler")
-    add("--weight-bits", type=int, metavar="N", help="round the lateral weights to this many bits")
+    add("--weight-bits", type=whole_number, metavar="N", help="round the lateral weights to this many bits")
     add("--mismatch", type=_spreads, metavar="KIND=S,...", help="relative spreads of weights, thresholds and taus")
     add("--seed", type=int, help="keys the noise and the mismatch (default: 0)")
 
@@ -72,9 +80,11 @@ def _number_or_file(text: str) -> float | np.ndarray:
 def _spreads(text: str) -> dict[str, float]:
     spreads = {}
     for part in text.split(","):
-        kind, _, spread = part.partition("=")
+        kind, _, spread = map(str.strip, part.partition("="))
+        if kind in spreads:
+            raise argparse.ArgumentTypeError(f"{text!r} gives {kind} twice")
         try:
-            spreads[kind.strip()] = float(spread)
+            spreads[kind] = float(spread)
         except ValueError:
             form = "weights=0.05,thresholds=0.1,taus=0.1"
             raise argparse.ArgumentTypeError(f"{text!r} is not of the form {form}") from None

@@ -7,7 +7,7 @@ import numpy as np
 
 from slca_sim import checks
 from slca_sim.cli.flags.general import given
-from slca_sim.cli.flags.values import index_list, name_list, pick
+from slca_sim.cli.flags.values import index_list, name_list, pick, whole_number
 from slca_sim.data.loading import load_data, open_data
 from slca_sim.errors import ArgumentError
 from slca_sim.model.stimulus import Frames
@@ -29,7 +29,9 @@ def add_data(parser: argparse.ArgumentParser, *, first: int | None = None, frame
     )
     group = parser.add_argument_group("the data")
     either = group.add_mutually_exclusive_group()
-    either.add_argument("--first", type=int, metavar="N", help=f"take the first N samples (default: {first or 'all'})")
+    either.add_argument(
+        "--first", type=whole_number, metavar="N", help=f"take the first N samples (default: {first or 'all'})"
+    )
     either.add_argument("--samples", type=index_list, metavar="I,J:K", help="take the samples with these indices")
     group.add_argument("--label", type=name_list, help="count only the samples with these labels: 7 or 3,8")
     add_reader_flags(group)
@@ -43,7 +45,9 @@ def add_reader_flags(group: "argparse._ArgumentGroup") -> None:
     """The flags that say how to read a file. They are all that a command needs if it chooses no samples."""
     group.add_argument("--grey", action="store_true", default=None, help="turn colour into grey")
     group.add_argument("--divide-by", type=float, metavar="N", help="divide the values, such as pixels by 255")
-    group.add_argument("--sample-axis", type=int, metavar="AXIS", help="the axis that counts the samples (default: 0)")
+    group.add_argument(
+        "--sample-axis", type=whole_number, metavar="AXIS", help="the axis that counts the samples (default: 0)"
+    )
 
 
 def reader_options(args: argparse.Namespace) -> dict[str, Any]:

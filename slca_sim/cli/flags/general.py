@@ -5,6 +5,7 @@ from typing import Any
 
 from slca_sim import checks
 from slca_sim.backends import BACKENDS
+from slca_sim.cli.flags.values import whole_number
 
 THREADS_HELP = "the most CPU threads to use (default: all)"
 
@@ -20,7 +21,7 @@ def add_backend(parser: argparse.ArgumentParser, *, dtype: bool = True) -> None:
     add("--backend", choices=("auto", *BACKENDS), help="default: auto, a working GPU or else numba")
     if dtype:
         add("--dtype", choices=("float32", "float64"), help="default: that of the basis")
-    add("--threads", type=int, metavar="N", help=THREADS_HELP)
+    add("--threads", type=whole_number, metavar="N", help=THREADS_HELP)
 
 
 def backend_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from slca_sim.cli.flags.general import given
-from slca_sim.cli.flags.values import number_list
+from slca_sim.cli.flags.values import number_list, whole_number
 from slca_sim.cli.paths import kind_named
+from slca_sim.data.sources import split_source
 from slca_sim.data.user_basis import load_basis
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Shape
@@ -16,6 +17,7 @@ from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import Layer
 from slca_sim.model.stimulus import Frames
 from slca_sim.model.threshold import THRESHOLDS
+from slca_sim.storage.files import as_path
 from slca_sim.storage.modelfile import load_model
 
 
@@ -25,7 +27,7 @@ def add_model(parser: argparse.ArgumentParser) -> argparse.Action:
     add("--lam", type=number_list, help="the threshold; for a hierarchy, one a layer: 0.5,0.1,0.3")
     add("--tau", type=number_list, help="the time constant, for all layers or one a layer")
     add("--threshold", choices=list(THRESHOLDS), help="the kind of threshold")
-    add("--group-size", type=int, metavar="N", help="your own basis: the atoms in each group")
+    add("--group-size", type=whole_number, metavar="N", help="your own basis: the atoms in each group")
     add("--atoms", choices=("rows", "columns"), help="your own basis: where its atoms lie, if unclear")
     return model
 
@@ -41,9 +43,8 @@ def read_model(args: argparse.Namespace, x: np.ndarray | Frames) -> Model:
 
 
 def _is_bare_basis(name: str) -> bool:
-    # "FILE:KEY" picks a basis from a file of several arrays.
-    exists = any(os.path.exists(os.path.expanduser(path)) for path in (name, name.rpartition(":")[0]))
-    return exists and not kind_named(name)
+    path, key = split_source(name)  # "FILE:KEY" picks a basis from a file of several arrays
+    return os.path.exists(as_path("MODEL", path)) and (key is not None or not kind_named(name))
 
 
 def _own_layer(args: argparse.Namespace, x: np.ndarray | Frames) -> Layer:

@@ -18,6 +18,7 @@ from slca_sim.plots.hierarchy import capsules
 # Light enough to glow on black, and dark enough for a line on white.
 HUES = ("#FF8A3D", "#3DB4FF", "#2FD69B", "#FF7AC6", "#E8C91C", "#A992FF")
 WHITE = "#FFFFFF"
+MOST_IN_A_ROW = 200
 INCHES_A_UNIT = 0.78
 ROW_HEIGHT = 2.35
 TILE = 1.35
@@ -41,8 +42,8 @@ def parse_tree(tree: ParseTree, *, parts: int = 4, children: int = 3, ax: Axes |
     that each of those above it draws most with. A line's width is the share that the upper capsule has of the lower.
     """
     expect("tree", tree, ParseTree, "parse")
-    parts = checks.integer("parts", parts)
-    children = checks.integer("children", children)
+    parts = checks.integer("parts", parts, at_most=MOST_IN_A_ROW)
+    children = checks.integer("children", children, at_most=MOST_IN_A_ROW)
     has_leaves = tree.depth > 1
     coloured_layer = 1 if has_leaves else 0
     rows = {layer: capsules.covering(tree, layer, parts) for layer in range(coloured_layer, tree.depth)}
@@ -91,7 +92,7 @@ class _Drawing:
         for node, x in zip(nodes, spacing * _centred(len(nodes)), strict=True):
             self.places[node] = _Point(x, y)
             colours = capsules.glow(self.tree, {node: self.hues.get(node, WHITE)})
-            label = f"{self._name(node)}\nσ {node.sigma:.2f}, draws {node.weight:.0%}"
+            label = f"{self._name(node)}\nσ {style.amount(node.sigma)}, draws {node.weight:.0%}"
             self._tile(self.places[node], colours, label)
             for parent in parents:
                 self._line(parent, node, _Point(x, y + TILE / 2 + LABEL_HEIGHT), self.hues.get(node, style.MUTED))

@@ -70,6 +70,6 @@ def _turned_images(ax: Axes, sheet: np.ndarray, turn: Steering) -> None:
 
 
 def _changes(ax: Axes, sheet: np.ndarray) -> None:
-    reach = np.nanmax(np.abs(sheet)) or 1
-    show_picture(ax, sheet, (-reach, reach), cmap=style.SIGNED_MAP)
-    label_strip(ax, "", f"change, up to {reach:.2f}")
+    reach = np.nanmax(np.abs(sheet))
+    show_picture(ax, sheet / (reach or 1), (-1, 1), cmap=style.SIGNED_MAP)
+    label_strip(ax, "", f"change, up to {style.amount(reach)}")

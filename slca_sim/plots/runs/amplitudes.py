@@ -32,7 +32,7 @@ def raster(run: Run, *, sample: int | None = None, layer: int = 0, ax: Axes | No
         ax.set(xticks=[], yticks=[])
         return figure
 
-    _colour_cells(figure, ax, view.run.t[rows], sigma[:, units].T)
+    _colour_cells(figure, ax, _time_edges(view.run.t[rows], view.population.tau), sigma[:, units].T)
     if len(units) <= MOST_NAMED_UNITS:
         ax.set_yticks(np.arange(len(units)) + 1, [view.unit_name(unit) for unit in units])
     else:
@@ -40,11 +40,11 @@ def raster(run: Run, *, sample: int | None = None, layer: int = 0, ax: Axes | No
     return figure
 
 
-def _colour_cells(figure: Figure, ax: Axes, t: np.ndarray, sigma: np.ndarray) -> None:
+def _colour_cells(figure: Figure, ax: Axes, time_edges: np.ndarray, sigma: np.ndarray) -> None:
     """`sigma` is (units, times), and its first unit lies on top, at height 1."""
     active = np.ma.masked_where(~(sigma > 0), sigma)
     unit_edges = np.arange(len(sigma) + 1) + 0.5
-    mesh = ax.pcolormesh(_time_edges(t), unit_edges, active, cmap=style.AMPLITUDE_MAP, vmin=0)
+    mesh = ax.pcolormesh(time_edges, unit_edges, active, cmap=style.AMPLITUDE_MAP, vmin=0)
     mesh.set_rasterized(True)
     ax.set_ylim(unit_edges[-1], unit_edges[0])
     bar = figure.colorbar(mesh, ax=ax, pad=0.02, aspect=30)
@@ -52,7 +52,7 @@ def _colour_cells(figure: Figure, ax: Axes, t: np.ndarray, sigma: np.ndarray) ->
     bar.ax.tick_params(labelsize=8)
 
 
-def _time_edges(t: np.ndarray) -> np.ndarray:
+def _time_edges(t: np.ndarray, tau: float) -> np.ndarray:
     if len(t) == 1:
-        return t[0] + np.array([-0.5, 0.5])
+        return t[0] + tau * np.array([-0.5, 0.5])
     return np.concatenate([t[:1], (t[1:] + t[:-1]) / 2, t[-1:]])

@@ -130,23 +130,29 @@ class View:
         return f"Layer {self.layer}: {text[0].lower()}{text[1:]}"
 
     def input_and_reconstruction(self, rows: np.ndarray, column: int) -> tuple[np.ndarray, np.ndarray]:
-        """Both as (times, *input_shape) in the user's units. The reconstruction is by the recorded groups.
-
-        What the preprocessing discards is missing from both, so that they can be compared.
-        """
+        """Both as (times, *input_shape) in the user's units. The reconstruction is by the recorded groups."""
         if self.layer:
             raise ArgumentError(
                 f"run is layer {self.layer} of a hierarchy, which reconstructs amplitudes and not the input. "
                 "Pass the whole run, or draw a parse tree."
             )
-        sample = self.run.samples[column]
-        seen = np.array([self.experiment.x_at(time)[sample] for time in self.run.t[rows]])
-        drawn = self.population.operator.synthesise(self._code(rows, column).reshape(len(rows), -1))
-        both = np.vstack([seen, drawn])
-        if preprocessing := self.run.model.layers[0].preprocessing:
-            both = preprocessing.invert(both)
-        given, made = both.reshape(2, len(rows), *self.experiment.input_shape)
+        given = self._input(rows, column)
+        a = self._code(rows, column)
+        reached = np.isfinite(a).reshape(len(rows), -1).all(axis=1)  # a capped sample has NaN from its cap on
+        # With their channels spelt out, narrow images can't be taken for a single one.
+        like = given if self.population.operator.dense else given.reshape(*given.shape[:3], -1)
+        made = self.run.model.layers[0].decode(np.nan_to_num(a), like=like).reshape(given.shape)
+        made[~reached] = np.nan
         return given, made
+
+    def _input(self, rows: np.ndarray, column: int) -> np.ndarray:
+        """As it was given, and zero before the first frame."""
+        frames = self.experiment.frames[:, self.run.samples[column]]
+        starts = self.experiment.frame_times
+        begun = np.searchsorted([0.0] if starts is None else starts, self.run.t[rows], side="right")
+        given = frames[begun - 1]
+        given[begun == 0] = 0
+        return given
 
     def _code(self, rows: np.ndarray, column: int) -> np.ndarray:
         """`a` of every group, with zeros for those that were not recorded."""
