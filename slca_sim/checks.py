@@ -79,7 +79,7 @@ def real_array(name: str, value: object) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         kind = f"an array of {array.dtype}" if array.ndim else type(value).__name__
         raise ArgumentError(f"{name} must hold real numbers, not {kind}")
-    _refuse_undecoded(name, value, array)
+    refuse_undecoded(name, value, array)
     return array
 
 
@@ -101,7 +101,7 @@ def _holds_masked(value: object, axes: int) -> bool:
     return np.ma.is_masked(value)
 
 
-def _refuse_undecoded(name: str, value: object, array: np.ndarray) -> None:
+def refuse_undecoded(name: str, value: object, array: np.ndarray) -> None:
     """An array of h5py or xarray may say, by the CF conventions, that its numbers are not its values."""
     attributes = getattr(value, "attrs", {})
     fix = "Read its file with load_data, which decodes it."

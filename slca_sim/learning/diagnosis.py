@@ -6,6 +6,7 @@ import numpy as np
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
+from slca_sim.learning.recipe import Phase
 from slca_sim.learning.samples import Samples
 from slca_sim.model.layers import BaseLayer
 from slca_sim.model.population import Population
@@ -15,6 +16,8 @@ GLANCE_SAMPLES = 256
 PIXEL_PEAKS = (10, 65535)  # data whose largest value lies between these may be pixels of 8 or 16 bits
 TINY_LAM = 0.003  # of the length of an atom's input
 WORSE = 1.1  # a rise by this factor is more than chance
+FAINTEST = {"float32": 1e-12, "float64": 1e-100}  # below this, squares of the input and of the gradient are lost
+SENSIBLE_STEPS = (1e-4, 1e2)  # as multiples of a Newton step
 
 
 def silence(index: int, population: Population, x: np.ndarray, updates: int) -> ArgumentError:
@@ -31,6 +34,30 @@ def silence(index: int, population: Population, x: np.ndarray, updates: int) -> 
         f"layers[{index}].lam is {population.lam:g}, and no group was active in {updates} updates in a row, "
         f"so nothing can be learned. {why}"
     )
+
+
+def check_not_faint(index: int, samples: Samples) -> None:
+    x = next(samples.first(GLANCE_SAMPLES).blocks())
+    peak = float(np.abs(x).max())
+    faintest = FAINTEST[x.dtype.name]
+    if 0 < peak < faintest:
+        raise ArgumentError(
+            f"layers[{index}] gets values up to {peak:.3g}, but learning in {x.dtype} needs at least {faintest:g}. "
+            "Scale the data nearer to 1 (preprocessing.scale)."
+        )
+
+
+def warn_of_rate(place: str, phase: Phase, power: np.ndarray) -> None:
+    """Plain SGD is the one optimiser whose rate has units: those of one over `power`, each group's mean `σ²`."""
+    if phase.optimiser != "sgd" or phase.scale_by_code or not power.any():
+        return
+    newton_rate = 1 / power.max()
+    least, most = SENSIBLE_STEPS
+    if not least < (phase.learning_rate or 0.0) / newton_rate < most:
+        checks.warn(
+            f"{place}.learning_rate is {phase.learning_rate:g}, but without scale_by_code it depends on the data's "
+            f"units, and these call for about {newton_rate:.1g}. Use that, or scale_by_code = true."
+        )
 
 
 def warn_of_pixels(layer: BaseLayer, samples: Samples) -> None:

@@ -8,14 +8,17 @@ from slca_sim.backends import get_backend, limited_blas
 from slca_sim.backends.protocol import Unrolling
 from slca_sim.errors import ArgumentError
 from slca_sim.integrators.tableau import ButcherTable
+from slca_sim.machine import require_memory
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.layers import BaseLayer
+from slca_sim.model.operators import Operator
 from slca_sim.model.stimulus import Frames
 from slca_sim.simulation import stability
 from slca_sim.simulation.method import MethodChoice, as_table
 
 LOSSES = ("reconstruction", "energy")
 RULES = ("unrolled", "fixed-code")
+MOST_STEPS = 10**6
 
 
 def basis_gradient(
@@ -51,7 +54,7 @@ def basis_gradient(
         raise ArgumentError("x must be constant for a gradient; pass one frame")
     unrolling = Unrolling(
         table=_fixed_step_table(method),
-        steps=checks.integer("steps", steps),
+        steps=checks.integer("steps", steps, at_most=MOST_STEPS),
         dt=checks.number("dt", dt, above=0),
         penalised=checks.choice("loss", loss, LOSSES) == "energy",
         unrolled=checks.choice("rule", rule, RULES) == "unrolled",
@@ -62,6 +65,8 @@ def basis_gradient(
         )
     experiment = Experiment(layer, x, dtype)
     network = experiment.ideal
+    if unrolling.unrolled:
+        require_tape("steps", unrolling.steps, unrolling.table, network.populations[0].operator)
     engine = get_backend(backend, threads)
     stability.check_leak(network, unrolling.table, unrolling.dt)
     with limited_blas(threads):
@@ -71,6 +76,12 @@ def basis_gradient(
     steps_taken = np.full(experiment.samples, steps)
     stability.check_oscillation(network, unrolling.table, unrolling.dt, result.unstable_steps, steps_taken)
     return float(result.loss.mean()), (result.total / experiment.samples).reshape(layer.basis.shape)
+
+
+def require_tape(name: str, steps: int, table: ButcherTable, operator: Operator) -> None:
+    """The adjoint keeps the state at every stage, of one sample at the least."""
+    needed = steps * table.stages * operator.neurons * operator.atoms.dtype.itemsize
+    require_memory(needed, f"{name}: unrolling {steps:,} steps", "Use fewer, or rule='fixed-code'.")
 
 
 def _fixed_step_table(method: MethodChoice) -> ButcherTable:

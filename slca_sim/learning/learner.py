@@ -8,6 +8,7 @@ import numpy as np
 
 from slca_sim.backends.protocol import Backend
 from slca_sim.errors import DivergenceError
+from slca_sim.interrupts import uninterrupted
 from slca_sim.learning import atoms, diagnosis, optimisers
 from slca_sim.learning.drawing import drawn_groups
 from slca_sim.learning.journal import Journal
@@ -88,7 +89,7 @@ class Learner:
     ) -> None:
         self.journal = journal
         self._seed = recipe.seed
-        self._index = index
+        self.index = index
         self._settings = recipe.layers[index]
         self._samples = samples
         self._engine = engine
@@ -129,7 +130,7 @@ class Learner:
         self._state = State(self._state.basis, usage, Counters(**checkpoint.counters), memory)
 
     def update(self) -> None:
-        """Learn from the next batch. It works on a draft, so an update that fails changes nothing."""
+        """Learn from the next batch. It works on a draft, so an update that fails or is stopped changes nothing."""
         state = self._state.draft()
         counters = state.counters
         position = self._position(counters.update)
@@ -145,23 +146,24 @@ class Learner:
             moved = self._moved(state, position, gradient, sigma)
         counters.silent = 0 if sigma.any() else counters.silent + 1
         if counters.silent >= self._patience(position.phase):
-            raise diagnosis.silence(self._index, self._population(state.basis), x, counters.silent)
+            raise diagnosis.silence(self.index, self._population(state.basis), x, counters.silent)
 
         state.basis = atoms.constrained(moved, self._settings.constraint)
         state.usage += np.count_nonzero(sigma, axis=0)
         counters.update += 1
         redrawn = self._redraw_dead_groups(state)
 
-        self._state = state
-        self.journal.add(
-            phase=position.phase_index,
-            loss=loss,
-            learning_rate=position.learning_rate,
-            lipschitz=counters.lipschitz,
-            dt=gradient.dt,
-        )
-        for group in redrawn:
-            self.journal.add(redrawn_at=counters.update, redrawn=group)
+        with uninterrupted():
+            self._state = state
+            self.journal.add(
+                phase=position.phase_index,
+                loss=loss,
+                learning_rate=position.learning_rate,
+                lipschitz=counters.lipschitz,
+                dt=gradient.dt,
+            )
+            for group in redrawn:
+                self.journal.add(redrawn_at=counters.update, redrawn=group)
 
     def _position(self, update: int) -> Position:
         phase_index = bisect_right(self._phase_starts, update) - 1
@@ -203,7 +205,11 @@ class Learner:
         mean_gradient = gradient.total.reshape(state.basis.shape) / samples
         tangent = atoms.tangent(mean_gradient, state.basis, self._settings.constraint)
         power = np.square(sigma, dtype=np.float64).sum(axis=0) / samples
-        direction = optimisers.direction(position.phase, position.update, tangent, power, state.memory)
+        if position.update == 0:
+            diagnosis.warn_of_rate(f"layers[{self.index}].phases[{position.phase_index}]", position.phase, power)
+        direction = optimisers.direction(
+            position.phase, position.update, tangent, power, state.memory, self._settings.lam
+        )
         moved = state.basis - position.learning_rate * direction
         if not np.isfinite(length(moved.reshape(len(moved), -1))).all():
             raise self._divergence(
@@ -212,7 +218,7 @@ class Learner:
         return moved
 
     def _divergence(self, cause: str, fix: str) -> DivergenceError:
-        return DivergenceError(f"layers[{self._index}] diverged at update {self.done + 1}: {cause}. {fix}.")
+        return DivergenceError(f"layers[{self.index}] diverged at update {self.done + 1}: {cause}. {fix}.")
 
     def _patience(self, phase: Phase) -> int:
         """How many silent updates in a row end the run."""
@@ -230,7 +236,7 @@ class Learner:
         state.usage[:] = 0
         if not dead.any() or update > REDRAW_UNTIL * self.total:
             return []
-        rng = stream(self._seed, Draw.REDRAW, self._index, update)
+        rng = stream(self._seed, Draw.REDRAW, self.index, update)
         groups = drawn_groups(settings, self._samples, self._first_population.operator, rng, state.basis[~dead])
         state.basis[dead] = atoms.constrained(groups, settings.constraint)
         optimisers.forget(state.memory, dead)

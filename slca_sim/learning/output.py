@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from slca_sim.errors import ExistingFileError
+from slca_sim.interrupts import uninterrupted
 from slca_sim.storage import files
 from slca_sim.storage.trainingfile import TrainingRecord, checkpoint_path, read_training, write_training
 
@@ -13,6 +14,7 @@ class Output:
         self.path = path
         self.checkpoint = checkpoint_path(path)
         self.has_state = False  # the checkpoint is this run's
+        self.finished = False
         self._overwrite = overwrite
         self._resume = resume
         if not (overwrite or resume):
@@ -38,12 +40,15 @@ class Output:
     def save(self, record: TrainingRecord) -> None:
         assert record.checkpoint is not None
         checkpoint = replace(record.checkpoint, overwrite=self._overwrite)
-        write_training(self.checkpoint, replace(record, checkpoint=checkpoint), overwrite=True)
-        self.has_state = True
+        with uninterrupted():
+            write_training(self.checkpoint, replace(record, checkpoint=checkpoint), overwrite=True)
+            self.has_state = True
 
     def finish(self, record: TrainingRecord) -> None:
-        write_training(self.path, record, overwrite=self._overwrite)
-        self.checkpoint.unlink(missing_ok=True)
+        with uninterrupted():
+            write_training(self.path, record, overwrite=self._overwrite)
+            self.finished = True
+            self.checkpoint.unlink(missing_ok=True)
 
     def _protect_unfinished_run(self) -> None:
         if not self.checkpoint.exists():

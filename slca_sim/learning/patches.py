@@ -6,6 +6,7 @@ from slca_sim.data.rows import Rows
 from slca_sim.errors import ArgumentError
 from slca_sim.learning.recipe import Recipe
 from slca_sim.learning.samples import SAMPLES_PER_HELD_OUT, Draw, Samples, converted, stream
+from slca_sim.machine import require_memory
 from slca_sim.model.arrays import Shape
 
 STRIPS_PER_PICTURE = 10  # the held-out strip is a tenth of a picture's height, or one patch
@@ -67,8 +68,9 @@ class Patches:
         places = places_down * places_across
         ends = np.cumsum(places)
         starts = ends - places
-        rng = stream(self._recipe.seed, Draw.PATCHES, stream_index)
-        drawn = rng.choice(ends[-1], min(count, ends[-1]), replace=False)
+        count = min(count, int(ends[-1]))
+        require_memory(count * ends.itemsize, f"data: a list of {count:,} patches", "Lower patches or held_out.")
+        drawn = stream(self._recipe.seed, Draw.PATCHES, stream_index).choice(ends[-1], count, replace=False)
 
         def read(positions: np.ndarray) -> np.ndarray:
             owners = np.searchsorted(ends, drawn[positions], side="right")

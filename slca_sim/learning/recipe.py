@@ -11,7 +11,7 @@ from slca_sim import checks
 from slca_sim.data import datasets
 from slca_sim.errors import ArgumentError, MissingFileError
 from slca_sim.integrators.tableau import TABLEAUS
-from slca_sim.learning.gradient import LOSSES, RULES
+from slca_sim.learning.gradient import LOSSES, MOST_STEPS, RULES
 from slca_sim.model.link import Link
 from slca_sim.model.threshold import THRESHOLDS
 from slca_sim.storage import files
@@ -29,7 +29,22 @@ OPTIMISER_DEFAULTS = {
     "sgd": {"learning_rate": 0.3, "momentum": 0.5, "scale_by_code": True},
     "adam": {"learning_rate": 0.003, "momentum": 0.9, "scale_by_code": False},
 }
+
+# Far beyond any real recipe, so that a slip of the hand is refused instead of running for ever.
+MOST_UPDATES = 10**8  # of a layer, whose history has a row for each
+MOST_REPORTS = 10**4  # each adds a snapshot to every later checkpoint
+MOST_GROUPS = 10**6  # and members, and neighbours
+MOST_SAMPLES = 10**9  # in a batch, a layer's part of the data, or the held-out part
+MOST_PIXELS = 10**4  # along one side of a kernel, a stride, the padding or a patch
+WIDEST_POOL = 255
 LARGEST_INTEGER = 2**63 - 1
+
+
+def _whole(name: str, value: object, at_most: int, at_least: int = 1) -> int:
+    # TOML reads 1e15 as a float. Its size is the greater mistake, so that is named first.
+    if isinstance(value, int | float) and value > at_most:
+        raise ArgumentError(f"{name} must be at most {at_most:,}, not {value}")
+    return checks.integer(name, value, at_least=at_least, at_most=at_most)
 
 
 def _fraction(name: str, value: object, **lowest: float) -> float:
@@ -42,7 +57,7 @@ def _fraction(name: str, value: object, **lowest: float) -> float:
 def _pair(name: str, value: object, at_least: int) -> tuple[int, ...]:
     """(vertical, horizontal), from both or from one number."""
     both = value if isinstance(value, list | tuple) and len(value) == 2 else (value, value)
-    return tuple(checks.integer(name, size, at_least=at_least) for size in both)
+    return tuple(_whole(name, size, MOST_PIXELS, at_least) for size in both)
 
 
 def _start(name: str, value: object) -> str:
@@ -61,8 +76,10 @@ def _one_of(*options: str) -> Check:
     return Check(checks.choice, options=options)
 
 
-Count: TypeAlias = Annotated[int, Check(checks.integer, at_most=LARGEST_INTEGER)]
-CountOrZero: TypeAlias = Annotated[int, Check(checks.integer, at_least=0, at_most=LARGEST_INTEGER)]
+UpdateCount: TypeAlias = Annotated[int, Check(_whole, at_most=MOST_UPDATES)]
+GroupCount: TypeAlias = Annotated[int, Check(_whole, at_most=MOST_GROUPS)]
+SampleCount: TypeAlias = Annotated[int, Check(_whole, at_most=MOST_SAMPLES)]
+Natural: TypeAlias = Annotated[int, Check(_whole, at_least=0, at_most=LARGEST_INTEGER)]
 Positive: TypeAlias = Annotated[float, Check(checks.number, above=0)]
 Fraction: TypeAlias = Annotated[float, Check(_fraction, at_least=0)]
 Tolerance: TypeAlias = Annotated[float, Check(_fraction, above=0)]
@@ -75,10 +92,11 @@ class Phase(Section):
     """A stretch of updates with one rule and one optimiser."""
 
     rule: Annotated[str, _one_of(*RULES)] = "unrolled"
-    updates: Count | None = None
-    epochs: Count | None = None
-    batch_size: Count = 64
-    steps: Count | None = None  # None, with the fixed-code rule, means the steady state
+    updates: UpdateCount | None = None
+    epochs: UpdateCount | None = None
+    batch_size: SampleCount = 64
+    # No steps, with the fixed-code rule, means the steady state.
+    steps: Annotated[int, Check(_whole, at_most=MOST_STEPS)] | None = None
     dt: Positive | None = None
     method: Annotated[str, _one_of(*FIXED_STEP_METHODS)] = "euler"
     loss: Annotated[str, _one_of(*LOSSES)] = "reconstruction"
@@ -112,8 +130,8 @@ class Phase(Section):
 class LayerRecipe(Section):
     """One layer: its shape, its start and its phases. It is convolutional if it has a `kernel`."""
 
-    groups: Count
-    members: Count
+    groups: GroupCount
+    members: GroupCount
     lam: Positive
     tau: Positive = 1.0
     threshold: Annotated[str, _one_of(*THRESHOLDS)] = "soft"
@@ -122,10 +140,10 @@ class LayerRecipe(Section):
     padding: Padding | None = None
     link: Annotated[Link, Check(inner_table, kind=Link)] | None = None
     start: Annotated[str, Check(_start)] = "data"
-    neighbours: Count = 20
+    neighbours: GroupCount = 20
     constraint: Annotated[str, _one_of("orthonormal", "unit")] = "orthonormal"
-    samples: Count | None = None
-    redraw_every: CountOrZero = 50
+    samples: SampleCount | None = None
+    redraw_every: Natural = 50
     dead_below: Fraction = 0.02
     phases: tuple[Phase, ...]
 
@@ -134,7 +152,15 @@ class LayerRecipe(Section):
         spacing = checks.given(stride=self.stride, padding=self.padding)
         if spacing and self.kernel is None:
             raise ArgumentError(f"{next(iter(spacing))} needs a kernel; a layer without one is dense")
+        if self.link and self.link.pool > WIDEST_POOL:
+            raise ArgumentError(f"link.pool must be at most {WIDEST_POOL}, not {self.link.pool}")
         for index, phase in enumerate(self.phases):
+            # A long step is cut into stable ones, of about a time constant at the longest.
+            span = (phase.steps or 0) * (phase.dt or 0) / self.tau
+            if span > MOST_STEPS:
+                raise ArgumentError(
+                    f"phases[{index}].dt makes its steps last {span:.3g} time constants; the most is {MOST_STEPS:,}"
+                )
             if self.threshold == "hard" and (phase.rule == "unrolled" or phase.steps is None):
                 raise ArgumentError(
                     f"phases[{index}] needs rule = 'fixed-code' and steps: the hard threshold jumps, so it has no "
@@ -146,10 +172,10 @@ class LayerRecipe(Section):
 class DataRecipe(Section):
     source: str = ""
     credit: str = ""
-    held_out: CountOrZero = 256
+    held_out: Annotated[int, Check(_whole, at_least=0, at_most=MOST_SAMPLES)] = 256
     grey: bool = False
     patch: Size | None = None
-    patches: Count = 100_000
+    patches: SampleCount = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,9 +193,9 @@ class Recipe(Section):
 
     format_version: int = NEWEST["recipe"]
     description: str = ""
-    seed: CountOrZero = 0
+    seed: Natural = 0
     dtype: Annotated[str, _one_of("float32", "float64")] = "float32"
-    reports: Count = 10
+    reports: Annotated[int, Check(_whole, at_most=MOST_REPORTS)] = 10
     encode_tol: Tolerance = 0.01
     data: DataRecipe = field(default_factory=DataRecipe)
     preprocessing: PreprocessingRecipe = field(default_factory=PreprocessingRecipe)

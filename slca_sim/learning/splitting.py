@@ -19,7 +19,7 @@ from slca_sim.model.arrays import batches
 from slca_sim.storage.files import FilePath
 
 TrainingData: TypeAlias = FilePath | ArrayLike | Rows | Sequence[np.ndarray]
-Stack: TypeAlias = np.ndarray | Rows  # or an array of h5py or Zarr, which is indexed alike
+Stack: TypeAlias = np.ndarray | Rows
 
 
 def open_source(source: FilePath, recipe: Recipe, **options: object) -> Rows | list[np.ndarray]:
@@ -45,11 +45,27 @@ def split(data: TrainingData, recipe: Recipe) -> tuple[Samples, Samples]:
 
 def _as_stack(data: object) -> Stack:
     """Arrays on disk, such as memory maps and h5py's datasets, stay there."""
-    on_disk = isinstance(data, Rows) or type(data).__module__.partition(".")[0] in ("h5py", "zarr")
-    stack = cast(Stack, data) if on_disk and hasattr(data, "shape") else checks.real_array("data", data)
+    stack: Stack
+    if isinstance(data, Rows):
+        stack = data
+    elif type(data).__module__.partition(".")[0] in ("h5py", "zarr") and hasattr(data, "shape"):
+        stack = _rows_of(cast(np.ndarray, data))
+    else:
+        stack = checks.real_array("data", data)
     if len(stack.shape) < 2 or 0 in stack.shape:
         raise ArgumentError(f"data has shape {stack.shape}, but training needs (samples, *input_shape)")
     return stack
+
+
+def _rows_of(stored: np.ndarray) -> Rows:
+    """For an array of h5py or Zarr. What is read from one has lost its attributes, so they are heeded here."""
+
+    def read(positions: np.ndarray) -> np.ndarray:
+        x = checks.real_array("data", stored[positions])
+        checks.refuse_undecoded("data", stored, x)
+        return x
+
+    return Rows("data", stored.shape, stored.dtype, read)
 
 
 def _as_pictures(data: object) -> Stack | list[np.ndarray]:
@@ -76,7 +92,7 @@ def _split_rows(stack: Stack, recipe: Recipe) -> tuple[Samples, Samples]:
 
     def subset(rows: np.ndarray) -> Samples:
         def read(positions: np.ndarray) -> np.ndarray:
-            # HDF5 reads rows in increasing order only.
+            # A file is read quickest in its own order.
             increasing, as_asked = np.unique(rows[positions], return_inverse=True)
             x = converted(stack[increasing], recipe, increasing, "sample")
             return x.reshape(len(increasing), -1)[as_asked]

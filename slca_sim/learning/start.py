@@ -9,6 +9,7 @@ import numpy as np
 from slca_sim.errors import ArgumentError
 from slca_sim.learning import atoms
 from slca_sim.learning.drawing import drawn_groups
+from slca_sim.learning.limits import check_work
 from slca_sim.learning.recipe import STARTS, LayerRecipe, Recipe
 from slca_sim.learning.samples import Draw, Samples, stream
 from slca_sim.machine import require_memory
@@ -20,13 +21,16 @@ from slca_sim.storage.modelfile import load_model
 BASIS_COPIES = 8  # that an update holds at once
 
 
-def blank_layers(recipe: Recipe, shape: Shape) -> list[BaseLayer]:
+def blank_layers(recipe: Recipe, samples: Samples) -> list[BaseLayer]:
     """Every layer with a basis of zeros, or that of its `start` file, so that a misfit shows before any work."""
     layers = []
-    for index in range(len(recipe.layers)):
+    shape = samples.shape
+    for index, settings in enumerate(recipe.layers):
         layer = _blank_layer(recipe, index, shape)
         layers.append(layer)
-        shape = _operator(index, layer, shape).state_shape[:-1]
+        operator = _operator(index, layer, shape)
+        check_work(settings, index, operator, samples.count)
+        shape = operator.state_shape[:-1]
     return layers
 
 

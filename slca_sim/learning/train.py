@@ -1,10 +1,11 @@
 """`train`: turns its arguments into a recipe, samples and an output, and hands those to a `Training`."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
 from slca_sim.backends import limited_blas
 from slca_sim.errors import ArgumentError
+from slca_sim.interrupts import stoppable, uninterrupted
 from slca_sim.learning.output import Output
 from slca_sim.learning.recipe import Recipe, RecipeChoice, as_recipe
 from slca_sim.learning.splitting import TrainingData
@@ -35,7 +36,7 @@ def train(
         data: An array with the samples first, or whatever `load_data` takes, which is then read in batches.
             For a recipe that cuts patches, whole pictures. By default, the recipe's own `source`.
         out: The model's file, which also gets the history. Until it is written, a checkpoint stands beside it:
-            `model.checkpoint.h5` for `model.h5`.
+            `model.checkpoint.h5` for `model.h5`. Ctrl-C and SIGTERM bring it up to the last whole update.
         overwrite: Replace `out`, and start afresh even if there is a checkpoint.
         resume: Go on from the checkpoint, if there is one. The result has the same bits as an unbroken run's.
         seed: Replaces the recipe's.
@@ -49,14 +50,18 @@ def train(
         raise ArgumentError("data is needed, since the recipe names no source")
     data = recipe.data.source if data is None else data
     recipe = _credited(recipe, data)
+    output = None if out is None else Output(files.as_path("out", out), overwrite=overwrite, resume=resume)
 
-    with ExitStack() as cleanup:
-        output = None
-        if out is not None:
-            output = Output(files.as_path("out", out), overwrite=overwrite, resume=resume)
-            cleanup.enter_context(files.Claim(output.path))
+    # Without a file there is nothing to keep, so SIGTERM may as well end the process.
+    with stoppable() if output else nullcontext(), ExitStack() as cleanup:
+        if output:
+            with uninterrupted():
+                cleanup.enter_context(files.Claim(output.path))
         cleanup.enter_context(limited_blas(None if threads is None else thread_count(threads)))
-        return Training(recipe, data, Computing(backend, threads, progress), output, cleanup).run()
+        model = Training(recipe, data, Computing(backend, threads, progress), output, cleanup).run()
+        with uninterrupted():
+            cleanup.close()
+    return model
 
 
 def _adjusted(recipe: Recipe, seed: int | None, updates: int | None) -> Recipe:

@@ -10,6 +10,7 @@ import numpy as np
 
 from slca_sim.backends import get_backend
 from slca_sim.errors import SlcaError
+from slca_sim.interrupts import uninterrupted
 from slca_sim.learning import diagnosis
 from slca_sim.learning.amplitudes import Cache
 from slca_sim.learning.journal import Journal
@@ -71,7 +72,7 @@ class Training:
         self._cleanup = cleanup
         self._engine = get_backend(computing.backend, computing.threads)
         self._training, self._held_out = split(data, recipe)
-        self._blanks = blank_layers(recipe, self._training.shape)
+        self._blanks = blank_layers(recipe, self._training)
         self._info = {
             "recipe": recipe.as_dict(),
             "credit": recipe.data.credit,
@@ -85,6 +86,7 @@ class Training:
         # The finished layers and their histories.
         self._layers: list[BaseLayer] = []
         self._histories: list[History] = []
+        self._latest: Learner | None = None  # the last one that has a report, without which it can't be saved
 
     def run(self) -> Model:
         if self._output is None:
@@ -109,12 +111,22 @@ class Training:
     def _learn_to_file(self, output: Output, earlier: TrainingRecord | None) -> None:
         output.begin(earlier)
         try:
+            self._learn_and_explain(output, earlier)
+            output.finish(TrainingRecord(self._model(self._layers), tuple(self._histories)))
+        except KeyboardInterrupt:
+            with uninterrupted():
+                if self._latest and not output.finished:
+                    self._save(self._latest)
+            raise
+
+    def _learn_and_explain(self, output: Output, earlier: TrainingRecord | None) -> None:
+        """An error gains a word on where the work so far is."""
+        try:
             self._learn_layers(earlier)
         except SlcaError as error:
             if not output.has_state:
                 raise
             raise type(error)(f"{str(error).rstrip('.')}. The last good state is in {output.checkpoint}.") from None
-        output.finish(TrainingRecord(self._model(self._layers), tuple(self._histories)))
 
     def _learn_layers(self, earlier: TrainingRecord | None) -> None:
         if earlier:
@@ -147,7 +159,10 @@ class Training:
                 finished = learner.done == learner.total
                 due = (finished or learner.done % report_every == 0) and not learner.journal.has_report(learner.done)
                 if due:
-                    learner.journal.add(reported_at=learner.done, **reporter.report(learner.layer()))
+                    report = reporter.report(learner.layer())
+                    with uninterrupted():
+                        learner.journal.add(reported_at=learner.done, **report)
+                self._latest = learner
                 # A silent stretch may end the run, so it is not a good state.
                 if (due or time.monotonic() - saved_at > CHECKPOINT_SECONDS) and not learner.silent:
                     self._save(learner)
@@ -160,11 +175,12 @@ class Training:
     def _save(self, learner: Learner) -> None:
         if self._output is None:
             return
-        model = self._model([*self._layers, learner.layer()])
-        histories = (*self._histories, learner.journal.history())
+        model = self._model([*self._layers[: learner.index], learner.layer()])
+        histories = (*self._histories[: learner.index], learner.journal.history())
         self._output.save(TrainingRecord(model, histories, learner.checkpoint()))
 
     def _new_learner(self, index: int, samples: Samples, preprocessing: Preprocessing | None) -> Learner:
+        diagnosis.check_not_faint(index, samples)
         blank = self._blanks[index]
         if index == 0:
             info = {**blank.info, "input_range": value_range(self._training), **self._info}

@@ -11,7 +11,7 @@ NEWEST = {
     "recipe": 1,
     "study": 1,
     "sweep": 1,
-    "sweep point": 1,
+    "sweep point": 2,
     "export": 1,
     "report": 1,
     "parse tree": 1,

@@ -48,7 +48,7 @@ def test_resuming_anywhere_gives_the_same_bits(tmp_path, backend):
     assert len(slca.load_history(tmp_path / "whole.h5")[0].redrawn)
     for updates in (0, 3, 2, 2, 2, 3, 2):
         interrupt(tmp_path / "broken.h5", updates, resume=True, backend=backend)
-    assert [len(history.loss) for history in slca.load_history(tmp_path / "broken.checkpoint.h5")] == [8, 4]
+    assert [len(history.loss) for history in slca.load_history(tmp_path / "broken.checkpoint.h5")] == [8, 6]
     slca.train(RECIPE, X, out=tmp_path / "broken.h5", resume=True, backend=backend)
     assert_same(tmp_path / "whole.h5", tmp_path / "broken.h5")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["broken.h5", "whole.h5"]

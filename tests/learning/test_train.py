@@ -75,7 +75,10 @@ def test_the_optimisers_take_their_textbook_steps():
     ):
         phase = Phase(updates=2, **settings)
         memory = {}
-        steps = [optimisers.direction(phase, k, gradient, power, memory).item() for k, gradient in enumerate(gradients)]
+        steps = [
+            optimisers.direction(phase, k, gradient, power, memory, lam=0.1).item()
+            for k, gradient in enumerate(gradients)
+        ]
         assert steps[1] == pytest.approx(second)
 
 

@@ -13,6 +13,7 @@ from slca_sim import checks
 from slca_sim.analysis.studies.inputs import Problem
 from slca_sim.analysis.studies.point import Collector, Outcome, Task, run_point
 from slca_sim.errors import ArgumentError, BackendError
+from slca_sim.interrupts import uninterrupted
 from slca_sim.storage import files
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 CONNECT_SECONDS = 10
 PATIENCE_SECONDS = 20  # without any worker, before the user is told
+STOPPING_SECONDS = 5  # to fetch a finished point after an interrupt
 
 Value = TypeVar("Value")
 
@@ -42,14 +44,25 @@ def run_on_cluster(tasks: Sequence[Task], collect: Collector, scheduler: str) ->
         ended: SimpleQueue[Future] = SimpleQueue()
         for future in pending:
             future.add_done_callback(ended.put)
-        while pending:
-            try:
-                future = ended.get(timeout=PATIENCE_SECONDS)
-            except Empty:
-                _check_cluster(client, scheduler)
-                continue
-            _deliver(pending.pop(future), _reply(client, future, scheduler), collect)
-            future.release()
+
+        def take(future: "Future", timeout: float | None = None) -> None:
+            reply = _reply(client, future, scheduler, timeout)
+            with uninterrupted():
+                _deliver(pending.pop(future), reply, collect)
+                future.release()
+
+        try:
+            while pending:
+                try:
+                    take(ended.get(timeout=PATIENCE_SECONDS))
+                except Empty:
+                    _check_cluster(client, scheduler)
+        except KeyboardInterrupt:
+            # Keep what has ended, unless the cluster has been stopped as well.
+            with suppress(BackendError):
+                for future in [future for future in pending if future.status == "finished"]:
+                    take(future, STOPPING_SECONDS)
+            raise
 
 
 def _submit(client: "Client", tasks: Sequence[Task]) -> "dict[Future, Task]":
@@ -81,15 +94,15 @@ def _run_remotely(bare: _Parcel[Task], problem: _Parcel[Problem]) -> _Reply:
         return _Reply(outcome, None if outcome.failure else path.read_bytes())
 
 
-def _reply(client: "Client", future: "Future", scheduler: str) -> _Reply:
+def _reply(client: "Client", future: "Future", scheduler: str, timeout: float | None) -> _Reply:
     from distributed import KilledWorker
 
     try:
-        return future.result()
+        return future.result(timeout)
     except KilledWorker:
         failure = "every worker that took it died; it may have run out of memory"
     except Exception as error:
-        if client.status != "running" or future.cancelled():
+        if client.status != "running" or future.cancelled() or isinstance(error, TimeoutError):
             raise _lost(scheduler) from None
         failure = f"{type(error).__name__} on a worker: {error}. Is this slca_sim installed there?"
     return _Reply(Outcome(failure=failure))

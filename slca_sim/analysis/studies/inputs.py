@@ -22,6 +22,7 @@ from slca_sim.analysis.studies.study import (
 from slca_sim.data.loading import open_data
 from slca_sim.data.user_basis import load_basis
 from slca_sim.errors import ArgumentError, SlcaError
+from slca_sim.machine import require_memory
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import Layer
 from slca_sim.model.stimulus import Frames
@@ -115,12 +116,21 @@ class Inputs:
 
     def _model(self, settings: Table, x: np.ndarray | Frames) -> Model:
         source = self._located(settings["model"])
-        if _is_bare_basis(source):
-            return _with_neurons(_layer_of_basis(source, settings, x), settings)
-        model = self._once("model", source, lambda: load_model(source))
-        if "group_size" in settings:
-            model = _regrouped(model, settings["group_size"])
+        bare = _is_bare_basis(source)
+        model = (
+            _layer_of_basis(source, settings, x) if bare else self._once("model", source, lambda: load_model(source))
+        )
+        self._once("room", source, lambda: self._require_room(settings["model"], model))
+        if "group_size" in settings and not bare:
+            return _with_neurons(_regrouped(model, settings["group_size"]), settings)
         return _with_neurons(model, settings)
+
+    def _require_room(self, name: str, model: Model) -> None:
+        """Each variant of a model holds a copy of its bases."""
+        points = (point for point in self._study.points if point["model"] == name)
+        variants = len({canonical(among(point, MODEL_SETTINGS)) for point in points})
+        needed = variants * sum(layer.basis.nbytes for layer in model.layers)
+        require_memory(needed, f"{self._study.path}: a grid with {variants:,} variants of {name}", "Split the study.")
 
 
 def _layer_of_basis(source: str, settings: Table, x: np.ndarray | Frames) -> Layer:

@@ -6,30 +6,31 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.analysis.dynamics.costs import imperfection_cost, is_imperfect
-from slca_sim.analysis.dynamics.replay import Replay
 from slca_sim.analysis.methods import optimisers
 from slca_sim.analysis.methods.precision import reference_run, relative_error, timed_run
+from slca_sim.analysis.studies.accuracy import accurate_ending
 from slca_sim.analysis.studies.inputs import Problem
 from slca_sim.analysis.studies.study import MISMATCH_PARTS, SIMULATE_SETTINGS, among
 from slca_sim.backends import limited_blas
 from slca_sim.errors import ArgumentError, SlcaError, SlcaWarning
+from slca_sim.machine import require_memory
 from slca_sim.model.arrays import length, ratio
 from slca_sim.model.layers import BaseLayer
-from slca_sim.model.variables import TOTALS, total_variable
-from slca_sim.results.run import Run
+from slca_sim.results.run import Run, contents_of
 from slca_sim.simulation.encode import encode
 from slca_sim.simulation.simulate import simulate
 from slca_sim.storage.settings import Table
 
 ERROR_TIMES = 11  # at which the error is measured
 LEAST_ENERGY_GAP = 1e-9
+MOST_ITERATIONS = 10**8
 
 # A Dask worker may have several threads, but warnings are caught for the whole process, and a point is timed.
 _ONE_AT_A_TIME = threading.Lock()
@@ -67,6 +68,23 @@ class Outcome:
     measures: Measures = field(default_factory=dict)
 
 
+class Descent(NamedTuple):
+    """The settings of a point that runs an optimiser."""
+
+    optimiser: str
+    step: float
+    iterations: int
+
+    @classmethod
+    def of(cls, settings: Table) -> "Descent":
+        return cls(
+            checks.choice("optimiser", settings["optimiser"], optimisers.OPTIMISERS),
+            checks.number("step", settings["step"], above=0),
+            checks.integer("iterations", settings["iterations"], at_most=MOST_ITERATIONS),
+        )
+
+
+Entry: TypeAlias = Task | SlcaError  # a point's task, or why its model or data can't be read
 # Called with each point as it ends, in any order.
 Collector: TypeAlias = Callable[[Task, Outcome], None]
 
@@ -95,9 +113,9 @@ def _simulate(task: Task) -> Outcome:
         "record_groups": None,
     }
     run, seconds = timed_run(problem.model, problem.x, task.t_end, lean)
-    measures: Measures = {"seconds": seconds}
-    measures |= {name: run.stats[name][:, None] for name in ("settle_time", "steps", "evaluations")}
-    measures |= _final_measures(run)
+    ending = accurate_ending(problem, run, lean)
+    measures: Measures = {"seconds": seconds, "excess_energy": _excess_energy(run), **ending.measures}
+    measures |= {name: run.stats[name][:, None] for name in ("steps", "evaluations")}
     if task.measures_error:
         try:
             reference = reference_run(problem.model, problem.x, task.t_end, lean)
@@ -114,33 +132,22 @@ def _simulate(task: Task) -> Outcome:
             out=task.trajectory,
             overwrite=True,
         )
-    return Outcome(status=run.stats.status.tolist(), measures=measures)
+    return Outcome(status=ending.status.tolist(), measures=measures)
 
 
-def _final_measures(run: Run) -> Measures:
-    """Where each layer ended; NaN for a sample that was capped before the end."""
-    replay = Replay(run, run.samples)
-    u = replay.final_states()
-    segment = replay.last_segment
-    capped = (run.stats.status == "capped")[:, None]
-    measures: Measures = {}
-    for name in TOTALS:
-        by_layer = [total_variable(name, segment.network, layer, u, segment.x) for layer in range(len(run.layers))]
-        measures[name] = np.where(capped, np.nan, np.stack(by_layer, axis=1))
-    if is_imperfect(replay.experiment.conditions):
-        by_layer = [imperfection_cost(layer).relative_excess for layer in run.layers]
-        return measures | {"excess_energy": np.stack(by_layer, axis=1)}
-    return measures | {"excess_energy": np.where(capped, np.nan, 0.0)}
+def _excess_energy(run: Run) -> np.ndarray:
+    if is_imperfect(contents_of(run).experiment.conditions):
+        return np.stack([imperfection_cost(layer).relative_excess for layer in run.layers], axis=1)
+    return np.where(run.stats.status == "capped", np.nan, 0.0)[:, None]
 
 
 def _optimise(task: Task) -> Outcome:
     problem = task.problem
-    name = checks.choice("optimiser", task.settings["optimiser"], optimisers.OPTIMISERS)
-    step = checks.number("step", task.settings["step"], above=0)
-    iterations = checks.integer("iterations", task.settings["iterations"])
+    name, step, iterations = Descent.of(task.settings)
     population, x = optimisers.problem(problem.model, problem.x)
     assert isinstance(problem.model, BaseLayer) and isinstance(problem.x, np.ndarray)  # or that would have raised
     best = encode(problem.model, problem.x, tol=LEAST_ENERGY_GAP, dtype="float64", threads=task.threads, progress=False)
+    require_memory(iterations * len(x) * x.itemsize, f"iterations: the energy of {iterations:,}", "Use fewer.")
     with limited_blas(task.threads), np.errstate(over="ignore", invalid="ignore"):
         began = time.perf_counter()
         energy, a = optimisers.descend(name, population, x, step, iterations)

@@ -1,6 +1,7 @@
 """`sweep`: runs the points of a study that are not done yet, and collects them all."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import TypeAlias
 
@@ -8,18 +9,21 @@ from slca_sim import checks
 from slca_sim.analysis.studies.cluster import run_on_cluster
 from slca_sim.analysis.studies.folder import Folder
 from slca_sim.analysis.studies.inputs import Inputs
-from slca_sim.analysis.studies.point import Collector, Outcome, Task
+from slca_sim.analysis.studies.point import Collector, Entry, Outcome, Task
 from slca_sim.analysis.studies.study import Study, describe, read_study
 from slca_sim.analysis.studies.table import PointResult, Sweep, build_table, write_table
+from slca_sim.analysis.studies.vetting import vet
 from slca_sim.analysis.studies.workers import run_here, run_in_workers
 from slca_sim.errors import ArgumentError, SlcaError
+from slca_sim.interrupts import stoppable, uninterrupted
 from slca_sim.machine import thread_count
 from slca_sim.progress import progress_bar
 from slca_sim.storage import files
 from slca_sim.storage.files import FilePath
 
+MOST_WORKERS = 4096
+
 Runner: TypeAlias = Callable[[Sequence[Task], Collector], None]
-Entry: TypeAlias = Task | SlcaError  # a point's task, or why its model or data can't be read
 
 
 def sweep(
@@ -36,6 +40,7 @@ def sweep(
 
     Each point is kept as it finishes, under a hash of its settings, model and data. So a rerun does only the points
     that are new, changed or failed. A point that fails is recorded with its reason, and a warning counts them.
+    A value with which no point could run is refused before any does.
 
     Args:
         study: The path of a TOML file.
@@ -51,19 +56,25 @@ def sweep(
     path = plan.path.with_suffix("") if out is None else files.as_path("out", out)
     folder = Folder(path.absolute())
     entries = _entries(plan, folder, plan.trajectories if trajectories is None else bool(trajectories))
+    vet(plan, entries)
     tasks = {entry.key: entry for entry in entries if isinstance(entry, Task)}  # points may be equal in effect
 
-    with folder.claim():
-        outcomes = {} if redo else {key: outcome for key, task in tasks.items() if (outcome := folder.stored(task))}
+    with stoppable(), ExitStack() as cleanup:
+        folder.claim(cleanup)
+        outcomes = _earlier_outcomes(tasks, folder, redo)
         reused = sum(isinstance(entry, Task) and entry.key in outcomes for entry in entries)
         try:
             _run_missing(tasks, outcomes, runner, folder, progress)
+            table = build_table(plan, [_result(entry, outcomes) for entry in entries])
         except KeyboardInterrupt as interrupt:
-            interrupt.add_note(f"{len(outcomes)} of {len(tasks)} points are done. Run the sweep again to go on.")
+            again = "again, without redo," if redo else "again"
+            # This replaces any note of `simulate`, whose unfinished file is not kept.
+            interrupt.__notes__ = [f"{len(outcomes)} of {len(tasks)} points are done. Run the sweep {again} to go on."]
             raise
-        table = build_table(plan, [_result(entry, outcomes) for entry in entries])
         result = Sweep(plan.title, table, plan.axes, plan.chart, folder.path, plan.points, reused)
-        write_table(result)
+        with uninterrupted():
+            write_table(result)
+            cleanup.close()
     _warn_of_failures(plan, result)
     return result
 
@@ -73,7 +84,9 @@ def _runner(workers: int | None, scheduler: str | None) -> Runner:
         if workers is not None:
             raise ArgumentError("workers counts local processes, but with a scheduler the cluster has its own")
         return partial(run_on_cluster, scheduler=scheduler)
-    workers = thread_count() if workers is None else checks.integer("workers", workers, at_least=0)
+    workers = (
+        thread_count() if workers is None else checks.integer("workers", workers, at_least=0, at_most=MOST_WORKERS)
+    )
     return partial(run_in_workers, workers=workers) if workers else run_here
 
 
@@ -84,7 +97,7 @@ def _entries(plan: Study, folder: Folder, trajectories: bool) -> list[Entry]:
     for point in plan.points:
         try:
             key = inputs.key(point)
-            trajectory = folder.trajectory_path(key) if trajectories and "optimiser" not in point else None
+            trajectory = folder.unfinished_trajectory(key) if trajectories and "optimiser" not in point else None
             entries.append(Task(key, point, inputs.problem(point), plan.error, trajectory))
         except SlcaError as error:
             entries.append(error)
@@ -92,6 +105,16 @@ def _entries(plan: Study, folder: Folder, trajectories: bool) -> list[Entry]:
     if len(errors) == len(entries):
         raise errors[0]
     return entries
+
+
+def _earlier_outcomes(tasks: dict[str, Task], folder: Folder, redo: bool) -> dict[str, Outcome]:
+    if not redo:
+        return {key: outcome for key, task in tasks.items() if (outcome := folder.stored(task))}
+    # Or a sweep that goes on after an interruption would take the points that were not yet redone for done.
+    with uninterrupted():
+        for task in tasks.values():
+            folder.forget(task)
+    return {}
 
 
 def _run_missing(
@@ -105,8 +128,9 @@ def _run_missing(
     with progress_bar(progress, "sweeping") as show_progress:
 
         def collect(task: Task, outcome: Outcome) -> None:
-            folder.store(task, outcome)
-            outcomes[task.key] = outcome
+            with uninterrupted():
+                folder.store(task, outcome)
+                outcomes[task.key] = outcome
             show_progress((len(outcomes) - done_before) / len(missing))
 
         runner(missing, collect)

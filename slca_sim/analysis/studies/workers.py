@@ -14,6 +14,7 @@ from queue import SimpleQueue
 
 from slca_sim.analysis.studies.point import Collector, Outcome, Task, run_point
 from slca_sim.errors import BackendError
+from slca_sim.interrupts import uninterrupted
 from slca_sim.machine import thread_count
 
 ATTEMPTS = 2  # a point that ends this many workers is taken for the cause
@@ -66,14 +67,26 @@ class _Pool:
         self._deaths: Counter[str] = Counter()  # by the key of the point
 
     def run(self, workers: int) -> None:
+        """An interrupt gets through only between two steps, when every worker and result is accounted for."""
         try:
             for _ in range(workers):
-                self._employ(_Worker())
+                with uninterrupted():
+                    self._employ(_Worker())
             while self._busy:
-                self._relieve(self._ended.get())
+                worker = self._ended.get()
+                with uninterrupted():
+                    self._relieve(worker)
         finally:
-            for worker in self._busy:
-                worker.stop()
+            with uninterrupted():
+                self._dismiss_all()
+
+    def _dismiss_all(self) -> None:
+        """Points under way are dropped, and are not failures. Those that had just ended are kept."""
+        for worker in self._busy:
+            worker.stop()
+        for worker in self._busy:
+            if worker.future.done() and worker.future.exception() is None:
+                self._collect(worker.task, worker.future.result())
 
     def _employ(self, worker: _Worker) -> None:
         worker.start(self._waiting.popleft())
@@ -82,16 +95,20 @@ class _Pool:
 
     def _relieve(self, worker: _Worker) -> None:
         """Take what has become of the worker's point, and give the next one to it or to its successor."""
-        fault = worker.future.exception()
-        if fault is None:
-            self._collect(worker.task, worker.future.result())
-        else:
-            self._note_death(worker.task, fault)
+        task = worker.task
+        future = worker.future
+        fault = future.exception()
         self._busy.remove(worker)
         if fault or not self._waiting:
             worker.stop()
+        else:
+            self._employ(worker)
+        if fault is None:
+            self._collect(task, future.result())
+            return
+        self._note_death(task, fault)
         if self._waiting:
-            self._employ(_Worker() if fault else worker)
+            self._employ(_Worker())
 
     def _note_death(self, task: Task, fault: BaseException) -> None:
         from loky.process_executor import TerminatedWorkerError
@@ -112,7 +129,9 @@ class _Pool:
 
 
 def _prepare_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    # A terminal and a scheduler signal every process of the job. Stopping is the parent's to do.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
 

@@ -34,18 +34,6 @@ EULER = BASE + 'method = "euler"\ndt = 0.1\n'
 SLOW = EULER.replace("0.1", "0.002") + "[grid]\nlam = [0.6, 0.8, 1, 1.2, 1.4, 1.6]\n"
 
 
-@pytest.fixture
-def study(tmp_path):
-    slca.save_model(p_layer(), tmp_path / "p.h5")
-    np.save(tmp_path / "x.npy", [P_X, 2 * P_X])
-
-    def write(text):
-        (tmp_path / "study.toml").write_text(text, "utf-8")
-        return tmp_path / "study.toml"
-
-    return write
-
-
 def euler_energy(lam, steps, scale=1):
     """P's, while only its first group is active."""
     sigma = 5 * scale * (1 - (1 - 2 / steps) ** steps) - lam
