@@ -6,6 +6,7 @@ Each case runs in a process of its own, so that its peak memory is its own.
 """
 
 import argparse
+import math
 import multiprocessing
 import resource
 import subprocess
@@ -21,103 +22,104 @@ from harness import milliseconds, print_hardware, print_row, seconds
 from workloads import Workload, load_workload
 
 import slca_sim as slca
-from slca_sim.backends.numba import simd
-from slca_sim.backends.numba.matrices import Matrix, Product
-from slca_sim.backends.numba.product import product
-from slca_sim.backends.numba.structs import Packed, unpacker
+from slca_sim.backends.numba.linalg.matrix import Matrix
+from slca_sim.backends.numba.linalg.multiply import Multiplication, unpack_multiplication
+from slca_sim.backends.numba.linalg.product import product
+from slca_sim.backends.numba.runtime.jit import inlined
+from slca_sim.backends.numba.runtime.simd import Vector, fma, load, numbers_per_vector, total
+from slca_sim.backends.numba.runtime.structs import Packed, Prototype, Reals, Words
 
 SMALL = (
     "import numpy as np, slca_sim as s; s.simulate(s.Layer(np.eye(4).reshape(2, 2, 4), 1.0), [3, 4, 0.3, 0.4], 10.0)"
 )
+DT = 0.025
+DIGIT_SIDE = 28
+CHAINS = 12  # in `repeat_fma`
+TIMED_MULTIPLY_ADDS = 2**31
+RSS_PER_MEGABYTE = 1e6 if sys.platform == "darwin" else 1e3
 
 
 def dense(work: Workload, samples: int = 256, neurons: int | None = None, steps: int = 400) -> Callable[[], object]:
     """More neurons are random orthonormal groups, which are mostly silent, as most of a larger basis would be."""
     groups, members, features = work.basis.shape
-    extra = np.random.default_rng(0).standard_normal(
-        ((neurons or 0) // members - groups if neurons else 0, features, members), np.float32
-    )
+    extra_groups = neurons // members - groups if neurons else 0
+    extra = np.random.default_rng(0).standard_normal((extra_groups, features, members), np.float32)
     basis = np.concatenate([work.basis, np.linalg.qr(extra)[0].swapaxes(1, 2)])
     x = work.x[np.arange(samples) % len(work.x)]
-    options = {"method": "euler", "dt": 0.025, "save_at": 1, "record": "u", "backend": "numba"}
-    return lambda: slca.simulate(slca.Layer(basis, work.lam), x, 0.025 * steps, **options)
+    options = {"method": "euler", "dt": DT, "save_at": 1, "record": "u", "backend": "numba"}
+    return lambda: slca.simulate(slca.Layer(basis, work.lam), x, DT * steps, **options)
 
 
 def long_gradient(work: Workload) -> Callable[[], object]:
-    return lambda: slca.basis_gradient(work.layer(), work.x, steps=1000, dt=0.025, backend="numba")
+    return lambda: slca.basis_gradient(work.layer(), work.x, steps=1000, dt=DT, backend="numba")
 
 
 def image(work: Workload, side: int) -> Callable[[], object]:
     """The shipped first layer on a sheet of digits."""
     layer = slca.load_model("mnist-lch").layers[0]
-    count = -(-side // 28)
-    sheet = (
-        slca.load_data("digits")[: count**2]
-        .reshape(count, count, 28, 28)
-        .swapaxes(1, 2)
-        .reshape(28 * count, -1)[:side, :side]
-    )
+    count = math.ceil(side / DIGIT_SIDE)
+    grid = slca.load_data("digits")[: count**2].reshape(count, count, DIGIT_SIDE, DIGIT_SIDE)
+    sheet = grid.swapaxes(1, 2).reshape(DIGIT_SIDE * count, -1)[:side, :side]
     return lambda: slca.simulate(layer, sheet, 1.0, method="euler", dt=0.01, save_at=1, record="u", backend="numba")
 
 
 def measure(case: Callable[[Workload], Callable[[], object]], work: Workload) -> tuple[float, float]:
-    return seconds(case(work), 3), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e3
+    """Seconds, and the process's peak memory in MB."""
+    duration = seconds(case(work), 3)
+    return duration, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_PER_MEGABYTE
+
+
+@numba.njit
+def repeat_product(words: Words, prototype: Prototype, repeats: int) -> None:
+    job = unpack_multiplication(words, 0, prototype)
+    for _ in range(repeats):
+        product(job.out, job.left, job.columns, job.right, job.queue.length, job.terms, job.width)
+
+
+@inlined
+def _four_chains(data: Reals, first: int) -> tuple[Vector, ...]:
+    return load(data, first), load(data, first + 1), load(data, first + 2), load(data, first + 3)
+
+
+@inlined
+def _advance(chains: tuple[Vector, ...], factor: Vector) -> tuple[Vector, ...]:
+    return (
+        fma(factor, factor, chains[0]),
+        fma(factor, factor, chains[1]),
+        fma(factor, factor, chains[2]),
+        fma(factor, factor, chains[3]),
     )
 
 
-unpack = unpacker(Product)
-
-
 @numba.njit
-def repeat_product(words: np.ndarray, like: np.ndarray, repeats: int) -> None:
-    job = unpack(words, 0, like)
+def repeat_fma(words: Words, prototype: Prototype, repeats: int) -> float:
+    """Independent chains of multiply-adds in registers: all that the core can do."""
+    data = unpack_multiplication(words, 0, prototype).right.values
+    factor = load(data, 0)
+    first = _four_chains(data, 1)
+    second = _four_chains(data, 5)
+    third = _four_chains(data, 9)
     for _ in range(repeats):
-        product(
-            (job.c, job.c_rows), (job.a, job.a_rows, job.a_cols), (job.b, job.b_rows), job.rows, job.terms, job.width
-        )
-
-
-@numba.njit
-def repeat_fma(words: np.ndarray, like: np.ndarray, repeats: int) -> float:
-    """Twelve independent chains of multiply-adds in registers: all that the core can do."""
-    data = unpack(words, 0, like).b
-    s = simd.load(data, 0)
-    load = simd.load
-    a = load(data, 1)
-    b = load(data, 2)
-    c = load(data, 3)
-    d = load(data, 4)
-    e = load(data, 5)
-    f = load(data, 6)
-    g = load(data, 7)
-    h = load(data, 8)
-    i = load(data, 9)
-    j = load(data, 10)
-    k = load(data, 11)
-    m = load(data, 12)
-    for _ in range(repeats):
-        a = simd.fma(s, s, a)
-        b = simd.fma(s, s, b)
-        c = simd.fma(s, s, c)
-        d = simd.fma(s, s, d)
-        e = simd.fma(s, s, e)
-        f = simd.fma(s, s, f)
-        g = simd.fma(s, s, g)
-        h = simd.fma(s, s, h)
-        i = simd.fma(s, s, i)
-        j = simd.fma(s, s, j)
-        k = simd.fma(s, s, k)
-        m = simd.fma(s, s, m)
-    return simd.total(a + b + c + d + e + f + g + h + i + j + k + m)
+        first = _advance(first, factor)
+        second = _advance(second, factor)
+        third = _advance(third, factor)
+    summed = 0.0
+    for chain in first + second + third:
+        summed += total(chain)
+    return summed
 
 
 def product_rate(rows: int, terms: int, width: int, loop: Callable[..., object] = repeat_product) -> float:
     """GFLOP/s on one core."""
-    c, a, b = (Matrix.of(np.full(shape, 1e-3), np.float32) for shape in ((rows, width), (rows, terms), (terms, width)))
-    job = Packed(np.float32, Product(*c, *a, rows, np.arange(terms), *b, terms, width, False, None))
-    repeats = 2**31 // (rows * terms * width)
-    return 2e-9 * repeats * rows * terms * width / seconds(lambda: loop(job.words, np.empty(0, np.float32), repeats), 5)
+    left = Matrix.of(np.full((rows, terms), 1e-3), np.float32)
+    right = Matrix.of(np.full((terms, width), 1e-3), np.float32)
+    job = Multiplication.of(left, right, width)
+    job.out.values[:] = 0
+    packed = Packed(np.float32, job)
+    multiply_adds = rows * terms * width
+    repeats = TIMED_MULTIPLY_ADDS // multiply_adds
+    duration = seconds(lambda: loop(packed.words, np.empty(0, np.float32), repeats), 5)
+    return 2e-9 * repeats * multiply_adds / duration
 
 
 def main() -> None:
@@ -143,7 +145,7 @@ def main() -> None:
     started = seconds(lambda: subprocess.run([sys.executable, "-c", SMALL], check=True), 3)
     print(f"\nA new process that imports the package and runs a small simulation: {started:.2f} s\n")
 
-    peak = product_rate(1, 12, simd.lane_count(np.float32), repeat_fma)
+    peak = product_rate(1, CHAINS, numbers_per_vector(np.float32), repeat_fma)
     shapes = {
         "working set, 80 rows of 128": (1, 80, 128),
         "working set, 160 rows of 256": (1, 160, 256),

@@ -2,17 +2,24 @@
 
 import os
 import platform
+import re
 import signal
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import slca_sim as slca
-from slca_sim.backends.numba import jit
-from slca_sim.backends.numba.matrices import Matrix, Product, multiply
-from slca_sim.backends.numba.structs import Packed
+from slca_sim.backends.numba.equation import threshold
+from slca_sim.backends.numba.linalg.matrix import Matrix
+from slca_sim.backends.numba.linalg.multiply import Multiplication, multiply
+from slca_sim.backends.numba.runtime import jit
+from slca_sim.backends.numba.runtime.structs import Packed
+from slca_sim.backends.numba.runtime.threads import Queue
 from tests.support.problems import conv_problem, random_problem
+
+SQUARE = Matrix.of(np.eye(2), np.float64)
 
 
 def test_the_product_matches_numpy_for_every_tile_and_remainder(dtype):
@@ -44,8 +51,19 @@ def test_kernels_take_subnormal_numbers_for_zero_and_leave_the_callers_arithmeti
 
 @pytest.mark.parametrize("array", [np.zeros(4, np.float32), np.zeros(8)[::2]])
 def test_an_array_that_a_kernel_would_misread_is_refused(array):
-    with pytest.raises(TypeError, match="c must be a contiguous array"):
-        Packed(np.float64, Product(array, None, None, None, 0, None, None, None, 0, 0, False, None))
+    with pytest.raises(TypeError, match="values must be a contiguous array"):
+        Packed(np.float64, Multiplication.of(SQUARE, SQUARE, 2)._replace(out=Matrix(array, SQUARE.rows)))
+
+
+def test_a_bundle_in_the_place_of_another_is_refused():
+    with pytest.raises(TypeError, match="left must be a Matrix, not a Queue"):
+        Packed(np.float64, Multiplication.of(SQUARE, SQUARE, 2)._replace(left=Queue.of(2)))
+
+
+def test_only_the_thresholds_own_module_asks_which_threshold_it_is():
+    sources = Path(threshold.__file__).parents[1].rglob("*.py")
+    asking = [path for path in sources if re.search(r"\.(kind|nonnegative)\b", path.read_text("utf-8"))]
+    assert asking == [Path(threshold.__file__)]
 
 
 def test_the_cache_follows_the_source_of_every_kernel(tmp_path, monkeypatch):
@@ -70,7 +88,7 @@ ENDLESS = {
     "working set": lambda steps: slca.simulate(
         *random_problem(), 0.01 * steps, method="euler", dt=0.01, backend="numba"
     ),
-    "lockstep": lambda steps: slca.simulate(*conv_problem(), 0.01 * steps, method="euler", dt=0.01, backend="numba"),
+    "dense": lambda steps: slca.simulate(*conv_problem(), 0.01 * steps, method="euler", dt=0.01, backend="numba"),
     "gradient": lambda steps: slca.basis_gradient(
         *conv_problem(), steps=steps, dt=0.01, rule="fixed-code", backend="numba"
     ),

@@ -6,7 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import slca_sim as slca
-from slca_sim.backends.numba import block, layers, stepper, unrolled
+from slca_sim.backends.numba.adjoint import tape
+from slca_sim.backends.numba.equation.preparation import PreparedLayer
+from slca_sim.backends.numba.stepping.crowding import MOST_SET_NEURONS
+from slca_sim.backends.numba.stepping.stepper import NumbaStepper
 from slca_sim.model.layers import population_of
 from tests.support.problems import (
     ADAPTIVE,
@@ -74,7 +77,10 @@ def test_a_group_that_is_active_for_a_step_or_two_is_not_missed(method, threshol
     high = 1.0
     for _ in range(14):
         middle = (low + high) / 2
-        low, high = (low, middle) if run(middle, "numpy").sigma[:, 0, 2].any() else (middle, high)
+        if run(middle, "numpy").sigma[:, 0, 2].any():
+            high = middle
+        else:
+            low = middle
     dense = run(high, "numpy")
     assert 1 <= np.count_nonzero(dense.sigma[:, 0, 2]) <= 2
     np.testing.assert_allclose(run(high, "numba").u, dense.u, rtol=0, atol=1e-12)
@@ -113,13 +119,13 @@ def test_crowded_samples_move_to_the_dense_path_and_back(monkeypatch, features, 
     layer, x = random_problem(groups=100, members=4, features=features, samples=20, lam=1.6)
     x *= np.linspace(0.3, 1.2, 20)[:, None]
     visits = []
-    lockstep = stepper.NumbaStepper._lockstep
+    run_dense = NumbaStepper._run_dense
 
     def counting(self, job, samples, tick):
-        lockstep(self, job, samples, tick)
-        visits.append((len(samples), np.count_nonzero(job.t[samples] < job.until)))
+        run_dense(self, job, samples, tick)
+        visits.append((len(samples), np.count_nonzero(job.state.t[samples] < job.until)))
 
-    monkeypatch.setattr(stepper.NumbaStepper, "_lockstep", counting)
+    monkeypatch.setattr(NumbaStepper, "_run_dense", counting)
     u0 = np.random.default_rng(0).standard_normal((20, 100, 4)) * np.linspace(0, 3, 20)[:, None, None]
     options = {"rtol": 1e-7} if method == "rk23" else {"dt": 0.04}
     fast, dense = both(layer, x, 4.0, method=method, u0=u0, save_at=9, record="u", **options)
@@ -134,8 +140,8 @@ def test_working_from_the_basis_changes_nothing(problem, method, gram):
     """Large layers never spell out W. Long gradients recompute their steps."""
     layer, x, u0, dt = problem
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(layers.PreparedLayer, "gram_pays", lambda self, samples: gram)
-        patch.setattr(unrolled, "TAPE_BYTES", 0)
+        patch.setattr(PreparedLayer, "gram_pays", lambda self, samples: gram)
+        patch.setattr(tape, "TAPE_BYTES", 0)
         fast, dense = both(layer, x, 30 * dt, method=method, dt=dt, u0=u0, save_at=7, record="u")
         np.testing.assert_allclose(fast.u, dense.u, rtol=0, atol=1e-10)
         options = {"steps": 70, "dt": dt, "method": method, "loss": "energy"}
@@ -152,7 +158,7 @@ def test_working_from_the_basis_changes_nothing(problem, method, gram):
 
 
 def test_a_set_too_large_for_the_compact_matrix_takes_the_dense_path():
-    layer, x = random_problem(groups=block.MOST_NEURONS // 2 + 50, members=2, features=5, samples=2, lam=1e-3)
+    layer, x = random_problem(groups=MOST_SET_NEURONS // 2 + 50, members=2, features=5, samples=2, lam=1e-3)
     fast, dense = both(layer, x, 0.02, method="euler", dt=1e-3, save_at=3, record="u")
     np.testing.assert_allclose(fast.u, dense.u, rtol=0, atol=1e-10)
 

@@ -1,0 +1,162 @@
+"""`du/dt` of any network, for several samples at once.
+
+Few or sparse samples read only their active rows. Many crowded ones share one dense product, which runs near the
+machine's arithmetic limit. The two give the same sums, since an inactive row adds exactly zero.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from numpy.typing import DTypeLike
+
+from slca_sim.backends.numba.equation.convolution import Scratch, add_active_rows, add_correlation, paint, subtract_code
+from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
+from slca_sim.backends.numba.equation.link import apply_link
+from slca_sim.backends.numba.equation.relaxation import relax
+from slca_sim.backends.numba.equation.threshold import activate
+from slca_sim.backends.numba.linalg.matrix import Matrix, row
+from slca_sim.backends.numba.linalg.product import product
+from slca_sim.backends.numba.linalg.vectors import clear, copy, count_nonzero
+from slca_sim.backends.numba.runtime.jit import routine, section
+from slca_sim.backends.numba.runtime.simd import at, load, store, vector_length
+from slca_sim.backends.numba.runtime.structs import STAGGER, Ints, Reals, Words, aligned, integers
+
+SPARSE_PENALTY = 4.0  # a multiply-add on a row that serves one sample, against one in a dense product
+LEAST_SHARING_LANES = 3  # fewer gain nothing from a dense product, so their activity is not even counted
+LEAST_CHARGED_LANES = 8  # a dense product for fewer takes as long as for these
+
+
+class Lanes(NamedTuple):
+    """The samples that are evaluated together, one in each lane."""
+
+    rows: Ints  # where each lane starts in `u`, `a` and the slope
+    samples: Ints
+
+    @classmethod
+    def fitting(cls, count: int) -> "Lanes":
+        return cls(rows=integers(count), samples=integers(count))
+
+
+class Inputs(NamedTuple):
+    x: Reals  # (samples, features)
+    drive: Matrix  # Φx of the lowest layer; it may be absent if that has no `W`
+
+
+class FieldMemory(NamedTuple):
+    """One thread's memory for `evaluate`."""
+
+    canvases: Matrix  # one a lane
+    sigma: Reals  # of the layer below
+    linked: Reals  # the input that the link makes of it
+    scratch: Scratch
+
+    @classmethod
+    def fitting(cls, layers: Sequence[LayerData], lanes: int, dtype: DTypeLike) -> "FieldMemory":
+        canvas_size = max(layer.geometry.canvas_size for layer in layers)
+        below = max((layer.padded for layer in layers[:-1]), default=0)
+        return cls(
+            canvases=Matrix.zeros(lanes, canvas_size + STAGGER, dtype),
+            sigma=aligned(below, dtype),
+            linked=aligned(below, dtype),
+            scratch=Scratch.fitting(layers, dtype),
+        )
+
+
+class Field(NamedTuple):
+    """All that `evaluate` needs beside the state. A kernel puts it together."""
+
+    layers: Words
+    inputs: Inputs
+    lanes: Lanes
+    memory: FieldMemory
+
+
+@routine
+def evaluate(field: Field, count: int, u: Reals, a: Reals, slope: Reals) -> None:
+    """Fill `a` and `slope` from `u`, for the first `count` lanes. `slope` holds each layer's target on the way."""
+    rows = field.lanes.rows
+    for index in range(len(field.layers)):
+        layer = unpack_layer(field.layers, index, u)
+        states = Matrix(at(u, layer.start), rows)
+        codes = Matrix(at(a, layer.start), rows)
+        targets = Matrix(at(slope, layer.start), rows)
+        active = 0.0
+        for lane in range(count):
+            activate(layer.threshold, row(codes, lane), row(states, lane), layer.group_lam, layer.padded)
+            if count >= LEAST_SHARING_LANES:
+                active += count_nonzero(row(codes, lane), layer.padded)
+            if index == 0 and layer.has_weights:
+                copy(row(targets, lane), row(field.inputs.drive, field.lanes.samples[lane]), layer.padded)
+            else:
+                canvas = _paint_input(field, layer, index, lane, at(a, rows[lane]))
+                _begin_target(layer, row(targets, lane), row(codes, lane), canvas)
+        together = SPARSE_PENALTY * active > max(count, LEAST_CHARGED_LANES) * layer.neurons
+        _interact(layer, field.memory, count, codes, targets, together)
+        for lane in range(count):
+            state = row(states, lane)
+            out = row(targets, lane)
+            for i in range(0, layer.padded, vector_length(u)):
+                store(out, i, relax(load(out, i) + load(layer.current, i), load(state, i), load(layer.rates, i)))
+
+
+@section
+def _paint_input(field: Field, layer: LayerData, index: int, lane: int, a: Reals) -> Reals:
+    """The lane's canvas, with the input of layer `index` on it. `a` is the lane's code in the whole network."""
+    memory = field.memory
+    canvas = row(memory.canvases, lane)
+    if layer.geometry.image_start:
+        clear(canvas, layer.geometry.canvas_size)
+    if index == 0:
+        paint(layer.geometry, canvas, field.inputs.x, field.lanes.samples[lane])
+    else:
+        below = unpack_layer(field.layers, index - 1, a)
+        apply_link(layer.link, below, memory.linked, at(a, below.start), memory.sigma)
+        paint(layer.geometry, canvas, memory.linked, 0)
+    return canvas
+
+
+@section
+def _begin_target(layer: LayerData, target: Reals, a: Reals, canvas: Reals) -> None:
+    """The part of the target that `_interact` does not add: `Φ·canvas`, or where the layer has no `W`, `a`."""
+    if layer.has_weights:
+        clear(target, layer.padded)
+        add_correlation(layer, target, canvas)
+    else:
+        copy(target, a, layer.padded)
+
+
+@section
+def _interact(
+    layer: LayerData, memory: FieldMemory, count: int, codes: Matrix, targets: Matrix, together: bool
+) -> None:
+    """Add `−W a` to the targets, or where the layer has no `W`, `Φ(canvas − Φᵀa)`."""
+    canvases = memory.canvases
+    taps = layer.geometry.taps
+    if layer.has_weights:
+        _add_codes_times(layer, memory.scratch, count, targets, codes, layer.minus_weights, layer.padded, together)
+    elif layer.geometry.dense:
+        _add_codes_times(layer, memory.scratch, count, canvases, codes, layer.minus_atoms, taps, together)
+        product(targets, canvases, layer.every_column, layer.transposed_atoms, count, taps, layer.padded)
+    else:
+        for lane in range(count):
+            subtract_code(layer, memory.scratch, row(canvases, lane), row(codes, lane))
+            add_correlation(layer, row(targets, lane), row(canvases, lane))
+
+
+@section
+def _add_codes_times(
+    layer: LayerData,
+    scratch: Scratch,
+    count: int,
+    out: Matrix,
+    codes: Matrix,
+    matrix: Matrix,
+    width: int,
+    together: bool,
+) -> None:
+    """`out += codes @ matrix`, as one dense product or lane by lane."""
+    if together:
+        product(out, codes, layer.every_column, matrix, count, layer.neurons, width)
+    else:
+        for lane in range(count):
+            add_active_rows(scratch, row(out, lane), row(codes, lane), matrix, layer.neurons, width)

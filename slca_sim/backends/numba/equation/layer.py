@@ -1,0 +1,98 @@
+"""A layer as kernels see it. `preparation` makes one."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from slca_sim.backends.numba.equation.threshold import ThresholdData
+from slca_sim.backends.numba.linalg.matrix import Matrix
+from slca_sim.backends.numba.runtime.simd import whole_vectors
+from slca_sim.backends.numba.runtime.structs import Ints, Reals, unpacker
+from slca_sim.model.link import Link
+from slca_sim.model.operators import Operator
+
+
+class Geometry(NamedTuple):
+    """Where the atoms lie on the canvas: the input inside a border of zeros. A dense layer has one position."""
+
+    dense: bool
+    rows: int  # of positions
+    cols: int
+    atoms: int  # in the basis: the neurons at one position
+    taps: int  # numbers in an atom
+    padded_taps: int
+    atom_height: int
+    atom_line: int  # numbers in one row of an atom
+    image_height: int
+    image_line: int  # numbers in one row of the input
+    image_start: int  # where the input begins on the canvas; 0 if there is no border
+    canvas_line: int  # numbers in one row of the canvas
+    canvas_size: int  # rounded up to whole vectors
+    tap_offsets: Ints  # (taps,) on the canvas, from the start of a patch
+    patch_starts: Ints  # (positions,) on the canvas
+    first_neurons: Ints  # (positions,)
+
+    @classmethod
+    def of(cls, operator: Operator, dtype: DTypeLike) -> "Geometry":
+        atoms, taps = operator.atoms.shape
+        height, width, channels = operator.image
+        canvas_line = operator.padded[1] * channels
+        atom_line = operator.window[1] * channels
+        down = np.arange(operator.rows) * operator.stride[0]
+        across = np.arange(operator.cols) * operator.stride[1]
+        return cls(
+            dense=operator.dense,
+            rows=operator.rows,
+            cols=operator.cols,
+            atoms=atoms,
+            taps=taps,
+            padded_taps=whole_vectors(taps, dtype),
+            atom_height=operator.window[0],
+            atom_line=atom_line,
+            image_height=height,
+            image_line=width * channels,
+            image_start=operator.padding[0] * canvas_line + operator.padding[1] * channels,
+            canvas_line=canvas_line,
+            canvas_size=whole_vectors(operator.padded[0] * canvas_line, dtype),
+            tap_offsets=np.add.outer(np.arange(operator.window[0]) * canvas_line, np.arange(atom_line)).ravel(),
+            patch_starts=np.add.outer(down * canvas_line, across * channels).ravel(),
+            first_neurons=np.arange(operator.rows * operator.cols) * atoms,
+        )
+
+
+class LinkData(NamedTuple):
+    """The settings of `model.link.Link`."""
+
+    pool: int
+    power: float
+    normalize: bool
+    soften: float
+
+    @classmethod
+    def of(cls, link: Link) -> "LinkData":
+        return cls(pool=link.pool, power=link.power, normalize=link.normalize, soften=link.soften)
+
+
+class LayerData(NamedTuple):
+    """Matrices that are always subtracted are stored negated, since the product only adds."""
+
+    neurons: int
+    padded: int  # neurons, rounded up to whole vectors
+    start: int  # where the layer begins in the padded state of its network
+    members: int
+    threshold: ThresholdData
+    group_lam: Reals  # (padded,) one a neuron, and infinite in the padding
+    rates: Reals  # (padded,) 1/τ
+    current: Reals  # (padded,)
+    group_norms: Reals  # (padded,) a bound on ‖Φ_i‖₂ of each neuron's group
+    minus_atoms: Matrix  # −Φ
+    transposed_atoms: Matrix  # Φᵀ
+    has_weights: bool
+    minus_weights: Matrix  # −Wᵀ
+    every_column: Ints  # 0, 1, 2, ..., for a product that skips none
+    geometry: Geometry
+    link: LinkData  # from the layer below
+
+
+unpack_layer = unpacker(LayerData)

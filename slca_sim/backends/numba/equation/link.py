@@ -1,0 +1,58 @@
+"""A layer's input from the code of the layer below. `model.link` is the same in array code."""
+
+import math
+
+from slca_sim.backends.numba.equation.layer import Geometry, LayerData, LinkData
+from slca_sim.backends.numba.linalg.groups import group_length
+from slca_sim.backends.numba.linalg.vectors import add_scaled, clear
+from slca_sim.backends.numba.runtime.jit import routine, section
+from slca_sim.backends.numba.runtime.simd import at
+from slca_sim.backends.numba.runtime.structs import Reals
+
+
+@routine
+def apply_link(link: LinkData, below: LayerData, out: Reals, a: Reals, sigma: Reals) -> None:
+    """Fill `out` with one number for each group below. `sigma` is scratch of that size."""
+    groups = below.neurons // below.members
+    for group in range(groups):
+        sigma[group] = group_length(at(a, group * below.members), below.members)
+    clear(out, groups)
+    _add_pooled(link.pool, below.geometry, below.geometry.atoms // below.members, out, sigma)
+    if link.power != 1:
+        _compress(link, out, groups)
+    if link.normalize:
+        _normalize(link, out, groups)
+
+
+@section
+def _add_pooled(pool: int, geometry: Geometry, channels: int, out: Reals, sigma: Reals) -> None:
+    """Each channel's mean over the square of `pool` by `pool` positions around each position."""
+    radius = pool // 2
+    for down in range(geometry.rows):
+        for across in range(geometry.cols):
+            target = at(out, (down * geometry.cols + across) * channels)
+            for near_down in range(max(0, down - radius), min(geometry.rows, down + radius + 1)):
+                for near_across in range(max(0, across - radius), min(geometry.cols, across + radius + 1)):
+                    source = at(sigma, (near_down * geometry.cols + near_across) * channels)
+                    add_scaled(target, target, 1.0 / pool**2, source, channels)
+
+
+@section
+def _compress(link: LinkData, values: Reals, count: int) -> None:
+    """Zeros stay zero and are skipped. The usual power is a root, which is much quicker than `pow`."""
+    floor = link.soften**link.power
+    for i in range(count):
+        if values[i]:
+            softened = values[i] + link.soften
+            raised = math.sqrt(softened) if link.power == 0.5 else softened**link.power
+            values[i] = raised - floor
+
+
+@section
+def _normalize(link: LinkData, values: Reals, count: int) -> None:
+    square = link.soften**2
+    for i in range(count):
+        square += values[i] * values[i]
+    scale = 1 / math.sqrt(square)
+    for i in range(count):
+        values[i] *= scale

@@ -1,0 +1,1 @@
+"""Vectors, groups and the matrix product. Nothing here knows the equation."""

@@ -1,0 +1,1 @@
+"""What kernels are made with: compiling and caching, vector instructions, bundles of arguments, and threads."""

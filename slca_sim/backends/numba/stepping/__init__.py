@@ -1,0 +1,1 @@
+"""Stepping through time, on the working set or the dense path."""

@@ -1,0 +1,45 @@
+"""When a sample moves between the working set and the dense path. Only counted work decides, so a run repeats."""
+
+from slca_sim.backends.numba.linalg.vectors import count_nonzero
+from slca_sim.backends.numba.runtime.jit import inlined, section
+from slca_sim.backends.numba.runtime.structs import Reals
+from slca_sim.backends.numba.stepping.job import CROWDED, STAY_UNTIL, Job, notes_of
+
+MOST_SET_NEURONS = 2048
+COMPACT_PENALTY = 3.0  # a multiply-add on compact rows, against one in a dense product
+ACTIVE_SHARE = 0.6  # of a typical set
+SET_PER_ACTIVE = 1.6  # the other way round
+RETURN_MARGIN = 1.15  # a sample comes back only if this much more activity would not send it away again
+LEAST_DENSE_STEPS = 8  # that a crowded sample spends on the dense path
+STEPS_BETWEEN_COUNTS = 4  # of its active neurons
+
+
+@inlined
+def _is_crowded(dense_cost: float, active: float, size: float) -> bool:
+    """Whether a dense product is less work than `active` rows of a set of `size` neurons."""
+    return size > MOST_SET_NEURONS or COMPACT_PENALTY * active * size > dense_cost
+
+
+@section
+def leaves_working_set(job: Job, sample: int, size: int) -> bool:
+    """Hand the sample to the dense path, if a set of `size` neurons is too large."""
+    if not _is_crowded(job.dense_cost, ACTIVE_SHARE * size, float(size)):
+        return False
+    notes = notes_of(job.state, sample)
+    notes[CROWDED] = 1
+    notes[STAY_UNTIL] = job.state.steps[sample] + LEAST_DENSE_STEPS
+    return True
+
+
+@section
+def returns_to_working_set(job: Job, sample: int, a: Reals, padded: int) -> bool:
+    """Hand the sample back, if its code has become sparse enough."""
+    notes = notes_of(job.state, sample)
+    steps = job.state.steps[sample]
+    if not job.has_working_set or steps < notes[STAY_UNTIL] or steps % STEPS_BETWEEN_COUNTS:
+        return False
+    active = count_nonzero(a, padded)
+    if _is_crowded(job.dense_cost, RETURN_MARGIN * active, SET_PER_ACTIVE * active):
+        return False
+    notes[CROWDED] = 0
+    return True

@@ -1,0 +1,111 @@
+"""A Runge-Kutta method as kernels see it, and the rules of `integrators.control` for a step's length and error."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from slca_sim.backends.numba.linalg.groups import longest_group
+from slca_sim.backends.numba.runtime.jit import inlined, routine
+from slca_sim.backends.numba.runtime.structs import Doubles, Reals, unpacker
+from slca_sim.integrators.control import (
+    GRID_SLACK,
+    LEAST_FACTOR,
+    MOST_FACTOR,
+    SAFETY,
+    SHORTEST_STEP,
+    UNSTABLE_LEVEL,
+    Control,
+)
+
+LEAST_ERROR = 1e-30  # keeps the power of a perfect step's error finite
+
+
+class Rule(NamedTuple):
+    stages: int
+    weights: Doubles  # the extended table, (stages + 1, stages + 1)
+    adaptive: bool
+    error_weights: Doubles
+    order: int
+    interpolant: Doubles  # (stages + 1, degree)
+    degree: int
+    dt: float
+    rtol: float
+    atol: float
+    max_steps: int
+    noise: float
+    unstable_decay: float  # the `dt·μ` from which a step counts as unstable
+    epsilon: float  # of the dtype
+
+    @classmethod
+    def of(cls, control: Control, dtype: np.dtype) -> "Rule":
+        table = control.table
+        return cls(
+            stages=table.stages,
+            weights=table.extended,
+            adaptive=table.adaptive,
+            error_weights=table.error,
+            order=table.order,
+            interpolant=np.ascontiguousarray(table.dense),
+            degree=table.dense.shape[1],
+            dt=control.dt,
+            rtol=control.rtol,
+            atol=control.atol,
+            max_steps=control.max_steps,
+            noise=control.noise,
+            unstable_decay=UNSTABLE_LEVEL * table.stability_limit,
+            epsilon=float(np.finfo(dtype).eps),
+        )
+
+
+unpack_rule = unpacker(Rule)
+
+
+@inlined
+def plan_step(rule: Rule, origin: float, end: float, t: float, proposed: float) -> tuple[float, float]:
+    """The length and the end of the step from `t`."""
+    if rule.adaptive:
+        following = min(t + proposed, end)
+        return following - t, following
+    following = origin + (math.floor((t - origin) / rule.dt + GRID_SLACK) + 1) * rule.dt
+    if following > end - GRID_SLACK * rule.dt:
+        following = end
+    whole = abs(following - t - rule.dt) <= GRID_SLACK * rule.dt
+    return (rule.dt if whole else following - t), following
+
+
+@routine
+def group_error(
+    rule: Rule, error: Reals, before: Reals, after: Reals, padded: int, members: int, unseen: float, scratch: Reals
+) -> float:
+    """One layer's error, by which a step passes at 1 or less. `unseen` bounds that of any groups left out."""
+    longest_error = longest_group(scratch, error, padded, members)
+    longest_before = longest_group(scratch, before, padded, members)
+    longest_after = longest_group(scratch, after, padded, members)
+    if not longest_error + longest_after < math.inf:
+        return math.inf
+    return max(longest_error, unseen) / (rule.atol + rule.rtol * max(longest_before, longest_after))
+
+
+@routine
+def step_factor(rule: Rule, error: float) -> float:
+    """What multiplies a step whose error was `error`."""
+    if not error < math.inf:
+        return LEAST_FACTOR
+    factor = SAFETY * max(error, LEAST_ERROR) ** (-1.0 / rule.order)
+    return max(LEAST_FACTOR, min(MOST_FACTOR, factor))
+
+
+@inlined
+def has_vanished(rule: Rule, t: float, proposed: float) -> bool:
+    return rule.adaptive and (proposed < SHORTEST_STEP * t or proposed == 0)
+
+
+@routine
+def interpolation_weights(rule: Rule, out: Doubles, fraction: float) -> None:
+    """The weight of each slope, for the state at a fraction of the step."""
+    for stage in range(rule.stages + 1):
+        weight = 0.0
+        for power in range(rule.degree - 1, -1, -1):
+            weight = (weight + rule.interpolant[stage * rule.degree + power]) * fraction
+        out[stage] = weight

@@ -1,0 +1,189 @@
+"""The fast path of a dense layer: guess which groups matter, step them for a block, and prove the guess right.
+
+After each block, one pass over the active rows of `W` brings every neuron up to date. `membership` then bounds where
+each group outside the set has been at every stage. A group that is not proved to have stayed silent joins the set and
+the block is taken again, so skipping changes nothing. Blocks depend only on a sample's own state, never on save times,
+threads or timing.
+"""
+
+import math
+from typing import NamedTuple
+
+from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
+from slca_sim.backends.numba.equation.relaxation import relax
+from slca_sim.backends.numba.equation.threshold import activate, silent_up_to
+from slca_sim.backends.numba.linalg.groups import Selection
+from slca_sim.backends.numba.linalg.matrix import Matrix, part, row
+from slca_sim.backends.numba.linalg.product import only_row
+from slca_sim.backends.numba.linalg.vectors import add_scaled, copy, dot, list_nonzero
+from slca_sim.backends.numba.runtime.jit import inlined, kernel, section
+from slca_sim.backends.numba.runtime.simd import at, load, splat, store, vector_length
+from slca_sim.backends.numba.runtime.structs import Prototype, Reals, Words
+from slca_sim.backends.numba.runtime.threads import NO_WORK, take
+from slca_sim.backends.numba.stepping.block import run_block
+from slca_sim.backends.numba.stepping.catching_up import begin_saves, catch_up, subtract_inhibition
+from slca_sim.backends.numba.stepping.compact import CompactSystem
+from slca_sim.backends.numba.stepping.crowding import leaves_working_set
+from slca_sim.backends.numba.stepping.job import (
+    SPAN,
+    Job,
+    Outcome,
+    Saves,
+    commit,
+    first_save_after,
+    may_step,
+    notes_of,
+    saved_row,
+    unpack_job,
+)
+from slca_sim.backends.numba.stepping.membership import enlist_unproven, forecast_set, list_set, measure_deviation
+from slca_sim.backends.numba.stepping.rule import Rule, unpack_rule
+from slca_sim.backends.numba.stepping.workspace import (
+    END_STATE,
+    END_TARGET,
+    FIRST_SAVE,
+    History,
+    Whole,
+    Workspace,
+    unpack_workspace,
+)
+
+DEVIATION_SHARE = 0.04  # blocks are sized to keep the bound on the deviation near this share of the threshold
+
+# A block's span, in time constants.
+FIRST_SPAN = 0.3
+LEAST_SPAN = 0.02
+MOST_SPAN = 8.0
+MOST_GROWTH = 2.0  # from one block to the next
+
+
+class _Block(NamedTuple):
+    """A block that has been taken and caught up with."""
+
+    chosen: Selection
+    outcome: Outcome
+    terms: int  # neurons that were active in it
+    first_save: int
+    finished_saves: int  # from the first on, these stand in the results
+
+
+@kernel
+def advance(layer_words: Words, rule_words: Words, job_words: Words, work_words: Words, prototype: Prototype) -> None:
+    """Step the queued samples until each stops, reaches `until`, or becomes too crowded."""
+    layer = unpack_layer(layer_words, 0, prototype)
+    rule = unpack_rule(rule_words, 0, prototype)
+    job = unpack_job(job_words, 0, prototype)
+    work = unpack_workspace(work_words, 0, prototype)
+    velocity = work.whole.velocity
+    while True:
+        place = take(job.queue, 1)
+        if place == NO_WORK:
+            return
+        sample = job.queued_samples[place]
+        _begin(layer, job, work, sample)
+        while may_step(rule, job, sample, math.sqrt(dot(velocity, velocity, layer.padded))):
+            if not _advance_block(layer, rule, job, work, sample):
+                break
+        copy(at(job.state.u, sample * job.neurons), work.whole.u, layer.neurons)
+
+
+@section
+def _begin(layer: LayerData, job: Job, work: Workspace, sample: int) -> None:
+    """Take up a sample: its state, its drive and its velocity."""
+    whole = work.whole
+    results = work.results
+    copy(whole.u, at(job.state.u, sample * job.neurons), layer.neurons)
+    add_scaled(whole.drive, row(job.inputs.drive, sample), 1.0, layer.current, layer.padded)
+    a = whole.scratch
+    activate(layer.threshold, a, whole.u, layer.group_lam, layer.padded)
+    terms = list_nonzero(results.term_slots, a, layer.neurons)
+    for term in range(terms):
+        results.term_neurons[term] = results.term_slots[term]
+    target = row(results.rows, END_TARGET)
+    copy(target, whole.drive, layer.padded)
+    subtract_inhibition(layer, results, Matrix(a, only_row()), Matrix(target, only_row()), 1, terms)
+    _set_velocity(whole, target, layer.padded)
+
+
+@inlined
+def _set_velocity(whole: Whole, target: Reals, padded: int) -> None:
+    """`τ du/dt` is the slope at a rate of 1."""
+    for i in range(0, padded, vector_length(target)):
+        store(whole.velocity, i, relax(load(target, i), load(whole.u, i), splat(target, 1.0)))
+
+
+@section
+def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Workspace, sample: int) -> bool:
+    """Take one proven block. False if it went past `until`, or the sample is too crowded for this path."""
+    whole = work.whole
+    history = work.history
+    notes = notes_of(job.state, sample)
+    span = notes[SPAN] if notes[SPAN] else FIRST_SPAN
+    first_save = first_save_after(job.saves, job.state.t[sample])
+    u_end = row(work.results.rows, END_STATE)
+    forecast_set(layer, rule, whole, _final_g(rule, history, span, job.state.next_step[sample], layer.rates[0]))
+    while True:
+        chosen = list_set(whole, work.compact.first_neurons, layer.neurons, layer.members)
+        if leaves_working_set(job, sample, chosen.padded):
+            return False
+        system = CompactSystem(layer=layer, chosen=chosen, compact=work.compact)
+        outcome = run_block(system, rule, job, work, sample, span)
+        evaluations = outcome.steps * rule.stages
+        saves = begin_saves(rule, job.saves, work, layer.padded, chosen.padded, outcome.steps, first_save)
+        terms = catch_up(layer, work, chosen, evaluations, saves)
+        deviation = measure_deviation(history, chosen.padded, evaluations, rule.epsilon)
+        if not enlist_unproven(layer, rule, whole, u_end, deviation):
+            break
+
+    block = _Block(chosen=chosen, outcome=outcome, terms=terms, first_save=first_save, finished_saves=saves)
+    _save(layer, rule, job.saves, work, sample, block)
+    if history.times[outcome.steps] > job.until:
+        return False
+    copy(whole.u, u_end, layer.padded)
+    _set_velocity(whole, row(work.results.rows, END_TARGET), layer.padded)
+    commit(job.state, sample, outcome, at(history.times, 1))
+    notes[SPAN] = _next_span(layer, history, block, span, deviation.bound)
+    return True
+
+
+@section
+def _final_g(rule: Rule, history: History, span: float, next_step: float, rate: float) -> float:
+    """What `g` is expected to reach. A block may overrun its span by one step."""
+    if rule.adaptive:
+        duration = span + next_step * rate
+    else:
+        step = rule.dt * rate
+        duration = min(span + step, history.most_steps * step)
+    return 1 - math.exp(-duration)
+
+
+@section
+def _save(layer: LayerData, rule: Rule, saves: Saves, work: Workspace, sample: int, block: _Block) -> None:
+    """Write the rows whose times the block covers. Those that the results could not hold take more products."""
+    results = work.results
+    rows = part(results.rows, FIRST_SAVE, 0)
+    steps = block.outcome.steps
+    save = block.first_save
+    count = block.finished_saves
+    while count:
+        for index in range(count):
+            copy(saved_row(saves, save + index, sample), row(rows, index), layer.neurons)
+        save += count
+        count = begin_saves(rule, saves, work, layer.padded, block.chosen.padded, steps, save)
+        if count:
+            subtract_inhibition(layer, results, part(results.coefficients, FIRST_SAVE, 0), rows, count, block.terms)
+    if save < saves.length and saves.times[save] == work.history.times[steps]:
+        copy(saved_row(saves, save, sample), row(results.rows, END_STATE), layer.neurons)
+
+
+@section
+def _next_span(layer: LayerData, history: History, block: _Block, span: float, deviation: float) -> float:
+    """The deviation grows with the square of the span. While all is silent, it says nothing of what is to come."""
+    wanted = span
+    if block.terms:
+        allowed = DEVIATION_SHARE * silent_up_to(layer.threshold, layer.threshold.lam)
+        room = allowed / (deviation * layer.group_norms[block.chosen.first_neurons[0]])
+        growth = min(MOST_GROWTH, math.sqrt(room)) if room >= 0 else MOST_GROWTH
+        taken = (history.times[block.outcome.steps] - history.times[0]) * layer.rates[0]
+        wanted = min(span, taken) * growth
+    return min(MOST_SPAN, max(LEAST_SPAN, wanted))
