@@ -14,7 +14,6 @@ import slca_sim as slca
 from slca_sim.backends.numba.equation import threshold
 from slca_sim.backends.numba.linalg.matrix import Matrix
 from slca_sim.backends.numba.linalg.multiply import Multiplication, multiply
-from slca_sim.backends.numba.runtime import jit
 from slca_sim.backends.numba.runtime.structs import Packed
 from slca_sim.backends.numba.runtime.threads import Queue
 from tests.support.problems import conv_problem, random_problem
@@ -64,24 +63,6 @@ def test_only_the_thresholds_own_module_asks_which_threshold_it_is():
     sources = Path(threshold.__file__).parents[1].rglob("*.py")
     asking = [path for path in sources if re.search(r"\.(kind|nonnegative)\b", path.read_text("utf-8"))]
     assert asking == [Path(threshold.__file__)]
-
-
-def test_the_cache_follows_the_source_of_every_kernel(tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    before = jit._cache_folder.__wrapped__()
-    read = jit.Path.read_bytes
-    monkeypatch.setattr(jit.Path, "read_bytes", lambda path: read(path) + b"#" * (path.name == "vectors.py"))
-    assert before.startswith(str(tmp_path))
-    assert jit._cache_folder.__wrapped__() != before
-
-
-def test_kernels_go_uncached_where_nothing_can_be_written(monkeypatch):
-    def refuse(*arguments, **options):
-        raise PermissionError
-
-    monkeypatch.setattr(jit.tempfile, "TemporaryFile", refuse)
-    monkeypatch.setattr(jit.Path, "mkdir", lambda *arguments, **options: None)
-    assert jit._cache_folder.__wrapped__() is None
 
 
 ENDLESS = {

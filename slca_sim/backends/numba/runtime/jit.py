@@ -1,16 +1,12 @@
 """The decorators that compile functions: `kernel` for Python to call, and the others for kernels to call."""
 
-import hashlib
-import os
-import sys
-import tempfile
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import numba
 import numba.extending
+
+from slca_sim.backends.numba.runtime.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Compiled: TypeAlias = Any  # Numba's own annotations know neither how its functions are called nor all of its options
@@ -24,33 +20,9 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 
 def kernel(function: Callable[..., None]) -> Compiled:
     """A function that Python calls, through `threads.run_kernel`. It is cached on disk."""
-    folder, previous = _cache_folder(), numba.config.CACHE_DIR  # type: ignore[attr-defined]
-    numba.config.CACHE_DIR = folder or previous  # type: ignore[attr-defined]
-    try:
-        return _njit(cache=folder is not None, **_OPTIONS)(function)
-    finally:
-        numba.config.CACHE_DIR = previous  # type: ignore[attr-defined]
-
-
-@cache
-def _cache_folder() -> str | None:
-    """A folder named after all the kernels' source: Numba alone notices a change only in a kernel's own file."""
-    here = Path(__file__).parents[1]
-    package = here.parents[1]
-    constants = [package / "integrators/control.py", package / "model/noise.py", package / "backends/protocol.py"]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in [*sorted(here.rglob("*.py")), *constants]))
-    user = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME") or "~/.cache"
-    for root in (os.environ.get("NUMBA_CACHE_DIR"), here / "__pycache__", os.path.expanduser(f"{user}/slca_sim")):
-        if not root or str(root).startswith("~"):
-            continue
-        folder = Path(root) / f"kernels-{digest.hexdigest()[:16]}"
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError:
-            continue
-        return str(folder)
-    return None
+    dispatcher = _njit(**_OPTIONS)(function)
+    dispatcher._cache = KernelCache(dispatcher)  # noqa: SLF001 (Numba has no other way to give a function its cache)
+    return dispatcher
 
 
 def routine(function: Function) -> Function:
