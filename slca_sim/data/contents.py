@@ -1,14 +1,20 @@
 """What a reader is asked for, and what it returns."""
 
-from collections.abc import Callable
+import numbers
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
-from slca_sim.checks import number
+from slca_sim.checks import number, set_fields
 from slca_sim.data.rows import Rows
+from slca_sim.errors import ArgumentError
 from slca_sim.storage.files import FilePath
+
+# A table's column, by its name or its position.
+Column: TypeAlias = str | int
 
 
 @dataclass(frozen=True)
@@ -19,14 +25,35 @@ class ReadOptions:
     divide_by: float | None = None
     sample_axis: int = 0
     folder: FilePath | None = None
+    columns: Iterable[Column] | None = None
+    label_column: Column | None = None
 
     def __post_init__(self) -> None:
         if self.divide_by is not None:
             number("divide_by", self.divide_by, above=0)
+        if self.label_column is not None:
+            _check_column("label_column", self.label_column)
+        if self.columns is not None:
+            is_list = isinstance(self.columns, Iterable) and not isinstance(self.columns, str)
+            set_fields(self, columns=tuple(self.columns) if is_list else (self.columns,))
+            for column in self.columns:
+                _check_column("columns", column)
+
+    def require_no_columns(self, source: object, kind: str) -> None:
+        """For a source that is not a table, whose reader would pass these options over."""
+        if self.columns is not None or self.label_column is not None:
+            raise ArgumentError(f"{source}: is {kind}, but columns and label_column are for text tables")
 
     @property
     def divisor(self) -> float:
         return 1.0 if self.divide_by is None else float(self.divide_by)
+
+
+def _check_column(option: str, column: object) -> None:
+    is_name = isinstance(column, str) and bool(column.strip())
+    is_position = isinstance(column, numbers.Integral) and not isinstance(column, bool)
+    if not is_name and not is_position:
+        raise ArgumentError(f"{option} takes a column by its name or its position, not {column!r}")
 
 
 @dataclass(frozen=True)
@@ -44,11 +71,13 @@ def _no_labels() -> None:
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """Values in their stored type and order of axes. `white` is the value that stands for 1.
+    """Values in their stored type and order of axes. A value that the file marks as missing is NaN.
 
     `labels` is a function, so that a fault in the labels troubles only those who ask for them.
     """
 
     values: np.ndarray | Rows
     labels: Callable[[], np.ndarray | None] = _no_labels
-    white: float = 1.0
+    white: float = 1.0  # the value that stands for 1
+    missing_marks: str = ""  # how the file marks a missing value, for messages
+    axes: tuple[str, ...] = ()  # their names, if the file has any

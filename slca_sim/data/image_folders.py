@@ -22,7 +22,7 @@ def read(folder: Path, *, grey: bool) -> Contents:
     """The pictures, which must have one size and are decoded on demand."""
     frames = images.frames_of(_image_files(folder))
     rows = images.stacked(str(folder), frames, grey=grey)
-    return Contents(rows, partial(_labels, folder.absolute(), frames))
+    return Contents(rows, partial(_labels, folder.absolute(), frames), missing_marks=images.MISSING_MARKS)
 
 
 def read_each(folder: Path, *, grey: bool) -> list[np.ndarray]:

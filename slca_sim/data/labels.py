@@ -1,5 +1,6 @@
 """Labels: one a sample, in one of three types whatever the file's format."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,24 @@ def labels_of(rows: Rows, contents: Contents) -> np.ndarray | None:
         warn(f"{rows.name}: has {len(rows)} samples but labels of shape {labels.shape}, so it comes without labels")
         return None
     with decoding(Path(rows.name), "labelled data"):
-        return _tidy(labels.ravel())
+        labels = _tidy(labels.ravel())
+    if labels.dtype.kind == "f" and np.isnan(labels).any():
+        warn(f"{rows.name}: the label of sample {np.isnan(labels).argmax()} is missing, and comes as NaN")
+    warn_of_near_twins(rows.name, labels)
+    return labels
+
+
+def warn_of_near_twins(name: str, labels: np.ndarray) -> None:
+    """Warn of labels that differ only in case or spaces, and so are probably one class. `name` starts the message."""
+    if labels.dtype.kind != "U":
+        return
+    spellings = defaultdict(list)
+    for label in np.unique(labels).tolist():
+        spellings["".join(label.casefold().split())].append(label)
+    twins = [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
+    if twins:
+        more = f" (and {len(twins) - 1} more such sets)" if len(twins) > 1 else ""
+        warn(f"{name}: the labels {twins[0]} differ only in case or spaces{more}, but count as separate classes")
 
 
 def _tidy(labels: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The ways in: a source read whole, on demand, or as pictures of any size."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack, overload
@@ -9,8 +10,9 @@ import numpy as np
 
 from slca_sim.checks import number
 from slca_sim.data import datasets, image_folders, sources
-from slca_sim.data.contents import ReadOptions
-from slca_sim.data.conversion import float_rows
+from slca_sim.data.contents import Column, ReadOptions
+from slca_sim.data.conversion import float_rows, refuse_missing
+from slca_sim.data.formats import images
 from slca_sim.data.labels import labels_of
 from slca_sim.data.rows import Rows
 from slca_sim.errors import FileContentError
@@ -25,6 +27,8 @@ class Keywords(TypedDict, total=False):
     divide_by: float | None
     sample_axis: int
     folder: FilePath | None
+    columns: Iterable[Column] | None
+    label_column: Column | None
 
 
 @overload
@@ -52,14 +56,17 @@ def load_data(  # type: ignore[misc]
     divide_by: float | None = None,
     sample_axis: int = 0,
     folder: FilePath | None = None,
+    columns: Iterable[Column] | None = None,
+    label_column: Column | None = None,
 ) -> np.ndarray | Frames | tuple[np.ndarray | Frames, np.ndarray | None]:
     """Read a file, a folder of images or a named data set as a float array with the samples first.
 
     Parameters
     ----------
     source
-        A path to .npy, .npz, HDF5, .mat, IDX, an image, a folder of images or a text table; `"file:key"` picks one
-        of several arrays. Or a name: `digits`, `photos`, `mnist`, `mnist:test`, `fashion-mnist`, `fashion-mnist:test`.
+        A path to .npy, .npz, HDF5, netCDF, .mat, IDX, an image, a folder of images or a text table; `"file:key"`
+        picks one of several arrays. Or a name: `digits`, `photos`, `mnist`, `mnist:test`, `fashion-mnist`,
+        `fashion-mnist:test`.
     labels
         Return `(x, labels)`, with one label a sample, or None where the source has none.
     frame_time
@@ -68,15 +75,26 @@ def load_data(  # type: ignore[misc]
         Turn colour, on a last axis of length 3, into luma.
     divide_by
         Divide the values by this, such as 255 for pixels in an array file. The integer pixels of image files and
-        IDX come in [0, 1] without it; numbers in other formats are never rescaled unasked.
+        IDX come in [0, 1] without it; numbers in other formats are rescaled only as their file says.
     sample_axis
         The axis of the stored array that counts the samples; MATLAB users often need -1.
     folder
         Where `mnist` and `fashion-mnist` are kept. By default `$SLCA_DATA`, or else the user's cache.
+    columns
+        The columns of a text table that hold the data: names, positions from 0, or ranges such as `"1:785"`.
+    label_column
+        The name or position of the column of a text table that holds the labels.
     """
     if frame_time is not None:
         frame_time = number("frame_time", frame_time, above=0)
-    options = ReadOptions(grey=grey, divide_by=divide_by, sample_axis=sample_axis, folder=folder)
+    options = ReadOptions(
+        grey=grey,
+        divide_by=divide_by,
+        sample_axis=sample_axis,
+        folder=folder,
+        columns=columns,
+        label_column=label_column,
+    )
     contents = sources.read(source, options)
     rows = float_rows(os.fspath(source), contents, options)
     x = rows[:]
@@ -116,7 +134,10 @@ def load_images(source: FilePath, **keywords: Unpack[Keywords]) -> list[np.ndarr
     if place == "photos":
         place = datasets.PHOTOS
     if isinstance(place, Path) and key is None and sources.is_image_folder(place) and not options.sample_axis:
+        options.require_no_columns(source, "a folder of images")
         pictures = image_folders.read_each(place, grey=options.grey)
+        for position, picture in enumerate(pictures):
+            refuse_missing(os.fspath(source), picture[None], np.array([position]), images.MISSING_MARKS)
         return [picture / np.float32(options.divisor) for picture in pictures]
     x = load_data(source, **keywords)
     if x.ndim not in (2, 3, 4):

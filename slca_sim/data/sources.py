@@ -19,10 +19,11 @@ _WINDOWS_LONG_PATH = "\\\\?\\"
 def read(source: FilePath, options: ReadOptions) -> Contents:
     """Hand the source to its reader."""
     place, key = locate(source)
+    if isinstance(place, Path) and not place.is_dir():
+        return detect.read(Request(place, key, options))
+    options.require_no_columns(source, "a data set" if isinstance(place, str) else "a folder")
     if isinstance(place, str):
         return datasets.read(place, key, options.folder)
-    if not place.is_dir():
-        return detect.read(Request(place, key, options))
     if not is_image_folder(place):
         return datasets.read_idx_set(place, key)
     if key is not None:

@@ -91,7 +91,7 @@ def _likely_fix(shape: Shape, readings: dict[str, np.ndarray], sides: Sequence[s
     if sample[-1:] == (3,) and size // 3 in lengths:
         return "The data seems to be in colour and the basis grey: use --grey"
     if size - 1 in lengths:
-        return "The data has one value too many: if that is a label, name its column label"
+        return "The data has one value too many: if that is a label, name its column label, or use --label-column"
     if size + 1 in lengths:
         return "The atoms have one value too many: remove the index column or header row from the basis"
     return (

@@ -25,18 +25,22 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise FileError(f"{path} can't be read: {error.strerror or error}") from None
     try:
         table = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+        _refuse_escapes(path, "", table)
+    except FileContentError:
+        raise
+    except ValueError as error:  # a number of thousands of digits raises a plain one
         raise FileContentError(f"{path} is not valid TOML: {_in_context(error, text)}") from None
-    _refuse_escapes(path, "", table)
+    except RecursionError:
+        raise FileContentError(f"{path} is not valid TOML: its lists or tables are nested too deeply") from None
     return table
 
 
-def _in_context(error: tomllib.TOMLDecodeError, text: str) -> str:
+def _in_context(error: ValueError, text: str) -> str:
     """The parser's complaint, with the line that it is about."""
     lines = text.split("\n")
     place = re.search(r"\(at line (\d+), column \d+\)$", str(error))
     number = int(place[1]) if place else len(lines)
-    line = lines[number - 1].strip()
+    line = lines[number - 1].strip() if isinstance(error, tomllib.TOMLDecodeError) else ""
     shown = f": {line[:100]}" if line else ""
     hint = f"\n{_BACKSLASH}" if "\\" in line and '"' in line else ""
     return f"{error}{shown}{hint}"

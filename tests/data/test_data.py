@@ -10,6 +10,7 @@ import pytest
 
 from slca_sim.data.formats.known import FORMATS
 from slca_sim.data.loading import load_data, load_images, open_data
+from slca_sim.data.sources import split_source
 from slca_sim.errors import ArgumentError, BackendError, FileContentError, MissingFileError, SlcaWarning
 from tests.support.array_files import WRITERS, X
 from tests.support.image_files import random_levels, save, save_stack
@@ -144,3 +145,19 @@ def test_a_folder_with_a_data_sets_name_is_not_passed_over_in_silence(tmp_path, 
     assert len(load_data("./photos")) == 1
     with pytest.warns(SlcaWarning, match=r"write \./photos"):
         assert len(load_images("photos")) == 8
+
+
+@pytest.mark.parametrize("load", [load_data, open_data, load_images])
+@pytest.mark.parametrize("option", [{"columns": [0]}, {"label_column": 0}])
+def test_columns_are_only_for_tables(path, load, option):
+    for source in (path, "photos"):
+        with pytest.raises(ArgumentError, match="are for text tables"):
+            load(source, **option)
+
+
+def test_a_path_and_its_key_may_both_hold_colons(tmp_path):
+    path = tmp_path / "12:30.npz"
+    np.savez(path, **{"G:8x8x32": X, "other": X + 1})
+    assert split_source(f"{path}:G:8x8x32") == (path, "G:8x8x32")
+    assert split_source(str(path)) == (path, None)
+    np.testing.assert_array_equal(load_data(f"{path}:G:8x8x32"), X)

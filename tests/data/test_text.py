@@ -23,6 +23,13 @@ def test_toml_with_any_line_ending(tmp_path, encoding, newline):
     assert read_toml(tmp_path / "a.toml") == {"a": "猫", "b": {"c": 1}}
 
 
+@pytest.mark.parametrize("text", ["a = " + "9" * 5000, "a = " + "[" * 5000, "a." * 1100 + "a = 1"], ids=len)
+def test_toml_beyond_what_python_parses(tmp_path, text):
+    (tmp_path / "a.toml").write_text(text)
+    with pytest.raises(FileContentError, match="a.toml is not valid TOML"):
+        read_toml(tmp_path / "a.toml")
+
+
 def test_an_empty_file_is_empty_text(tmp_path):
     (tmp_path / "a.toml").touch()
     assert read_toml(tmp_path / "a.toml") == {}

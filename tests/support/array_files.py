@@ -21,14 +21,25 @@ def write_hdf5(path, **named):
             file[name] = x
 
 
-def write_v73(path, **named):
+def write_v73(path, title=b"MATLAB 7.3 MAT-file", **named):
     with h5py.File(path, "w", userblock_size=512) as file:
-        for name, x in named.items():
-            file[name] = np.atleast_2d(x).T
-            kind = {"float64": "double", "float32": "single"}.get(x.dtype.name, x.dtype.name)
-            file[name].attrs["MATLAB_class"] = np.bytes_(kind)
+        fill_v73(file, named)
     with open(path, "r+b") as file:
-        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+        file.write(title.ljust(124) + b"\0\2IM")
+
+
+def fill_v73(group, named):
+    for name, x in named.items():
+        if isinstance(x, dict):
+            fill_v73(group.create_group(name), x)
+            kind = "struct"
+        elif isinstance(x, str):
+            group[name] = np.uint16([[ord(letter)] for letter in x])
+            kind = "char"
+        else:
+            group[name] = np.atleast_2d(x).T
+            kind = {"float64": "double", "float32": "single"}.get(x.dtype.name, x.dtype.name)
+        group[name].attrs["MATLAB_class"] = np.bytes_(kind)
 
 
 CONTAINERS = {

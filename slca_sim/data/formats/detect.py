@@ -19,6 +19,8 @@ def read(request: Request) -> Contents:
     kind = format_of(request.path)
     if request.key is not None and not kind.has_keys:
         raise ArgumentError(f"{request.path}: is {kind.name}, which has no named arrays; leave out ':{request.key}'")
+    if not kind.has_columns:
+        request.options.require_no_columns(request.path, kind.name)
     return import_module(f"{__package__}.{kind.reader}").read(request)
 
 

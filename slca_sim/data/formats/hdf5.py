@@ -1,5 +1,6 @@
-"""HDF5 files, whose datasets are read a few rows at a time."""
+"""HDF5 files, netCDF-4 and NWB among them, whose datasets are read a few rows at a time."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import h5py
 import numpy as np
 
 from slca_sim.data.contents import Contents, Request
-from slca_sim.data.formats import keys
+from slca_sim.data.formats import conventions, keys
 from slca_sim.data.formats.faults import decoding
 from slca_sim.data.labels import LABEL_NAMES
 from slca_sim.data.rows import Rows
@@ -19,24 +20,70 @@ KIND = "an HDF5 file"
 def read(request: Request) -> Contents:
     """One dataset, at any depth."""
     path = request.path
-    key = request.key
+    key = (request.key or "").lstrip("/")
     entries = {}
 
     def note(name: str, item: h5py.HLObject) -> None:
         # A dimension scale numbers an axis of another dataset, so it is never the samples unless asked for.
-        if isinstance(item, h5py.Dataset) and not (item.is_scale and name != key and name not in LABEL_NAMES):
-            other = "text" if h5py.check_string_dtype(item.dtype) else keys.describe(item.dtype)
-            entries[name] = keys.Entry(item.shape or (), "nothing" if item.shape is None else other)
+        if isinstance(item, h5py.Dataset) and (not item.is_scale or name in (key, *LABEL_NAMES)):
+            entries[name] = _entry(item)
 
     with decoding(path, KIND), h5py.File(path, "r") as file:
         file.visititems(note)
-        if key is not None and key in file:  # a link, which the visit passes over
-            note(key.lstrip("/"), file[key])
-    return keys.choose(request, entries, partial(dataset, path))
+        if key and key in file:  # a link, which the visit passes over
+            note(key, file[key])
+    return keys.choose(request, entries, partial(_described, path))
+
+
+def _entry(item: h5py.Dataset) -> keys.Entry:
+    if item.shape is None:
+        return keys.Entry((), "nothing")
+    shape = item.shape[::-1] if _is_column_major(item) else item.shape
+    return keys.Entry(shape, keys.TEXT if h5py.check_string_dtype(item.dtype) else keys.describe(item.dtype))
+
+
+def _is_column_major(item: h5py.Dataset) -> bool:
+    """Whether MATLAB or Octave wrote it. HDF5 sees their axes reversed."""
+    return "MATLAB_class" in item.attrs or "OCTAVE_NEW_FORMAT" in item.parent.attrs
+
+
+def _described(path: Path, name: str) -> Contents:
+    """A dataset as its attributes describe it."""
+    stored = dataset(path, name)
+    with decoding(path, KIND), h5py.File(path, "r") as file:
+        item = file[name]
+        if _is_column_major(item):
+            return Contents(np.asarray(stored).T)
+        attributes = {key: item.attrs[key] for key in conventions.ATTRIBUTES if key in item.attrs}
+        fill = conventions.DEFAULT_FILLS.get(item.dtype.str[1:])
+        if fill and item.fillvalue == item.dtype.type(fill):
+            attributes.setdefault("_FillValue", fill)
+        contents = conventions.decoded(f"{path}:{name}", stored, attributes, _channel_gains(path, item))
+        return replace(contents, axes=_axis_names(item))
+
+
+def _channel_gains(path: Path, item: h5py.Dataset) -> np.ndarray | None:
+    """NWB may give a recording one more factor for each channel, which its second axis counts."""
+    if not item.name.endswith("/data") or "channel_conversion" not in item.parent:
+        return None
+    gains = item.parent["channel_conversion"]
+    channels = item.shape[1] if item.ndim > 1 else 1
+    if gains.shape != (channels,):
+        raise FileContentError(f"{path}:{gains.name} has shape {gains.shape}, but there are {channels} channels")
+    return gains[()].reshape(channels, *[1] * (item.ndim - 2))
+
+
+def _axis_names(item: h5py.Dataset) -> tuple[str, ...]:
+    """An axis is named by its label or, in netCDF-4, by its dimension scale."""
+    names = []
+    for axis in item.dims:
+        scale = axis[0].name if len(axis) else None
+        names.append(axis.label or (scale or "").rpartition("/")[2])
+    return tuple(names)
 
 
 def dataset(path: Path, name: str) -> np.ndarray | Rows:
-    """A dataset's rows. The file is opened anew for each read, which is safe across forks and blocks no writer."""
+    """The rows as stored. The file is opened anew for each read, which is safe across forks and blocks no writer."""
     with decoding(path, KIND), h5py.File(path, "r") as file:
         item = file[name]
         if not item.shape:

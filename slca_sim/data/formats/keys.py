@@ -1,8 +1,9 @@
 """Choosing the samples and their labels in a file that holds several named arrays."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,19 +12,27 @@ import numpy as np
 from slca_sim.checks import warn
 from slca_sim.data.contents import Contents, Request
 from slca_sim.data.labels import LABEL_NAMES
-from slca_sim.data.rows import Rows
 from slca_sim.errors import ArgumentError, FileContentError
 from slca_sim.model.arrays import Shape
 
+TEXT = "text"
 _MOST_LISTED = 30
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A named array that has not been read. `other` says what it holds, if not real numbers."""
+    """A named array that has not been read."""
 
     shape: Shape
-    other: str | None = None
+    other: str | None = None  # what it holds, if not real numbers
+    is_remark: bool = False  # as with text, nobody would keep samples in it
+
+    @property
+    def may_be_samples(self) -> bool:
+        """A single number is a setting, but a cell array may well be the data, though it can't be read."""
+        if self.other:
+            return self.other != TEXT and not self.is_remark
+        return math.prod(self.shape) > 1
 
 
 def describe(dtype: np.dtype) -> str | None:
@@ -31,32 +40,43 @@ def describe(dtype: np.dtype) -> str | None:
     if dtype.kind in "biuf":
         return None
     kinds = {"O": "Python objects, which are never unpickled", "c": "complex numbers", "V": "records"}
-    return "text" if dtype.kind in "SU" else kinds.get(dtype.kind, str(dtype))
+    return TEXT if dtype.kind in "SU" else kinds.get(dtype.kind, str(dtype))
 
 
-def choose(request: Request, entries: Mapping[str, Entry], fetch: Callable[[str], np.ndarray | Rows]) -> Contents:
-    """The array called `key`, or else the only one that can be the samples."""
+def choose(
+    request: Request, entries: Mapping[str, Entry], fetch: Callable[[str], Contents], separator: str = "/"
+) -> Contents:
+    """The array that the key names, or else the only one in its group or in the file that can be the samples.
+
+    `separator` stands between the name of a group or struct and those of its members.
+    """
     path = request.path
     if not entries:
         raise FileContentError(f"{path}: holds no arrays")
-    key = _only_candidate(path, entries) if request.key is None else request.key.lstrip("/")
+    key = (request.key or "").lstrip("/")
     if key not in entries:
-        raise ArgumentError(f"{path}: has no array called {key!r}. It holds {_listing(entries)}")
+        prefix = key.removesuffix(separator) + separator if key else ""
+        members = {name: entry for name, entry in entries.items() if name.startswith(prefix)}
+        if not members:
+            raise ArgumentError(f"{path}: has no array called {key!r}. It holds {_listing(entries)}")
+        key = _only_candidate(path, members, separator)
     if entries[key].other:
         raise FileContentError(f"{path}:{key} holds {entries[key].other}; real numbers are needed")
-    return Contents(fetch(key), partial(_labels, path, key, entries, fetch))
+    partner = _partner(key, entries, separator)
+    if partner is None:
+        return fetch(key)
+    return replace(fetch(key), labels=partial(_labels, path, partner, entries[partner], fetch))
 
 
-def _only_candidate(path: Path, entries: Mapping[str, Entry]) -> str:
+def _only_candidate(path: Path, entries: Mapping[str, Entry], separator: str) -> str:
     if len(entries) == 1:
         return next(iter(entries))
-    names = [name for name in entries if name.rpartition("/")[2].lower() not in LABEL_NAMES and not entries[name].other]
-    if len(names) == 1 and np.prod(entries[names[0]].shape) > 1:
-        # Beside an array that can't be read, such as a cell array, the readable one may be a mere setting.
-        others = [name for name in entries if entries[name].other not in (None, "text")]
-        if all(name.rpartition("/")[2].lower() in LABEL_NAMES for name in others):
-            return names[0]
-    example = max(names or entries, key=lambda name: np.prod(entries[name].shape, dtype=float))
+    unlabelled = [name for name in entries if name.rpartition(separator)[2].lower() not in LABEL_NAMES]
+    candidates = [name for name in unlabelled if entries[name].may_be_samples]
+    readable = [name for name in unlabelled if not entries[name].other]
+    if len(candidates) == 1 and candidates[0] in readable:
+        return candidates[0]
+    example = max(readable or entries, key=lambda name: math.prod(entries[name].shape))
     raise FileContentError(f"{path}: holds several arrays: {_listing(entries)}. Pick one, as in {path}:{example}")
 
 
@@ -68,20 +88,17 @@ def _listing(entries: Mapping[str, Entry]) -> str:
     return ", ".join(shown) + (f" and {len(entries) - _MOST_LISTED} more" if len(entries) > _MOST_LISTED else "")
 
 
-def _labels(
-    path: Path, key: str, entries: Mapping[str, Entry], fetch: Callable[[str], np.ndarray | Rows]
-) -> np.ndarray | None:
-    """The partner of `key` (`test_labels` for `test_images`, `y_test` for `x_test`), or `labels` beside it."""
-    group, slash, leaf = key.rpartition("/")
-    leaf = leaf.lower()
+def _partner(key: str, entries: Mapping[str, Entry], separator: str) -> str | None:
+    """The name of the labels: `test_labels` for `test_images`, `y_test` for `x_test`, or `labels` beside it."""
+    leaf = key.lower().rpartition(separator)[2]
+    group = key.lower().removesuffix(leaf)
     wanted = [re.sub("images|data", name, leaf) for name in LABEL_NAMES] + [re.sub("^x_", "y_", leaf), *LABEL_NAMES]
     names = {name.lower(): name for name in entries if name != key}
-    for candidate in wanted:
-        name = names.get(group.lower() + slash + candidate)
-        if name is None:
-            continue
-        if entries[name].other in (None, "text"):
-            return np.asarray(fetch(name))
-        warn(f"{path}:{name} holds {entries[name].other}, so the samples come without labels")
-        break
+    return next((names[group + candidate] for candidate in wanted if group + candidate in names), None)
+
+
+def _labels(path: Path, name: str, entry: Entry, fetch: Callable[[str], Contents]) -> np.ndarray | None:
+    if entry.other in (None, TEXT):
+        return np.asarray(fetch(name).values)
+    warn(f"{path}:{name} holds {entry.other}, so the samples come without labels")
     return None

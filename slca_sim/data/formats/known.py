@@ -15,6 +15,7 @@ class Format:
     suffixes: tuple[str, ...] = ()
     always_has_magic: bool = False
     has_keys: bool = False
+    has_columns: bool = False
 
 
 PNG_MAGIC = b"\x89PNG"
@@ -25,7 +26,10 @@ NPZ = Format(
     "a .npz or zip file", "npz", (b"PK\x03\x04", b"PK\x05\x06"), (".npz",), always_has_magic=True, has_keys=True
 )
 HDF5 = Format("an HDF5 file", "hdf5", (b"\x89HDF\r\n\x1a\n",), (".h5", ".hdf5", ".hdf", ".nwb"), has_keys=True)
-MATLAB = Format("a MATLAB file", "matlab", (b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT"), (".mat",), has_keys=True)
+NETCDF = Format("a netCDF file", "netcdf", (b"CDF\x01", b"CDF\x02"), has_keys=True)
+MATLAB = Format(
+    "a MATLAB file", "matlab", (b"MATLAB 5.0 MAT", b"MATLAB 7.0 MAT", b"MATLAB 7.3 MAT"), (".mat",), has_keys=True
+)
 IDX = Format("an IDX file", "idx", (idx.GZIP_MAGIC, *idx.MAGIC))
 IMAGE = Format(
     "an image",
@@ -33,8 +37,8 @@ IMAGE = Format(
     (PNG_MAGIC, b"\xff\xd8\xff", b"GIF87a", b"GIF89a", *TIFF_MAGIC),
     (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".bmp", ".pbm", ".pgm", ".ppm", ".pnm", ".webp"),
 )
-TABLE = Format("a text table", "tables", suffixes=(".csv", ".tsv", ".txt", ".dat"))
+TABLE = Format("a text table", "tables", suffixes=(".csv", ".tsv", ".txt", ".dat"), has_columns=True)
 
-FORMATS = (NPY, NPZ, HDF5, MATLAB, IDX, IMAGE, TABLE)
+FORMATS = (NPY, NPZ, HDF5, NETCDF, MATLAB, IDX, IMAGE, TABLE)
 # Programs do write these under each other's names.
 ALIKE = ({NPY, NPZ}, {HDF5, MATLAB})

@@ -4,8 +4,6 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from slca_sim.data.contents import Contents, Request
 from slca_sim.data.formats import keys, npy, raw
 from slca_sim.data.formats.faults import decoding
@@ -32,6 +30,6 @@ def read(request: Request) -> Contents:
     return keys.choose(request, entries, partial(_member, path))
 
 
-def _member(path: Path, name: str) -> np.ndarray:
+def _member(path: Path, name: str) -> Contents:
     with decoding(path, KIND), zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as member:
-        return raw.streamed(f"{path}:{name}", member, npy.read_header(path, member))
+        return Contents(raw.streamed(f"{path}:{name}", member, npy.read_header(path, member)))

@@ -113,10 +113,10 @@ def test_hdf5_that_claims_too_much(tmp_path):
 def test_matlab_sparse_logical_and_version_4(tmp_path):
     matrix = np.array([[1.0, 0, 3], [0, 2, 0]])
     path = tmp_path / "a.mat"
-    scipy.io.savemat(path, {"s": scipy.sparse.csc_matrix(matrix), "b": matrix > 0, "c": {"field": 1}})
+    scipy.io.savemat(path, {"s": scipy.sparse.csc_matrix(matrix), "b": matrix > 0, "c": np.array([1, "a"], object)})
     np.testing.assert_array_equal(load_data(f"{path}:s"), matrix)
     np.testing.assert_array_equal(load_data(f"{path}:b"), matrix > 0)
-    with pytest.raises(FileContentError, match="a MATLAB struct"):
+    with pytest.raises(FileContentError, match="a MATLAB cell"):
         load_data(f"{path}:c")
     scipy.io.savemat(path, {"m": matrix}, format="4")
     np.testing.assert_array_equal(load_data(path), matrix)

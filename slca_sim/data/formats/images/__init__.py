@@ -17,6 +17,8 @@ from slca_sim.data.rows import Rows, require_room, to_grey
 from slca_sim.errors import FileContentError
 from slca_sim.model.arrays import Shape
 
+MISSING_MARKS = "NaN or by a TIFF's GDAL_NODATA"
+
 
 class Frame(NamedTuple):
     """Where a picture is stored, and its shape."""
@@ -28,7 +30,8 @@ class Frame(NamedTuple):
 
 def read(request: Request) -> Contents:
     """The pictures of one file."""
-    return Contents(stacked(str(request.path), frames_of([request.path]), grey=request.options.grey))
+    rows = stacked(str(request.path), frames_of([request.path]), grey=request.options.grey)
+    return Contents(rows, missing_marks=MISSING_MARKS)
 
 
 def frames_of(files: Iterable[Path]) -> list[Frame]:

@@ -124,15 +124,21 @@ def _picture(path: Path, number: int, page: TiffPage) -> np.ndarray:
 
 
 def _channels(page: TiffPage) -> np.ndarray:
-    """`(height, width, channels)`, with white at 1."""
+    """`(height, width, channels)`, with white at 1 and NaN for what is missing."""
     stored = page.asarray(squeeze=False)[:, 0]  # (planes, height, width, interleaved samples)
     stored = np.moveaxis(stored, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
-    if stored.dtype.kind == "f":
-        return stored
+    channels = stored if stored.dtype.kind == "f" else stored / _white(page, stored.dtype)
+    if "GDAL_NODATA" in page.tags:
+        marker = float(page.tags["GDAL_NODATA"].value.replace(",", "."))
+        return np.where(stored == marker, np.nan, channels)
+    return channels
+
+
+def _white(page: TiffPage, dtype: np.dtype) -> int:
     # tifffile widens channels of unequal depths to fill their type.
-    bits = page.bitspersample if isinstance(page.bitspersample, int) else 8 * stored.itemsize
-    sign_bits = 1 if stored.dtype.kind == "i" else 0
-    return stored / (2 ** (bits - sign_bits) - 1)
+    bits = page.bitspersample if isinstance(page.bitspersample, int) else 8 * dtype.itemsize
+    sign_bits = 1 if dtype.kind == "i" else 0
+    return 2 ** (bits - sign_bits) - 1
 
 
 def _picture_by_pillow(path: Path, number: int, page: TiffPage) -> np.ndarray:

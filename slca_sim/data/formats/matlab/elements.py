@@ -4,12 +4,13 @@ SciPy's reader trusts the tags, so that a damaged one can crash the interpreter.
 object. Damage raises ValueError here, which `faults.decoding` turns into an error that names the file.
 """
 
+import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
-import scipy.sparse
 
 from slca_sim.data.formats.matlab import classes
 from slca_sim.model.arrays import Shape
@@ -22,6 +23,7 @@ _UTF_8 = 16
 _WIDE_TEXT_TYPES = {17: "u2", 18: "u4"}
 _CLASSES = dict(enumerate(["cell", "struct", "object", "char", "sparse", "double", "single", *classes.INTEGERS], 1))
 _CLASSES[16] = "function_handle"
+_OPAQUE_CLASS = 17  # a string, a table or any other object of today's kind
 _CLASS_BITS = 0xFF
 _LOGICAL_FLAG = 0x200
 _COMPLEX_FLAG = 0x800
@@ -44,6 +46,11 @@ class Element:
         if self.data_type in _WIDE_TEXT_TYPES:
             return np.frombuffer(self.data, self.byte_order + _WIDE_TEXT_TYPES[self.data_type])
         return self.numbers()
+
+    def parts(self) -> Iterator["Element"]:
+        if self.data_type != MATRIX:
+            raise ValueError(f"a field has the unknown type {self.data_type}")
+        return split(self.data, self.byte_order)
 
     def text(self) -> str:
         return str(self.data, "latin-1")
@@ -76,10 +83,20 @@ class Heading:
     is_logical: bool = False
     is_complex: bool = False
 
+    @property
+    def is_one_struct(self) -> bool:
+        return self.matlab_class == "struct" and math.prod(self.shape) == 1
+
 
 def read_heading(parts: Iterator[Element]) -> Heading:
     """This leaves `parts` at the variable's values."""
-    flags = int(next(parts).numbers()[0])
+    first = next(parts, None)
+    if first is None:  # how an empty field is stored
+        return Heading("", "double", (0, 0))
+    flags = int(first.numbers()[0])
+    if flags & _CLASS_BITS == _OPAQUE_CLASS:
+        name, _, class_name = (part.text() for part in islice(parts, 3))  # between them stands "MCOS" or "java"
+        return Heading(name, class_name)
     matlab_class = _CLASSES.get(flags & _CLASS_BITS, "variable of an unknown class")
     shape = tuple(int(size) for size in next(parts).numbers())
     if min(shape) < 0:
@@ -88,11 +105,21 @@ def read_heading(parts: Iterator[Element]) -> Heading:
     return Heading(name, matlab_class, shape, bool(flags & _LOGICAL_FLAG), bool(flags & _COMPLEX_FLAG))
 
 
+def read_fields(parts: Iterator[Element]) -> dict[str, Element]:
+    """The fields of one struct, whose heading has been read."""
+    width = int(next(parts).numbers()[0])
+    padded = next(parts).text()
+    names = [padded[start : start + width].partition("\0")[0] for start in range(0, len(padded), max(1, width))]
+    return dict(zip(names, parts, strict=True))
+
+
 def read_array(place: str, parts: Iterator[Element]) -> np.ndarray:
     """The real numbers or the strings of a variable. `place` names it in messages."""
     heading = read_heading(parts)
+    if 0 in heading.shape:
+        return np.empty(heading.shape)
     if heading.matlab_class == "sparse":
-        return classes.dense(place, _sparse_matrix(heading, *parts))
+        return _read_sparse(place, heading, *parts)
     (values,) = parts
     if heading.matlab_class == "char":
         return classes.strings(values.character_codes().reshape(heading.shape, order="F"))
@@ -101,11 +128,10 @@ def read_array(place: str, parts: Iterator[Element]) -> np.ndarray:
     return values.numbers().reshape(heading.shape, order="F").astype(dtype, copy=False)
 
 
-def _sparse_matrix(heading: Heading, rows: Element, column_starts: Element, values: Element) -> scipy.sparse.csc_matrix:
-    starts = column_starts.numbers().astype(np.int64)
-    count = starts[-1]  # room may have been kept for more
+def _read_sparse(place: str, heading: Heading, rows: Element, column_starts: Element, values: Element) -> np.ndarray:
+    starts = column_starts.numbers()
     # A logical one has a byte for each value, whatever its tag says.
-    is_in_bytes = heading.is_logical and len(values.data) == count
+    is_in_bytes = heading.is_logical and len(values.data) == starts[-1]
     stored = np.frombuffer(values.data, np.uint8) if is_in_bytes else values.numbers()
-    numbers = stored[:count].astype(np.uint8 if heading.is_logical else np.float64)
-    return scipy.sparse.csc_matrix((numbers, rows.numbers()[:count].astype(np.int64), starts), heading.shape)
+    numbers = stored.astype(np.uint8 if heading.is_logical else np.float64)
+    return classes.dense(place, heading.shape, numbers, rows.numbers(), starts)

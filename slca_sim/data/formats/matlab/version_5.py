@@ -2,9 +2,10 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from slca_sim.data.rows import require_room
 HEADER_BYTES = 128
 BYTE_ORDERS = {b"IM": "<", b"MI": ">"}  # by the header's last two bytes
 _HEADING_BYTES = 4096  # enough for a variable's flags, shape and name
+
+Parts: TypeAlias = Callable[[], Iterator[Element]]
 
 
 @dataclass(frozen=True)
@@ -67,19 +70,33 @@ class Variable:
 
 def read(request: Request, byte_order: str) -> Contents:
     path = request.path
-    entries = {}
-    variables = {}
+    arrays: dict[str, tuple[Heading, Parts]] = {}
     for variable in _variables(path, byte_order):
         heading = variable.heading()
-        if heading.name:  # the one without a name holds the insides of objects
-            entries[heading.name] = _entry(heading)
-            variables[heading.name] = variable
+        if heading.is_one_struct and classes.may_lie_in(heading.name, request.key):
+            arrays.update(_arrays_in(heading.name, variable.parts))
+        elif heading.name:  # the one without a name holds the insides of objects
+            arrays[heading.name] = (heading, variable.parts)
 
-    def fetch(name: str) -> np.ndarray:
+    def fetch(name: str) -> Contents:
+        _, parts = arrays[name]
         with decoding(path, classes.KIND):
-            return elements.read_array(f"{path}:{name}", variables[name].parts())
+            return Contents(elements.read_array(f"{path}:{name}", parts()))
 
-    return keys.choose(request, entries, fetch)
+    entries = {name: _entry(heading) for name, (heading, _) in arrays.items()}
+    return keys.choose(request, entries, fetch, classes.SEPARATOR)
+
+
+def _arrays_in(name: str, read_parts: Parts) -> dict[str, tuple[Heading, Parts]]:
+    """A variable or field by its name or, if it is a struct, all that it holds at any depth."""
+    parts = read_parts()
+    heading = elements.read_heading(parts)
+    if not heading.is_one_struct:
+        return {name: (heading, read_parts)}
+    arrays = {}
+    for field, element in elements.read_fields(parts).items():
+        arrays.update(_arrays_in(name + classes.SEPARATOR + field, element.parts))
+    return arrays
 
 
 def _variables(path: Path, byte_order: str) -> list[Variable]:
@@ -98,5 +115,8 @@ def _variables(path: Path, byte_order: str) -> list[Variable]:
 
 
 def _entry(heading: Heading) -> keys.Entry:
-    other = "complex numbers" if heading.is_complex else classes.describe(heading.matlab_class)
-    return keys.Entry(heading.shape, other)
+    if heading.is_complex:
+        return keys.Entry(heading.shape, "complex numbers")
+    if heading.matlab_class == "struct" and not heading.is_one_struct:
+        return classes.entry("struct array", heading.shape)
+    return classes.entry(heading.matlab_class, heading.shape)

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from slca_sim.data.contents import Contents, Request
 from slca_sim.data.formats.faults import decoding
 from slca_sim.data.formats.tables import rules
-from slca_sim.data.formats.tables.cells import Line, has_thousands, is_value, number_in, read_lines, split
-from slca_sim.data.formats.tables.columns import Columns, choose_columns
+from slca_sim.data.formats.tables.cells import Line, filled_width, has_thousands, is_value, number_in, read_lines, split
+from slca_sim.data.formats.tables.columns import Columns, choose_columns, label_names, warn_of_labels_among_pixels
 from slca_sim.data.formats.tables.layout import Layout, find_layout
 from slca_sim.data.rows import require_room
 from slca_sim.errors import FileContentError
@@ -20,26 +20,33 @@ _COPIES_OF_THE_TEXT = 4  # that are in memory at once
 
 
 def read(request: Request) -> Contents:
-    """A float64 array of shape (rows, columns), without its index and label columns."""
+    """A float64 array of shape (rows, columns), without the columns that are not data."""
     path = request.path
     with decoding(path, "a text table"):
         require_memory(_COPIES_OF_THE_TEXT * path.stat().st_size, f"{path}: its text", "Save it as .npy or HDF5")
         lines, comments = read_lines(path)
-        layout = find_layout(path, lines)
-        names, body = rules.split_header(layout, lines, comments)
-        columns = choose_columns(layout, names, body)
-        rules.refuse_totals(layout, body, columns.label)
-        return _read_body(layout, body, columns)
+        layout = find_layout(path, lines, label_names(request.options))
+        table = rules.split_header(layout, lines, comments)
+        columns = choose_columns(table, request.options)
+        rules.refuse_rows_taken_for_titles(table)
+        if columns.label is not None:
+            rules.refuse_names_taken_for_a_row(table, columns.label)
+        rules.refuse_totals(table, columns.data)
+        values, labels = _read_body(layout, table.body, columns)
+    if request.options.columns is None:
+        warn_of_labels_among_pixels(table, columns, values)
+    return Contents(values) if columns.label is None else Contents(values, np.array(labels).copy)
 
 
-def _read_body(layout: Layout, body: list[Line], columns: Columns) -> Contents:
+def _read_body(layout: Layout, body: list[Line], columns: Columns) -> tuple[np.ndarray, list[str]]:
     shape = (len(body), len(columns.data))
     require_room(layout.path, shape, np.float64)
     values = np.empty(shape)
     labels = []
     marks = rules.DecimalMarks(layout)
+    least_width = 1 + max(*columns.data, columns.label or 0)
     for row, line in enumerate(body):
-        cells = _full_row(layout, line)
+        cells = _full_row(layout, line, least_width)
         if columns.label is not None:
             labels.append(cells[columns.label].strip())
             if not labels[-1]:
@@ -48,15 +55,17 @@ def _read_body(layout: Layout, body: list[Line], columns: Columns) -> Contents:
         values[row] = _numbers(layout, line, chosen, columns.data)
         marks.note(line, chosen)
     marks.check()
-    return Contents(values) if columns.label is None else Contents(values, np.array(labels).copy)
+    return values, labels
 
 
-def _full_row(layout: Layout, line: Line) -> list[str]:
+def _full_row(layout: Layout, line: Line, least_width: int) -> list[str]:
+    """Cells beyond `least_width` are not read, so they may be empty, but they must be there."""
     cells = split(line.text, layout.delimiter)
-    if len(cells) != layout.width:
+    filled = filled_width(cells)
+    if len(cells) < layout.width or not least_width <= filled <= layout.width:
         raise layout.error(
             line,
-            f"has {len(cells)} values ({line.text.strip()[:30]!r}), but other rows have {layout.width}. A value "
+            f"has {filled} values ({line.text.strip()[:30]!r}), but other rows have {layout.width}. A value "
             "is missing or extra, or the file is truncated; start a remark with #",
         )
     return cells
@@ -80,5 +89,5 @@ def _number(layout: Layout, line: Line, cell: str, column: int) -> float:
     elif not cell or is_value(cell):
         problem = "is a missing or non-finite value; fill it in or delete the row"
     else:
-        problem = "is not a number. Only a column named label may hold text"
+        problem = "is not a number. Correct it, or choose the columns with --columns and --label-column"
     raise FileContentError(f"{layout.path}: line {line.number}, column {column + 1}: {cell[:30]!r} {problem}")

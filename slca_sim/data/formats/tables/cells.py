@@ -72,29 +72,37 @@ def _without_remark(line: str) -> str:
 
 
 def split(text: str, delimiter: str) -> list[str]:
-    """A line's cells, without the empty ones at its end. They may keep their padding."""
+    """All of a line's cells. They may keep their padding."""
     if delimiter == SPACE:
         text = text.replace("\t", SPACE).strip(SPACE)
     # csv limits the length of a cell, and while delimiters are being tried, a cell may be a whole row.
     if '"' in text:
-        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-    elif delimiter == SPACE:
-        cells = list(filter(None, text.split(SPACE)))
-    else:
-        cells = text.split(delimiter)
-    while cells and not cells[-1].strip():
-        cells.pop()
-    return cells
+        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    return list(filter(None, text.split(SPACE))) if delimiter == SPACE else text.split(delimiter)
+
+
+def filled_width(cells: list[str]) -> int:
+    """How many cells there are without the empty ones at the end."""
+    width = len(cells)
+    while width and not cells[width - 1].strip():
+        width -= 1
+    return width
 
 
 def stripped(line: Line, delimiter: str) -> list[str]:
-    """A line's cells, without padding."""
-    return [cell.strip() for cell in split(line.text, delimiter)]
+    """A line's cells, without padding and without the empty ones at its end."""
+    cells = split(line.text, delimiter)
+    return [cell.strip() for cell in cells[: filled_width(cells)]]
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell spells a number, well or badly."""
+    return bool(_NUMBER.fullmatch(cell) or _GROUPED.fullmatch(cell))
 
 
 def is_value(cell: str) -> bool:
-    """Whether a cell is meant as a number, even a missing or badly spelt one."""
-    return bool(_NUMBER.fullmatch(cell) or _GROUPED.fullmatch(cell) or _MISSING.fullmatch(cell))
+    """Whether a cell is meant as a number, even a missing one."""
+    return is_number(cell) or bool(_MISSING.fullmatch(cell))
 
 
 def has_thousands(cell: str) -> bool:

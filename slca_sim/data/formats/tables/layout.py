@@ -1,10 +1,12 @@
 """A table's delimiter and width, told from a sample of its lines."""
 
+import csv
 from collections import Counter
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
-from slca_sim.data.formats.tables.cells import SPACE, Line, is_value, stripped
+from slca_sim.data.formats.tables.cells import SPACE, Line, is_number, is_value, split, stripped
 from slca_sim.errors import FileContentError
 
 SAMPLED_LINES = 20
@@ -18,15 +20,22 @@ class Layout:
     path: Path
     delimiter: str
     width: int
+    label_names: tuple[str, ...]  # in lower case
 
     def cells(self, line: Line) -> list[str]:
         return stripped(line, self.delimiter)
+
+    def is_label(self, name: str) -> bool:
+        return name.lower() in self.label_names
+
+    def has_label(self, names: list[str]) -> bool:
+        return any(map(self.is_label, names))
 
     def error(self, line: Line, problem: str) -> FileContentError:
         return FileContentError(f"{self.path}: line {line.number} {problem}")
 
 
-def find_layout(path: Path, lines: list[Line]) -> Layout:
+def find_layout(path: Path, lines: list[Line], label_names: tuple[str, ...]) -> Layout:
     # From the end, since titles and headers come first.
     sample = lines[:: -max(1, len(lines) // SAMPLED_LINES)]
     delimiter = _find_delimiter(sample)
@@ -37,7 +46,18 @@ def find_layout(path: Path, lines: list[Line]) -> Layout:
         example = f"; its last line is {lines[-1].text[:40]!r}" if lines else ""
         raise FileContentError(f"{path}: has no rows of numbers{example}")
     widths = Counter(map(len, mostly_values or with_values))
-    return Layout(path, delimiter, max(widths, key=lambda width: (widths[width], width)))
+    usual_width = max(widths, key=lambda width: (widths[width], width))
+    return Layout(path, delimiter, max(usual_width, _named_width(lines, delimiter)), label_names)
+
+
+def _named_width(lines: list[Line], delimiter: str) -> int:
+    """The width with empty cells at the end, if a header names them all: a last column of notes may be mostly empty."""
+    last_row = split(lines[-1].text, delimiter)
+    if is_number(last_row[-1].strip()):
+        return 0
+    top = (stripped(line, delimiter) for line in lines[:SAMPLED_LINES])
+    headings = takewhile(lambda cells: not any(map(is_number, cells)), top)
+    return len(last_row) if any(len(names) == len(last_row) for names in headings) else 0
 
 
 def _find_delimiter(lines: list[Line]) -> str:
@@ -52,5 +72,8 @@ def _find_delimiter(lines: list[Line]) -> str:
 
 
 def _share_of_values(line: Line, delimiter: str) -> float:
-    cells = [cell for cell in stripped(line, delimiter) if cell]
+    try:
+        cells = [cell for cell in stripped(line, delimiter) if cell]
+    except csv.Error:  # the quotes make sense only with another delimiter
+        return 0.0
     return sum(map(is_value, cells)) / max(1, len(cells))
