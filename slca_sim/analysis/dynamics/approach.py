@@ -28,7 +28,7 @@ class Approach:
     scale: float = np.nan  # what the distance is relative to
     steady_error: float = np.nan  # relative to that
     settling_time: float = np.nan
-    rest_time: float = np.nan  # from when on nothing moves
+    end: float = np.nan  # of the run, or earlier if nothing moves any more
     failure: str = ""
 
 
@@ -46,26 +46,29 @@ class Approaches:
         path = self.path.only(index)
         origin = self.relaxation.origin
         entering = path.state_at(origin)[0]
-        # The run's own path may lead to another of several steady states than the ODE would.
-        start = path.final_states()[0] if path.faithful else entering
-        unknown = np.full(len(start), np.nan)
-        if not np.isfinite([entering, start]).all():
+        unknown = np.full(self.relaxation.network.size, np.nan)
+        if not np.isfinite(entering).all():
             return Approach(unknown, failure=CAPPED_EARLY if path.capped[0] else LOST)
+        knots = None if path.run.status == "unstable" and path.faithful else find_knots(path)
+        if knots and not knots.complete:
+            return Approach(unknown, failure=LOST)
+        final = knots.last_state if knots else path.final_states()[0]
+        if not np.isfinite(final).all():
+            return Approach(unknown, failure=CAPPED_EARLY)
         goal = float(np.clip(REST_SPEED_OVER_TOL * self.tol, *REST_SPEEDS))
-        rest = self.relaxation.follow(index, start, goal, slice(self.neurons.stop))
+        rest = self.relaxation.follow(index, final, goal, slice(self.neurons.stop))
         if rest.failure:
             return Approach(unknown, failure=rest.failure)
-        if not path.faithful:
-            path = path.until(origin + rest.t[-1])
 
-        scale = self._scale(path, np.array([entering, rest.u]))
+        if not path.faithful and not path.capped[0] and path.ends[0] < path.reached:
+            # The run had stopped at its `settle_tol`, but the ODE goes on.
+            path = path.until(min(path.reached, path.ends[0] + rest.t[-1]))
+            knots = find_knots(path)
+        scale = self._scale(path, np.array([entering[: len(rest.u)], rest.u]))
         steady_error = float(np.linalg.norm(rest.remaining[self.neurons])) / scale
-        if path.run.status == "unstable":
+        if knots is None:
             return Approach(rest.u, scale, steady_error)
-        knots, complete = find_knots(path)
-        if not complete:
-            return Approach(unknown, failure=LOST)
-        settling_time = self._last_entry(path, knots, rest.u[self.neurons], self.tol * scale)
+        settling_time = self._last_entry(path, knots.times, rest.u[self.neurons], self.tol * scale)
         return Approach(rest.u, scale, steady_error, settling_time, float(path.ends[0]))
 
     def _scale(self, path: Replay, extremes: np.ndarray) -> float:

@@ -170,10 +170,10 @@ def imperfection_cost(run: RunOrPath, *, samples: Indices | None = None) -> Impe
     run = open_run(run)
     layer = own_layer(run)
     replay = Replay(run, some_samples(run, samples))
-    conditions = replay.experiment.conditions
-    if not is_imperfect(conditions):
+    if not is_imperfect(replay.experiment.conditions):
         raise ArgumentError("run has no noise, quantisation or mismatch, so it is the ideal network itself")
     replay, resolution = _accurate(replay)
+    conditions = replay.experiment.conditions
     twin = replay.variant(conditions=replace(conditions, noise=0.0, weight_bits=None, mismatch=Mismatch()))
 
     origin = replay.last_segment.origin

@@ -50,6 +50,7 @@ class Relaxation:
     def follow(self, index: int, u: np.ndarray, goal: float, neurons: slice) -> Rest:
         """From `u`, with the input of the replay's sample at `index`, until the speed of `neurons` is `goal`."""
         x = self.x[index : index + 1]
+        u = u[: self.network.size]  # without any upper layers that the exact replay has left out
         state = State.start(np.array(u[None], np.float64))
         state.next_step[:] = FIRST_STEP * self._tau
         drive, _ = self._motion(np.zeros_like(state.u), x)

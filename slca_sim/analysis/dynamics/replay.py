@@ -15,6 +15,7 @@ from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.model.arrays import batches
 from slca_sim.model.conditions import Conditions
 from slca_sim.model.experiment import Experiment, Segment
+from slca_sim.model.hierarchy import Hierarchy
 from slca_sim.model.network import Network
 from slca_sim.model.noise import sample_keys
 from slca_sim.model.variables import total_variable
@@ -93,7 +94,7 @@ class Replay:
     def until(self, end: float) -> "Replay":
         """A variant that stops moving at `end`, even if the run had settled before."""
         other = self.variant()
-        other.ends = np.where(self.capped, np.minimum(self.ends, end), min(self.reached, end))
+        other.ends = np.full(len(self.samples), end)
         return other
 
     def only(self, index: int) -> "Replay":
@@ -121,11 +122,15 @@ class Replay:
         return other
 
     def exact(self, rtol: float = EXACT_RTOL) -> "Replay":
-        """The ODE itself, without noise, in float64 at a tight tolerance, as far as the run went."""
+        """The ODE itself, without noise, in float64 at a tight tolerance, as far as the run went.
+
+        Its states may end with the run's own layer, since those above do not act on it.
+        """
         atol = ATOL_OVER_RTOL * rtol * self.faintest
         method = Method("rk45", TABLEAUS["rk45"], rtol=rtol, atol=atol, max_steps=self._exact_cap())
-        conditions = self.experiment.conditions
-        return self.variant(method, np.float64, replace(conditions, noise=0.0) if conditions.noise else None)
+        lower = self._without_upper_layers()
+        conditions = lower.experiment.conditions
+        return lower.variant(method, np.float64, replace(conditions, noise=0.0) if conditions.noise else None)
 
     def blocks(self, times: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """The flat states (times, samples, neurons) in float64, a few rows at a time."""
@@ -215,6 +220,25 @@ class Replay:
         if not np.isfinite(u0).all():
             raise ArgumentError("run has a resumed sample that reached max_steps again before the first row")
         return u0
+
+    def _without_upper_layers(self) -> "Replay":
+        """They are kept if one has a lesion or a current, whose time counts as a change for all."""
+        experiment = self.experiment
+        model = experiment.model
+        conditions = experiment.conditions
+        top = contents_of(self.run).layer
+        if not isinstance(model, Hierarchy) or top is None or top == len(model.layers) - 1:
+            return self
+        if any(event.layer > top for event in conditions.events):
+            return self
+        lower = Hierarchy(model.layers[: top + 1], links=model.links[:top])
+        schedule = tuple((time, lams[: top + 1]) for time, lams in conditions.lam_schedule)
+        other = self.variant()
+        other.experiment = Experiment(
+            lower, experiment.input, experiment.dtype, replace(conditions, lam_schedule=schedule), warn=False
+        )
+        other.u0 = self.u0[:, : other.experiment.ideal.size]
+        return other
 
     def _exact_cap(self) -> int:
         """Chatter would use up any number of steps, so it gets no more than a healthy run needs."""

@@ -40,8 +40,9 @@ def without_error(replay: Replay) -> Replay:
 def measured_error(replay: Replay, neurons: slice, start: float) -> np.ndarray:
     """A bound on each sample's `‖u − u_ref‖` from `start` on, against `without_error`; NaN if that is lost."""
     times = np.unique(np.linspace(start, max(start, replay.ends.max()), ERROR_LOOKS))
-    pairs = zip(replay.blocks(times), without_error(replay).blocks(times), strict=True)
-    errors = np.vstack([np.linalg.norm((u - reference)[:, :, neurons], axis=2) for (_, u), (_, reference) in pairs])
+    u = replay.states(times)[:, :, neurons]
+    reference = without_error(replay).states(times)[:, :, neurons]
+    errors = np.linalg.norm(u - reference, axis=2)
     moving = times[:, None] <= replay.ends
     return LOOK_MARGIN * np.where(moving, errors, 0).max(axis=0)
 

@@ -14,10 +14,14 @@ from slca_sim.model.variables import TOTALS, total_variable
 from slca_sim.progress import progress_bar
 from slca_sim.simulation.clock import SaveTimes
 
-# The ODE is followed at a tolerance well below both `tol` and the run's own, within these bounds.
-RTOL_OVER_TOL = 1e-5
+# The ODE is followed at a tolerance well below both `tol` and the run's own.
+RTOL_OVER_TOL = 1e-4
 RTOL_OVER_RUNS = 0.01
-RTOLS = (1e-13, 1e-8)
+TIGHTEST_RTOL = 1e-13
+LOOSEST_RTOL = 1e-6
+# A small network gets more, so that its curves reach further. In a large one, each of many switches would cost steps.
+SMALL_NETWORK = 5000  # neurons
+SMALL_NETWORKS_RTOL = 1e-8
 CLEARANCE = 2  # `tol` must be so many times the resolution for a settling time to mean anything
 CURVES = (*TOTALS, "distance")
 
@@ -70,8 +74,7 @@ def convergence(
         study = _Study(replay, layer, tol, progress)
     else:
         replay.verify(replay.driver())
-        rtol = min(RTOL_OVER_TOL * tol, RTOL_OVER_RUNS * replay.method.rtol or np.inf)
-        study = _Study(replay.exact(float(np.clip(rtol, *RTOLS))), layer, tol, progress)
+        study = _Study(replay.exact(_exact_rtol(replay, tol)), layer, tol, progress)
         if exact is None and (lost := study.failures(ignoring=CAPPED_EARLY)):
             study = _Study(replay, layer, tol, progress)
             if not study.failures(ignoring=CAPPED_EARLY):
@@ -82,6 +85,15 @@ def convergence(
             f"settling time are NaN. The first is {failures[0]}."
         )
     return study.result(times)
+
+
+def _exact_rtol(replay: Replay, tol: float) -> float:
+    limits = [LOOSEST_RTOL, RTOL_OVER_TOL * tol]
+    if replay.method.rtol:
+        limits.append(RTOL_OVER_RUNS * replay.method.rtol)
+    if replay.experiment.ideal.size <= SMALL_NETWORK:
+        limits.append(SMALL_NETWORKS_RTOL)
+    return max(min(limits), TIGHTEST_RTOL)
 
 
 class _Study:
@@ -130,7 +142,9 @@ class _Study:
         stated = np.full(len(self.scale), stated_error(self.path))
         if self.exact or self.path.run.status == "unstable":
             return stated
-        measured = measured_error(self.path, self.neurons, self.relaxation.origin) / self.scale
+        alone = map(self.path.only, range(len(self.scale)))
+        measured = np.concatenate([measured_error(one, self.neurons, self.relaxation.origin) for one in alone])
+        measured /= self.scale
         return np.where(np.isnan(measured), stated, np.maximum(measured, rounding_error(self.path.experiment.dtype)))
 
     def _settling_times(self, resolution: np.ndarray) -> np.ndarray:
@@ -163,4 +177,4 @@ class _Study:
         """A run may last far longer than anything moves, and the ODE need not be followed so far."""
         if not self.exact or self.failures() or self.path.capped.any():
             return np.inf
-        return max(one.rest_time for one in self.approaches)
+        return max(one.end for one in self.approaches)

@@ -21,6 +21,7 @@ BLOCK_NUMBERS = 2**20
 class Knots(NamedTuple):
     times: np.ndarray  # between the steps, from the start to the last one's end
     complete: bool  # they reach as far as the run did
+    last_state: np.ndarray  # flat, at or just before their end
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +49,9 @@ def find_knots(replay: Replay) -> Knots:
         raise ArgumentError(f"run takes {state.steps[0]:,} adaptive steps; the most to follow is {MOST_STEPS:,}")
     else:
         inner = state.step_times[0, : state.steps[0]].copy()
+    last_state = state.u[0].astype(np.float64)
     replay.verify(driver)
-    return Knots(np.unique([replay.t_start, *inner[inner < end], end]), complete)
+    return Knots(np.unique([replay.t_start, *inner[inner < end], end]), complete, last_state)
 
 
 def polynomials(replay: Replay, knots: np.ndarray) -> Iterator[Steps]:

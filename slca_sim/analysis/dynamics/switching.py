@@ -64,7 +64,7 @@ def switches(run: RunOrPath, *, sample: int = 0, exact: bool | None = None) -> S
     exact = wants_exact(run, exact, default=True)
     if exact:
         replay = replay.exact()
-    knots, complete = find_knots(replay)
+    knots, complete, _ = find_knots(replay)
     network = replay.experiment.network_at(replay.t_start)
     if not complete:
         cause = "the state chatters on the hard threshold" if network.can_chatter else "it is too stiff"

@@ -37,12 +37,13 @@ def assert_falls_smoothly(ax, below, to):
 
 def test_the_digits_settle_when_the_ode_does(digits_course):
     assert digits_course.exact
+    assert digits_course.gap_resolution.max() < 1e-5
     assert digits_course.settling_time == pytest.approx([37.5, 30.9, 88.0, 28.2, 49.9, 52.4, 52.1, 93.2], abs=0.051)
 
 
 def test_the_default_figures_fall_smoothly(digits_run, digits_course):
     figure = plots.convergence(digits_course)
-    assert_falls_smoothly(figure.axes[1], below=1e-2, to=1e-5)
+    assert_falls_smoothly(figure.axes[1], below=1e-2, to=2 * digits_course.gap_resolution.max())
     assert_falls_smoothly(figure.axes[2], below=1e-2, to=1e-5)
     close_figure(figure)
     figure = plots.gap(digits_run)
@@ -136,3 +137,11 @@ def test_an_error_below_the_references_own_is_noted():
 def test_no_optimiser_gets_below_the_least_energy():
     found = analysis.compare_optimisers(*problems.random_problem(), steps=0.2, iterations=1500, optimisers="fista")
     assert 0 <= found.excess.min() <= found.excess.max() < 1e-9
+
+
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("conditions", [{}, {"lesions": slca.Lesion([0], layer=1)}, {"lam_schedule": [(0, [1, 0.2])]}])
+def test_a_lower_layer_settles_as_it_does_alone(exact, conditions):
+    model = slca.Hierarchy([p_layer(), slca.Layer(np.ones((1, 1, 2)), 0.1)])
+    found = convergence(slca.simulate(model, P_X, 10, rtol=1e-6, **conditions).layers[0], exact=exact)
+    assert found.settling_time == pytest.approx([math.log(100)], abs=1e-3)
