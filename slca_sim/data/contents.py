@@ -32,12 +32,9 @@ class ReadOptions:
         if self.divide_by is not None:
             number("divide_by", self.divide_by, above=0)
         if self.label_column is not None:
-            _check_column("label_column", self.label_column)
+            set_fields(self, label_column=checked_column("label_column", self.label_column))
         if self.columns is not None:
-            is_list = isinstance(self.columns, Iterable) and not isinstance(self.columns, str)
-            set_fields(self, columns=tuple(self.columns) if is_list else (self.columns,))
-            for column in self.columns:
-                _check_column("columns", column)
+            set_fields(self, columns=checked_columns("columns", self.columns))
 
     def require_no_columns(self, source: object, kind: str) -> None:
         """For a source that is not a table, whose reader would pass these options over."""
@@ -49,11 +46,19 @@ class ReadOptions:
         return 1.0 if self.divide_by is None else float(self.divide_by)
 
 
-def _check_column(option: str, column: object) -> None:
-    is_name = isinstance(column, str) and bool(column.strip())
-    is_position = isinstance(column, numbers.Integral) and not isinstance(column, bool)
-    if not is_name and not is_position:
-        raise ArgumentError(f"{option} takes a column by its name or its position, not {column!r}")
+def checked_column(name: str, value: object) -> Column:
+    """A column's name or position."""
+    if isinstance(value, str) and value.strip():
+        return value
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        return int(value)
+    raise ArgumentError(f"{name} takes a column by its name or its position, not {value!r}")
+
+
+def checked_columns(name: str, value: object) -> tuple[Column, ...]:
+    """From one column or several."""
+    several = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return tuple(checked_column(name, column) for column in several)
 
 
 @dataclass(frozen=True)

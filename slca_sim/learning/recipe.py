@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeAlias
 
 from slca_sim import checks
 from slca_sim.data import datasets
+from slca_sim.data.contents import Column, checked_column, checked_columns
 from slca_sim.errors import ArgumentError, MissingFileError
 from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.learning.gradient import LOSSES, MOST_STEPS, RULES
@@ -174,6 +175,8 @@ class DataRecipe(Section):
     credit: str = ""
     held_out: Annotated[int, Check(_whole, at_least=0, at_most=MOST_SAMPLES)] = 256
     grey: bool = False
+    columns: Annotated[tuple[Column, ...], Check(checked_columns)] | None = None
+    label_column: Annotated[Column, Check(checked_column)] | None = None
     patch: Size | None = None
     patches: SampleCount = 100_000
 

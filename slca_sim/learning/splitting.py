@@ -24,7 +24,8 @@ Stack: TypeAlias = np.ndarray | Rows
 
 def open_source(source: FilePath, recipe: Recipe, **options: object) -> Rows | list[np.ndarray]:
     """A file, folder or named data set as `split` takes it. `options` are those of `load_data`."""
-    reading: dict[str, Any] = options | {"grey": options.get("grey") or recipe.data.grey}
+    table_options = checks.given(columns=recipe.data.columns, label_column=recipe.data.label_column)
+    reading: dict[str, Any] = table_options | options | {"grey": options.get("grey") or recipe.data.grey}
     # Pictures in a folder may differ in size.
     if recipe.data.patch and (source == "photos" or os.path.isdir(os.path.expanduser(source))):
         return load_images(source, **reading)

@@ -143,3 +143,9 @@ def test_a_run_is_replaced_only_when_asked(shell):
     shell.refuses("simulate p.h5 x.npy --backend numpy --out r.h5", "--overwrite")
     assert slca.load_run("r.h5").t[-1] == 1
     assert simulated(shell, "p.h5 x.npy --t-end 2 --overwrite").t[-1] == 2
+
+
+def test_flags_choose_the_columns_of_a_table(shell):
+    np.savetxt("x.csv", [[7, 3, 4, 0.3, 0.4, 99], [2, 6, 8, 0.6, 0.8, 99]], delimiter=",")
+    run = simulated(shell, "p.h5 x.csv --label-column 0 --columns 1:4,-2 --label 2 --t-end 1 --backend numpy")
+    np.testing.assert_allclose(run.input, [2 * P_X])

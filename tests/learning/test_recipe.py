@@ -12,6 +12,7 @@ import pytest
 import slca_sim as slca
 from slca_sim.errors import ArgumentError
 from slca_sim.learning import recipe as recipes
+from slca_sim.learning.splitting import open_source
 from slca_sim.storage.modelfile import shipped_models
 from slca_sim.storage.tomlfile import read_toml
 
@@ -133,3 +134,13 @@ def test_the_manual_has_every_key_and_a_valid_example(tmp_path):
     assert [one.name for kind in kinds for one in fields(kind) if not re.search(rf"`\[*{one.name}\]*`", page)] == []
     (tmp_path / "r.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.S)[1], "utf-8")
     assert len(slca.load_recipe(tmp_path / "r.toml").layers) == 2
+
+
+def test_a_recipe_names_the_columns_of_its_table(tmp_path):
+    (tmp_path / "x.csv").write_text("kind,a,b,id\n7,1,2,10\n")
+    text = TEXT + "[data]\nsource = 'x.csv'\ncolumns = [':3']\nlabel_column = 'kind'"
+    (tmp_path / "r.toml").write_text(text, "utf-8", newline="\r")
+    recipe = slca.load_recipe(tmp_path / "r.toml")
+    assert open_source(recipe.data.source, recipe)[:].tolist() == [[1, 2]]
+    assert slca.Recipe(**recipe.as_dict()) == recipe
+    assert not {"columns", "label_column"} & slca.load_recipe("mnist-slca").as_dict()["data"].keys()

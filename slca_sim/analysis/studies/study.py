@@ -21,7 +21,7 @@ MOST_POINTS = 100_000
 POINTS_FOLDER = "points"  # among a sweep's results
 
 MODEL_SETTINGS = ("model", "lam", "tau", "threshold", "group_size", "atoms")
-READER_SETTINGS = ("grey", "divide_by", "sample_axis")
+READER_SETTINGS = ("grey", "divide_by", "sample_axis", "columns", "label_column")
 DATA_SETTINGS = ("data", "samples", "frame_time", *READER_SETTINGS)
 METHOD_SETTINGS = ("method", "dt", "rtol", "atol", "settle_tol", "max_steps")
 RECORD_SETTINGS = ("save_at", "record", "record_samples", "record_groups")

@@ -12,7 +12,7 @@ from slca_sim.data.loading import load_data, open_data
 from slca_sim.errors import ArgumentError
 from slca_sim.model.stimulus import Frames
 
-READER_FLAGS = ("grey", "divide_by", "sample_axis")
+READER_FLAGS = ("grey", "divide_by", "sample_axis", "columns", "label_column")
 CHOOSING_FLAGS = ("first", "samples", "label", "frame_time")
 MOST_LISTED_LABELS = 20
 
@@ -48,6 +48,10 @@ def add_reader_flags(group: "argparse._ArgumentGroup") -> None:
     group.add_argument(
         "--sample-axis", type=whole_number, metavar="AXIS", help="the axis that counts the samples (default: 0)"
     )
+    group.add_argument(
+        "--columns", type=name_list, metavar="A,I:J", help="a table's columns of data, by name or by position from 0"
+    )
+    group.add_argument("--label-column", metavar="COLUMN", help="the name or position of a table's column of labels")
 
 
 def reader_options(args: argparse.Namespace) -> dict[str, Any]:
