@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import h5py
@@ -20,6 +19,7 @@ from slca_sim.analysis.studies.study import (
     canonical,
 )
 from slca_sim.data.loading import open_data
+from slca_sim.data.sources import split_source
 from slca_sim.data.user_basis import load_basis
 from slca_sim.errors import ArgumentError, SlcaError
 from slca_sim.machine import require_memory
@@ -90,13 +90,10 @@ class Inputs:
 
     def _located(self, source: str) -> str:
         """A path is relative to the study file. What is not there is a name, or relative to the working folder."""
-        without_key = source.rpartition(":")[0]
-        for path in filter(None, (source, without_key)):
-            beside = self._study.path.absolute().parent / files.as_path("a path", path)
-            # A study called digits.toml writes its results to a folder called digits.
-            if beside.exists() and not (beside / POINTS_FOLDER).is_dir():
-                return str(beside) + source.removeprefix(path)
-        return source
+        beside = str(self._study.path.absolute().parent / files.as_path("a path", source))
+        path, _ = split_source(beside)
+        # A study called digits.toml writes its results to a folder called digits.
+        return beside if path.exists() and not (path / POINTS_FOLDER).is_dir() else source
 
     def _data(self, settings: Table) -> ChosenData:
         rows, labels = open_data(self._located(settings["data"]), labels=True, **among(settings, READER_SETTINGS))
@@ -154,10 +151,10 @@ def _with_neurons(model: Model, settings: Table) -> Model:
 
 
 def _is_bare_basis(source: str) -> bool:
-    path = Path(source)
+    path, key = split_source(source)
     if not path.is_file():
-        return ":" in source and Path(source.rpartition(":")[0]).is_file()
-    if not h5py.is_hdf5(path):
+        return False
+    if key is not None or not h5py.is_hdf5(path):
         return True
     with files.reading(path) as file:
         return not files.kind_of(file)

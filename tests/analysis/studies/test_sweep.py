@@ -243,3 +243,14 @@ def test_every_point_of_a_ready_study_runs(path, tmp_path):
     (tmp_path / path.name).write_text(text.replace("t_end = 10\n", "t_end = 0.5\n"), "utf-8")
     result = sweep(tmp_path / path.name, workers=0)
     assert len(set(result.table["point"])) == len(result.points) > 3 and np.isfinite(result.table["energy"]).any()
+
+
+def test_a_basis_under_a_key_with_colons_and_chosen_columns(study, tmp_path):
+    np.savez(tmp_path / "own.npz", **{"G:2x2x4": np.eye(4), "other": np.ones(3)})
+    (tmp_path / "x.csv").write_text("id,kind,a,b,c,d\n10,7,3,4,0.3,0.4\n")
+    settings = EULER.replace("p.h5", "own.npz:G:2x2x4").replace("x.npy", "x.csv")
+    path = study(settings + "group_size = 2\ncolumns = ['1:']\nlabel_column = 'kind'\n[grid]\nlam = [1]\n")
+    assert main(["sweep", str(path), "--workers", "0"]) == 0
+    with open(path.with_suffix("") / "results.csv", encoding="utf-8") as file:
+        (row,) = csv.DictReader(file)
+    assert float(row["energy"]) == pytest.approx(euler_energy(1, 20))
