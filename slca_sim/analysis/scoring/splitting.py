@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.analysis.hierarchy.decoding import checked_samples
+from slca_sim.data.labels import warn_of_near_twins
 from slca_sim.errors import ArgumentError
 from slca_sim.model.hierarchy import Model
 
@@ -31,6 +32,7 @@ def split(
     rng = np.random.default_rng(seed)
     samples = checked_samples(model, x)
     names, classes = np.unique(_checked_labels("labels", labels, len(samples)), return_inverse=True)
+    warn_of_near_twins("labels", names)
     if len(names) < 2:
         raise ArgumentError(f"labels has only the class {names[0]}; a probe needs at least two")
     if len(samples) < HELD_OUT * len(names):

@@ -141,3 +141,9 @@ def test_a_removed_mean_costs_neither_the_model_nor_its_control(planted):
     for source, name in (("model", "layer 0"), ("pixels", "mean image")):
         errors = [result.psnr[source][name] - 20 * np.log10(result.settings["peak"]) for result in results]
         assert errors[0] == pytest.approx(errors[1], abs=1e-4)
+
+
+def test_labels_that_differ_only_in_case_get_a_warning(planted):
+    layer, x, _ = planted
+    with pytest.warns(slca.SlcaWarning, match="'Seven' and 'seven' differ only in case"):
+        slca.evaluate(layer, x, np.resize(["seven", "Seven"], len(x)), **QUICK)
