@@ -22,7 +22,7 @@ def number(name: str, value: object, *, above: float | None = None, at_least: fl
     """`value` as a finite float within the given bounds."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not _is_finite(value):
         raise ArgumentError(f"{name} must be a finite number, not {value!r}")
     result = float(value)
     if above is not None and result <= above:
@@ -30,6 +30,13 @@ def number(name: str, value: object, *, above: float | None = None, at_least: fl
     if at_least is not None and result < at_least:
         raise ArgumentError(f"{name} must be at least {at_least:g}, not {result:g}")
     return result
+
+
+def _is_finite(value: numbers.Real) -> bool:
+    try:
+        return math.isfinite(value)
+    except OverflowError:  # an int beyond the range of floats
+        return False
 
 
 def integer(name: str, value: object, *, at_least: int = 1, at_most: int | None = None) -> int:

@@ -10,6 +10,7 @@ from pathlib import Path
 from slca_sim import checks
 from slca_sim.errors import ArgumentError, ResourceError
 
+MOST_THREADS = 4096
 SURE_TO_FIT_BYTES = 2**26  # below this, asking the system would cost more than the work
 
 
@@ -25,7 +26,7 @@ def cpu_name() -> str:
 def thread_count(threads: int | None = None) -> int:
     """`threads` if given, else what the environment asks for, else every core that this process may use."""
     if threads is not None:
-        return checks.integer("threads", threads)
+        return checks.integer("threads", threads, at_most=MOST_THREADS)
     for name in ("SLCA_NUM_THREADS", "NUMBA_NUM_THREADS"):
         if value := os.environ.get(name):
             if not value.strip().isdecimal() or int(value) < 1:

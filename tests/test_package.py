@@ -11,18 +11,6 @@ import slca_sim.analysis
 import slca_sim.plots
 
 ROOT = Path(__file__).parents[1]
-LAYERS = [
-    {"model"},
-    {"integrators"},
-    {"backends", "results"},
-    {"storage"},
-    {"data"},
-    {"simulation"},
-    {"learning"},
-    {"analysis"},
-    {"plots"},
-    {"cli"},
-]
 
 
 def test_setup_lists_every_package():
@@ -64,13 +52,3 @@ def test_links_in_the_docs_lead_somewhere():
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
                 assert anchor in anchors, f"{page.name} links to {name}#{anchor}"
-
-
-def test_imports_point_one_way():
-    for level, names in enumerate(LAYERS):
-        above = set().union(*LAYERS[level + 1 :])
-        for path in (path for name in names for path in (ROOT / "slca_sim" / name).rglob("*.py")):
-            imported = set(
-                re.findall(r"^\s*(?:from|import) slca_sim(?:\.| import )(\w+)", path.read_text(), re.MULTILINE)
-            )
-            assert not imported & above, f"{path.relative_to(ROOT)} imports {imported & above}"

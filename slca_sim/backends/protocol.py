@@ -37,6 +37,7 @@ class State(NamedTuple):
     unstable_steps: np.ndarray  # int64: fixed steps that looked unstable
     status: np.ndarray  # int64: RUNNING, SETTLED, CAPPED or FAILED
     rest_speed: np.ndarray  # float64: the sample settles once `‖τ du/dt‖` is no more; or NEVER_AT_REST
+    atol_unit: np.ndarray  # float64: multiplies `atol`; 1, or less for a faint sample
     noise_keys: np.ndarray  # uint64
     path_notes: np.ndarray  # float64 (samples, PATH_NOTES): the stepper's own, zeroed at the start of a segment
     step_times: np.ndarray  # float64 (samples, n): the time after each of the first n accepted steps; n is usually 0
@@ -54,6 +55,7 @@ class State(NamedTuple):
             unstable_steps=np.zeros(count, np.int64),
             status=np.full(count, RUNNING, np.int64),
             rest_speed=np.full(count, NEVER_AT_REST),
+            atol_unit=np.ones(count),
             noise_keys=np.zeros(count, np.uint64),
             path_notes=np.zeros((count, PATH_NOTES)),
             step_times=np.zeros((count, 0)),
@@ -90,6 +92,8 @@ class Stepper(Protocol):
         Before each step, and at `segment.end`, a sample is checked in this order: it is FAILED if its state is not
         finite or its step has vanished, SETTLED if it meets `rest_speed`, and CAPPED if it has taken `max_steps` and
         has not reached the end. The driver fills a stopped sample's rows after its `t`.
+
+        Even if Ctrl-C ends the call, each sample's state is that after a whole step, so that it can be resumed.
         """
 
 

@@ -1,11 +1,14 @@
 """SciPy's solvers behind the same contract as a back end's stepper."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from slca_sim.backends import paths
 from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED, Leg, Path, State
 from slca_sim.integrators.scipy_solvers import SampleSolver, SolverSettings
 from slca_sim.integrators.scipy_systems import ActiveSystem, System, WholeSystem
+from slca_sim.interrupts import uninterrupted
 from slca_sim.model.experiment import Segment
 from slca_sim.model.network import Network
 
@@ -32,7 +35,8 @@ class ScipyStepper:
             with np.errstate(over="ignore", invalid="ignore"):
                 solver = self._solvers.pop(sample, None)
                 if solver is None:
-                    solver = SampleSolver(self.settings, system, segment.x[sample], (one.t[0], segment.end), one.u[0])
+                    settings = replace(self.settings, atol=self.settings.atol * one.atol_unit[0])
+                    solver = SampleSolver(settings, system, segment.x[sample], (one.t[0], segment.end), one.u[0])
                 self._follow(solver, segment, one, leg.part(alone))
             self.evaluations[sample] += solver.evaluations
             solver.evaluations = 0
@@ -62,7 +66,8 @@ class ScipyStepper:
                 leg.out[first:last, 0] = solver.interpolate(leg.times[first:last])
             if ode.t > leg.until:
                 return
-            _commit(solver, one)
+            with uninterrupted():
+                _commit(solver, one)
 
     def _status(self, solver: SampleSolver, segment: Segment, one: State) -> int:
         rest_speed = one.rest_speed[0]

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import h5py
 
-from slca_sim.storage import files
+from slca_sim.storage import files, hdf5
 from slca_sim.storage.files import FilePath
 from slca_sim.storage.modelfile import shipped_models
-from slca_sim.storage.runfile import partial_path, whole_path
+from slca_sim.storage.runs.layout import partial_path, whole_path
 
 SWEEP_TABLE = "results.h5"
 
@@ -17,8 +17,8 @@ def stored_kind(path: Path) -> str:
     """What the package stored in this file ("run", "model", ...), or "" if it is anything else."""
     if not (os.path.isfile(path) and os.access(path, os.R_OK) and h5py.is_hdf5(path)):
         return ""
-    with files.reading(path) as file:
-        return files.kind_of(file)
+    with hdf5.reading(path) as file:
+        return hdf5.kind_of(file)
 
 
 def kind_named(name: str) -> str:

@@ -4,6 +4,10 @@
 over the layer's groups and `u` before or after the step. A maximum, unlike a mean, does not let thousands of quiet
 neurons hide the few that matter, and it can be bounded for neurons that are not stepped.
 
+**Near rest** that is not enough. Steps grow to the edge of stability, and the fastest mode then jitters at the
+tolerance for ever, drowning the slow decay that users come to see. So the error must also stay within `MOTION_SHARE` of
+the step's own motion, `max_i ‖Δu_i‖`, until that would ask for less than `least_share` of the tolerance.
+
 **Instability.** Between two successive evaluations, `μ = −Δ(du/dt)·Δa / max(Δa·Δu, Δa·Δa)` is a Rayleigh quotient
 of the Jacobian: the decay rate of the motion that is actually under way. It never exceeds `max(1, L) / τ`. A fixed
 step counts as unstable when `dt·μ` reaches the method's stability limit, which catches oscillations that stay finite.
@@ -24,6 +28,8 @@ MOST_FACTOR = 5.0
 SHORTEST_STEP = 1e-14  # relative to the time; a method that needs less has failed
 UNSTABLE_LEVEL = 0.98  # of the stability limit; a bounded oscillation hovers around 1
 EVIDENCE_FLOOR = 1000.0  # in rounding errors of `u`; a smaller change in `a` is not evidence
+MOTION_SHARE = 0.01
+LEAST_TOLERANCE_SHARE = 1e-6
 NO_CAP = 2**62  # steps
 
 
@@ -37,11 +43,26 @@ class Control:
     atol: float = 1e-6
     max_steps: int = NO_CAP
     noise: float = 0.0
+    least_share: float = 1.0  # of the tolerance, which holds near rest; 1 leaves it as it is
 
     @property
     def features(self) -> Features:
         kind = Stepping.ADAPTIVE if self.table.adaptive else Stepping.FIXED
         return frozenset([kind, Stepping.NOISE] if self.noise else [kind])
+
+
+def least_share(rtol: float, dtype: np.dtype) -> float:
+    """Never below a rounding error of `u`.
+
+    It is for a smooth ODE. Where `du/dt` jumps, a step's error is as large as its motion, however short it is.
+    """
+    return min(1.0, max(LEAST_TOLERANCE_SHARE, float(np.finfo(dtype).eps) / rtol))
+
+
+def allowed_error(control: Control, unit: np.ndarray, size: np.ndarray, motion: np.ndarray) -> np.ndarray:
+    """For one layer, from the lengths of its longest group and of its longest move. `unit` multiplies `atol`."""
+    tolerance = control.atol * unit + control.rtol * size
+    return np.clip(MOTION_SHARE * motion, control.least_share * tolerance, tolerance)
 
 
 def grid_step(t: np.ndarray, origin: float, dt: float, end: float) -> tuple[np.ndarray, np.ndarray]:

@@ -13,6 +13,7 @@ from slca_sim.learning.training import Computing, Training
 from slca_sim.machine import thread_count
 from slca_sim.model.hierarchy import Model
 from slca_sim.storage import files
+from slca_sim.storage.claim import Claim
 from slca_sim.storage.files import FilePath
 
 
@@ -56,7 +57,7 @@ def train(
     with stoppable() if output else nullcontext(), ExitStack() as cleanup:
         if output:
             with uninterrupted():
-                cleanup.enter_context(files.Claim(output.path))
+                cleanup.enter_context(Claim(output.path))
         cleanup.enter_context(limited_blas(None if threads is None else thread_count(threads)))
         model = Training(recipe, data, Computing(backend, threads, progress), output, cleanup).run()
         with uninterrupted():

@@ -14,7 +14,7 @@ from slca_sim.model.interventions import Current, Lesion, Mismatch
 from slca_sim.model.network import Network
 from slca_sim.model.noise import fixed_draws
 from slca_sim.model.population import Population
-from slca_sim.model.stimulus import increasing_times
+from slca_sim.model.times import increasing_times
 
 # Imperfect synapses need W spelt out: at this size, 2 GB in float64.
 MOST_IMPERFECT_NEURONS = 16_384
@@ -83,37 +83,31 @@ class Conditions:
     def events(self) -> tuple[Lesion | Current, ...]:
         return (*self.lesions, *self.currents)
 
-    @property
-    def changes(self) -> set[float]:
-        """The times at which the network changes."""
-        return {time for time, _ in self.lam_schedule} | {event.start for event in self.events}
+    def as_built(self, network: Network) -> Network:
+        """The network with its imperfect weights and time constants, which hold for the whole run."""
+        return Network(tuple(self._as_built(layer, one) for layer, one in enumerate(network.populations)))
 
-    def check(self, network: Network) -> None:
-        """Refuse now what would otherwise fail when its time comes."""
-        layers = len(network.populations)
-        for event in self.events:
-            if event.layer >= layers:
-                raise ArgumentError(f"layer of a {type(event).__name__} is {event.layer}, but the last is {layers - 1}")
-        if any(len(lams) != layers for _, lams in self.lam_schedule):
-            raise ArgumentError(f"lam_schedule needs one lam for each of the model's {layers} layers at each time")
-        self.acting(network, np.inf)
+    def lam_factors(self, layer: int, groups: int) -> np.ndarray:
+        """What mismatch multiplies each group's `lam` by."""
+        if not self.mismatch.thresholds:
+            return np.ones(groups)
+        return np.exp(self._mismatch_draws(layer, "thresholds", groups))
 
-    def synapses(self, network: Network) -> Network:
-        """The network with its lateral weights quantised and mismatched."""
-        if not self.alters_synapses:
-            return network
-        return Network(tuple(self._imperfect(layer, one) for layer, one in enumerate(network.populations)))
-
-    def acting(self, network: Network, time: float) -> Network:
-        """The network with the thresholds, time constants and currents that hold at `time`."""
-        return Network(tuple(self._acting(layer, one, time) for layer, one in enumerate(network.populations)))
+    def _as_built(self, layer: int, population: Population) -> Population:
+        dtype = population.rates.dtype
+        if self.alters_synapses:
+            population = replace(population, weights=self._imperfect_weights(layer, population).astype(dtype))
+        if self.mismatch.taus:
+            factors = np.exp(self._mismatch_draws(layer, "taus", population.operator.neurons))
+            population = replace(population, rates=(1 / (population.tau * factors)).astype(dtype))
+        return population
 
     def _mismatch_draws(self, layer: int, kind: str, count: int, row: int = 0) -> np.ndarray:
         """`spread·ξ` for one kind of mismatch."""
         stream = len(MISMATCH_STREAMS) * layer + MISMATCH_STREAMS.index(kind)
         return getattr(self.mismatch, kind) * fixed_draws(self.seed, stream, np.array([row]), count)[0]
 
-    def _imperfect(self, layer: int, population: Population) -> Population:
+    def _imperfect_weights(self, layer: int, population: Population) -> np.ndarray:
         if population.operator.neurons > MOST_IMPERFECT_NEURONS:
             raise ArgumentError(
                 f"weight_bits and mismatch in weights need every synapse spelt out, which is done for up to "
@@ -126,57 +120,10 @@ class Conditions:
         if self.mismatch.weights:
             for target, row in enumerate(weights):
                 row *= 1 + self._mismatch_draws(layer, "weights", len(row), target)
-        return replace(population, weights=weights.astype(population.rates.dtype))
-
-    def _acting(self, layer: int, population: Population, time: float) -> Population:
-        scheduled = [lams[layer] for start, lams in self.lam_schedule if start <= time]
-        lam = scheduled[-1] if scheduled else population.lam
-        return replace(
-            population,
-            lam=lam,
-            group_lam=self._group_lam(layer, population, lam, time),
-            rates=self._rates(layer, population),
-            current=self._current(layer, population, time),
-        )
-
-    def _group_lam(self, layer: int, population: Population, lam: float, time: float) -> np.ndarray:
-        operator = population.operator
-        group_lam = np.full(operator.groups, lam)
-        if self.mismatch.thresholds:
-            group_lam *= np.exp(self._mismatch_draws(layer, "thresholds", operator.groups))
-        for lesion in self.lesions:
-            if lesion.layer == layer and lesion.start <= time:
-                silenced = checks.indices("groups of a Lesion", lesion.groups, operator.kernels)
-                group_lam.reshape(-1, operator.kernels)[:, silenced] = np.inf
-        return group_lam.astype(population.rates.dtype)
-
-    def _rates(self, layer: int, population: Population) -> np.ndarray:
-        if not self.mismatch.taus:
-            return population.rates
-        factors = np.exp(self._mismatch_draws(layer, "taus", population.operator.neurons))
-        return (1 / (population.tau * factors)).astype(population.rates.dtype)
-
-    def _current(self, layer: int, population: Population, time: float) -> np.ndarray | None:
-        total = None
-        for current in self.currents:
-            if current.layer == layer and current.start <= time:
-                values = _spread_over(population, current)
-                total = values if total is None else total + values
-        return total
+        return weights
 
 
 CONDITION_OPTIONS = tuple(field.name for field in fields(Conditions))
-
-
-def _spread_over(population: Population, current: Current) -> np.ndarray:
-    shape = population.operator.state_shape
-    try:
-        return np.broadcast_to(current.values, shape).reshape(-1).astype(population.rates.dtype)
-    except ValueError:
-        raise ArgumentError(
-            f"values of a Current have shape {current.values.shape}, which does not broadcast to the "
-            f"layer's state, {shape}"
-        ) from None
 
 
 def _events(kind: type[Intervention], name: str, value: object) -> tuple[Intervention, ...]:

@@ -4,20 +4,21 @@ import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim import checks
-from slca_sim.errors import ArgumentError
+from slca_sim.model import times
 from slca_sim.model.conditions import Conditions
 from slca_sim.model.features import Features
 from slca_sim.model.hierarchy import Model, build_network, check_model
 from slca_sim.model.layers import BaseLayer, as_samples, preprocessed
+from slca_sim.model.magnitudes import refuse_faint, tolerance_unit
 from slca_sim.model.network import Network
 from slca_sim.model.stimulus import Frames, Input
+from slca_sim.model.timeline import Timeline
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,14 +59,17 @@ class Experiment:
 
         seen = preprocessed(lowest, self.frames.reshape(-1, *self.input_shape))
         self.seen = seen.reshape(len(self.frames), self.samples, -1)  # (frames, samples, inputs), preprocessed
-        self._peaks = np.maximum(self.seen.max(axis=(0, 2)), -self.seen.min(axis=(0, 2)))
         if warn:
-            _check_scale(float(self._peaks.max()), self.dtype)
+            refuse_faint(self.peaks, self.ideal.populations[0])
 
-        self.conditions.check(self.ideal)
-        self._network_changes = sorted({0.0} | self.conditions.changes)
-        self.changes = np.union1d(self._network_changes, [] if self.frame_times is None else self.frame_times)
-        self._latest: tuple[int, Network] | None = None
+        self._timeline = Timeline(self.ideal, self.conditions)
+        self._shortest_tau = 1 / float(self.ideal.rates.max())
+        frame_times = np.zeros(1) if self.frame_times is None else self.frame_times
+        self.changes = times.distinct([0.0, *self._timeline.times, *frame_times], least=self._shortest_tau)
+        self._event_starts = self._change_of(self._timeline.times)
+        self._frame_starts = self._change_of(frame_times)
+        if warn:
+            self._warn_of_lost_frames()
 
     @property
     def features(self) -> Features:
@@ -78,14 +82,32 @@ class Experiment:
         return self.frames[0] if self.frame_times is None else Frames(self.frames, self.frame_times)
 
     @property
+    def peaks(self) -> np.ndarray:
+        """Each sample's largest absolute input."""
+        return np.maximum(self.seen.max(axis=(0, 2)), -self.seen.min(axis=(0, 2))).astype(np.float64)
+
+    @property
+    def lam_unit(self) -> float:
+        """What absolute tolerances are multiplied by for the sake of a low `lam`."""
+        return float(tolerance_unit(np.array([layer.lam for layer in self.model.layers]), self.dtype).min())
+
+    @property
+    def drive_sizes(self) -> np.ndarray:
+        """For each sample, about how far its input and the currents can drive a neuron."""
+        currents = max((np.abs(current.values).max() for current in self.conditions.currents), default=0.0)
+        return np.maximum(self.peaks * self.ideal.populations[0].operator.longest_atom, currents)
+
+    @property
     def unit(self) -> float:
-        """What absolute tolerances are multiplied by: 1, or less for a faint sample or a low `lam`, as in volts."""
-        sizes = np.append(self._peaks, [layer.lam for layer in self.model.layers])
-        return max(100 * float(sizes[sizes > 0].min(initial=0.01)), _faintest(self.dtype))
+        """What an absolute tolerance is multiplied by, to suit `lam` and every sample at once."""
+        return min(self.lam_unit, float(tolerance_unit(self.drive_sizes, self.dtype).min()))
+
+    def snapped(self, moments: ArrayLike) -> np.ndarray:
+        """The times, with each that is the same as a change replaced by it."""
+        return times.snapped(moments, self.changes, least=self._shortest_tau)
 
     def subset(self, samples: np.ndarray) -> "Experiment":
         """The same experiment on some of its samples. It shares the synapses, which can be slow to spell out."""
-        self.network_at(0.0)
         part = copy.copy(self)
         part.frames = self.frames[:, samples]
         part.seen = np.ascontiguousarray(self.seen[:, samples])
@@ -94,38 +116,60 @@ class Experiment:
 
     def network_at(self, time: float) -> Network:
         """The same object until the network itself changes, so that back ends can keep what they derive from it."""
-        index = int(np.searchsorted(self._network_changes, time, side="right"))
-        latest = self._latest  # read once, since another thread may replace it
-        if latest is None or latest[0] != index:
-            latest = (index, self.conditions.acting(self._wired, time))
-            self._latest = latest
-        return latest[1]
+        return self._network_from(self._change_at(time))
 
     def x_at(self, time: float) -> np.ndarray:
         """The preprocessed input. There is none before the first frame."""
-        if self.frame_times is None:
-            return self.seen[0]
-        index = int(np.searchsorted(self.frame_times, time, side="right")) - 1
-        return self.seen[index] if index >= 0 else np.zeros_like(self.seen[0])
+        return self._x_from(self._change_at(time))
+
+    def frames_at(self, moments: np.ndarray) -> np.ndarray:
+        """The index of the frame that holds at each time, or -1 before the first."""
+        return self._frame_from(self._change_of(self.snapped(moments)))
+
+    def segment_edges(self, start: float, end: float) -> tuple[np.ndarray, np.ndarray]:
+        """The origin and the end of each segment from `start` to `end`: always at least one."""
+        first, last = self.snapped([start, end])
+        inner = self.changes[(self.changes > first) & (self.changes < last)]
+        return np.append(self._change_at(start), inner), np.append(inner, end)
 
     def segments(self, start: float, end: float) -> Iterator[Segment]:
-        """The segments that cover `start` to `end`: always at least one."""
-        inner = self.changes[(self.changes > start) & (self.changes < end)].tolist()
-        for first, last in pairwise([start, *inner, end]):
-            origin = float(self.changes[np.searchsorted(self.changes, first, side="right") - 1])
-            yield Segment(origin, last, self.network_at(first), self.x_at(first), final=origin == self.changes[-1])
+        origins, ends = self.segment_edges(start, end)
+        for origin, last in zip(origins.tolist(), ends.tolist(), strict=True):
+            final = origin == self.changes[-1]
+            yield Segment(origin, last, self._network_from(origin), self._x_from(origin), final)
 
-    def stretches(self, times: np.ndarray) -> Iterator[tuple[slice, Network, np.ndarray]]:
-        """Runs of consecutive `times` that share a network and an input. At a change, the new ones hold."""
-        changes_so_far = np.searchsorted(self.changes, times, side="right")
-        breaks = (np.flatnonzero(np.diff(changes_so_far)) + 1).tolist()
-        for first, last in pairwise([0, *breaks, len(times)]):
+    def stretches(self, moments: np.ndarray) -> Iterator[tuple[slice, Network, np.ndarray]]:
+        """Runs of consecutive times that share a network and an input. At a change, the new ones hold."""
+        origins = self._change_of(self.snapped(moments))
+        breaks = (np.flatnonzero(np.diff(origins)) + 1).tolist()
+        for first, last in pairwise([0, *breaks, len(moments)]):
             if first < last:
-                yield slice(first, last), self.network_at(times[first]), self.x_at(times[first])
+                yield slice(first, last), self._network_from(origins[first]), self._x_from(origins[first])
 
-    @cached_property
-    def _wired(self) -> Network:
-        return self.conditions.synapses(self.ideal)
+    def _change_of(self, moments: np.ndarray) -> np.ndarray:
+        """The last change at or before each time."""
+        return self.changes[np.searchsorted(self.changes, moments, side="right") - 1]
+
+    def _change_at(self, time: float) -> float:
+        return float(self._change_of(self.snapped(time)))
+
+    def _network_from(self, change: float) -> Network:
+        return self._timeline.network_after(int(np.searchsorted(self._event_starts, change, side="right")))
+
+    def _frame_from(self, change: ArrayLike) -> np.ndarray:
+        return np.asarray(np.searchsorted(self._frame_starts, change, side="right")) - 1
+
+    def _x_from(self, change: float) -> np.ndarray:
+        index = int(self._frame_from(change))
+        return self.seen[index] if index >= 0 else np.zeros_like(self.seen[0])
+
+    def _warn_of_lost_frames(self) -> None:
+        lost = np.flatnonzero(np.diff(self._frame_starts) == 0)
+        if lost.size:
+            checks.warn(
+                f"times: {lost.size} frames are never shown, since the next one's time differs only by rounding. The "
+                f"first is frame {lost[0]}, at {self._frame_starts[lost[0]]:g}. If the times are float32, use float64."
+            )
 
 
 def _as_frames(layer: BaseLayer, x: Input, dtype: np.dtype) -> np.ndarray:
@@ -145,19 +189,4 @@ def _warn_of_range(layer: BaseLayer, x: np.ndarray) -> None:
         checks.warn(
             f"x reaches {x.max():g}, but the model was trained on values up to {trained_up_to:g}. "
             "If these are pixels in 0-255, divide them by 255 (--divide-by 255)."
-        )
-
-
-def _faintest(dtype: np.dtype) -> float:
-    """Amplitudes and error norms are sums of squares, which must resolve a rounding error of the input."""
-    return float(np.sqrt(np.finfo(dtype).tiny) / np.finfo(dtype).eps)
-
-
-def _check_scale(peak: float, dtype: np.dtype) -> None:
-    least = _faintest(dtype)
-    if 0 < peak < least:
-        fix = ", or use dtype='float64'" if dtype == np.float32 else ""
-        raise ArgumentError(
-            f"x reaches only {peak:.2g}, and below {least:.0e} its squares underflow {dtype}. "
-            f"Scale the input and lam up by the same factor{fix}."
         )

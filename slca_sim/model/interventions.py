@@ -6,6 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slca_sim import checks
+from slca_sim.errors import ArgumentError
+
+MOST_SPREAD = 10.0  # more would take `exp(spread·ξ)` out of float32's range
 
 
 @dataclass(frozen=True, init=False)
@@ -53,6 +56,9 @@ class Mismatch:
 
     def __post_init__(self) -> None:
         spreads = {name: checks.number(f"mismatch {name}", spread, at_least=0) for name, spread in vars(self).items()}
+        for name, spread in spreads.items():
+            if spread > MOST_SPREAD:
+                raise ArgumentError(f"mismatch {name} is a relative spread of at most {MOST_SPREAD:g}, not {spread:g}")
         checks.set_fields(self, **spreads)
 
 

@@ -6,19 +6,22 @@ The classes are public. The functions below them bind a layer to an input, for t
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
+from slca_sim.machine import require_memory
 from slca_sim.model.arrays import Shape
 from slca_sim.model.geometry import ConvGeometry, DenseGeometry, Geometry, listed
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
 from slca_sim.model.preprocessing import Preprocessing
 from slca_sim.model.threshold import THRESHOLDS
+
+MOST_SPACING = 2**20  # of a stride or a padding
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,7 +82,7 @@ class BaseLayer:
             raise ArgumentError("like and shape both give the size of a sample; pass one")
         originals = None if like is None else as_samples(self, like, "like")
         codes = as_states(self, "a", a, shape if originals is None else originals.shape[1:])
-        x = geometry_of(self).operator(codes.input_shape, codes.flat.dtype).synthesise(codes.flat)
+        x = population_of(self, codes.input_shape, codes.flat.dtype).operator.synthesise(codes.flat)
         if self.preprocessing:
             x = self.preprocessing.invert(x)
         x = x.reshape(*codes.leading, -1)
@@ -103,6 +106,11 @@ class BaseLayer:
         """`∂(du/dt)/∂u = −(I + W J) / τ` as (samples, neurons, neurons). `shape` is as in `decode`."""
         states = as_states(self, "u", u, shape)
         network = Network((population_of(self, states.input_shape, states.flat.dtype),))
+        require_memory(
+            8 * network.size**2 * (len(states.flat) + 3),
+            f"u: the Jacobian of {network.size:,} neurons",
+            "Use fewer samples or a smaller image.",
+        )
         matrices = np.array([network.jacobian(row) for row in states.flat], states.flat.dtype)
         return matrices.reshape(*states.leading, network.size, network.size)
 
@@ -193,12 +201,14 @@ class ConvLayer(BaseLayer):
 
 def _checked_spacing(name: str, value: int | tuple[int, int], at_least: int) -> int | tuple[int, int]:
     """One number if both directions agree, and otherwise a pair."""
-    down, across = (checks.integer(name, size, at_least=at_least) for size in _pair(value))
+    down, across = (checks.integer(name, size, at_least=at_least, at_most=MOST_SPACING) for size in _pair(value))
     return down if down == across else (down, across)
 
 
-def _pair(value: Any) -> tuple[int, int]:
-    return tuple(value) if np.shape(value) == (2,) else (value, value)
+def _pair(value: int | tuple[int, int]) -> tuple[int, int]:
+    given = np.array(value, object)
+    down, across = given if given.shape == (2,) else [value, value]
+    return cast(int, down), cast(int, across)
 
 
 class FlatStates(NamedTuple):
@@ -219,6 +229,11 @@ def geometry_of(layer: BaseLayer) -> Geometry:
 def population_of(layer: BaseLayer, shape: Shape, dtype: DTypeLike) -> Population:
     """The layer's ideal neurons, for samples of this shape."""
     operator = geometry_of(layer).operator(shape, dtype)
+    require_memory(
+        (2 * operator.neurons + math.prod(operator.padded)) * np.dtype(dtype).itemsize,
+        f"x: one sample of shape {shape}, which gives {operator.neurons:,} neurons,",
+        "Use smaller images, less padding or a longer stride.",
+    )
     group_lam = np.full(operator.groups, layer.lam, dtype)
     rates = np.full(operator.neurons, 1 / layer.tau, dtype)
     return Population(operator, THRESHOLDS[layer.threshold], layer.lam, layer.tau, group_lam, rates)

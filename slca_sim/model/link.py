@@ -8,6 +8,8 @@ from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Array, namespace
 
+MOST_POOL = 1023
+
 
 @dataclass(frozen=True, kw_only=True)
 class Link:
@@ -28,7 +30,7 @@ class Link:
     def __post_init__(self) -> None:
         checks.set_fields(
             self,
-            pool=checks.integer("pool", self.pool),
+            pool=checks.integer("pool", self.pool, at_most=MOST_POOL),
             power=checks.number("power", self.power, above=0),
             soften=checks.number("soften", self.soften, above=0),
             normalize=bool(self.normalize),

@@ -102,6 +102,10 @@ class Operator:
         return result
 
     @cached_property
+    def longest_atom(self) -> float:
+        return float(np.sqrt(np.einsum("ij,ij->i", self.atoms, self.atoms, dtype=np.float64).max()))
+
+    @cached_property
     def lipschitz(self) -> float:
         """`L = ‖Φ‖₂²`, rounded up."""
         operator = self.double

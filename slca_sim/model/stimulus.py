@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
+from slca_sim.model.times import increasing_times
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,16 +37,3 @@ class Frames:
 
 
 Input: TypeAlias = ArrayLike | Frames
-
-
-def increasing_times(name: str, value: object) -> np.ndarray:
-    """A non-empty, strictly increasing float64 array of times from 0 on."""
-    times = checks.frozen_array(name, value)
-    if times.ndim != 1 or times.size == 0:
-        raise ArgumentError(f"{name} must be a non-empty list of times, not of shape {times.shape}")
-    if times[0] < 0:
-        raise ArgumentError(f"{name} starts at {times[0]:g}, but time starts at 0")
-    wrong = np.flatnonzero(np.diff(times) <= 0)
-    if wrong.size:
-        raise ArgumentError(f"{name} must increase, but {times[wrong[0] + 1]:g} follows {times[wrong[0]]:g}")
-    return times

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from slca_sim import checks
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
+from slca_sim.model.times import nearest, same_time
 from slca_sim.results.run import Run, contents_of
 
 
@@ -38,19 +39,29 @@ def time_rows(saved: np.ndarray, times: ArrayLike | slice | None) -> np.ndarray:
     """The rows that hold `times`, in increasing order. A time that was not saved is refused, never interpolated."""
     if times is None:
         return np.arange(len(saved))
-    slack = 1e-7 * saved[-1]
-    if isinstance(times, slice):
-        if times.step is not None:
-            raise ArgumentError("times, as a slice, is a span of time and takes no step; pass run.t[::step] instead")
-        start = 0.0 if times.start is None else checks.number("times", times.start, at_least=0)
-        stop = saved[-1] if times.stop is None else checks.number("times", times.stop, at_least=0)
-        rows = np.flatnonzero((saved >= start - slack) & (saved <= stop + slack))
-    else:
-        wanted = checks.frozen_array("times", times).reshape(-1)
-        rows = np.searchsorted((saved[1:] + saved[:-1]) / 2, wanted)
-        for time, nearest in zip(wanted, saved[rows], strict=True):
-            if abs(time - nearest) > slack:
-                raise ArgumentError(f"times has {time:g}, which was not saved; the nearest is {nearest:.10g}")
+    rows = _rows_within(saved, times) if isinstance(times, slice) else _rows_at(saved, times)
     if not rows.size:
         raise ArgumentError(f"times chooses nothing: the run is saved from {saved[0]:g} to {saved[-1]:g}")
     return np.unique(rows)
+
+
+def _rows_within(saved: np.ndarray, span: slice) -> np.ndarray:
+    if span.step is not None:
+        raise ArgumentError("times, as a slice, is a span of time and takes no step; pass run.t[::step] instead")
+    start = 0.0 if span.start is None else checks.number("times", span.start, at_least=0)
+    stop = saved[-1] if span.stop is None else checks.number("times", span.stop, at_least=0)
+    started = (saved >= start) | same_time(saved, start, typed=True)
+    not_stopped = (saved <= stop) | same_time(saved, stop, typed=True)
+    return np.flatnonzero(started & not_stopped)
+
+
+def _rows_at(saved: np.ndarray, times: ArrayLike) -> np.ndarray:
+    wanted = checks.frozen_array("times", times).reshape(-1)
+    rows = nearest(wanted, saved)
+    unsaved = np.flatnonzero(~same_time(wanted, saved[rows], typed=True))
+    if unsaved.size:
+        index = unsaved[0]
+        raise ArgumentError(
+            f"times has {wanted[index]:.10g}, which was not saved; the nearest is {saved[rows[index]]:.10g}"
+        )
+    return rows

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import EllipsisType
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
 
 # For each axis, a slice with a positive step or an increasing index array; at most one is an array.
-Selection = tuple[Any, ...]
+Selection: TypeAlias = tuple[slice | np.ndarray, ...]
+Index: TypeAlias = slice | np.ndarray | EllipsisType | None  # one part of a key
 
 
 class LazyArray(NDArrayOperatorsMixin):
@@ -31,43 +34,44 @@ class LazyArray(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[row] for row in range(len(self)))
 
-    def __getitem__(self, key: Any) -> Any:
-        parts = key if isinstance(key, tuple) else (key,)
-        parts = tuple(
-            part if part is None or part is ... or isinstance(part, slice) else np.asarray(part) for part in parts
-        )
+    def __getitem__(self, key: object) -> np.ndarray:
+        parts = [_as_index(part) for part in (key if isinstance(key, tuple) else (key,))]
         if any(isinstance(part, np.ndarray) and part.dtype == bool and part.ndim != 1 for part in parts):
-            return np.asarray(self)[key]
-        unnamed = self.ndim - sum(part is not None and part is not ... for part in parts)
-        if unnamed < 0:
-            raise IndexError(f"too many indices for {self!r}")
-        selection: list[Any] = []
-        within: list[Any] = []
-        for part in parts:
-            if part is None or part is ...:
-                selection += [slice(0, size, 1) for size in self.shape[len(selection) :][: unnamed if part else 0]]
-                within.append(part)
-            else:
-                listed = any(isinstance(chosen, np.ndarray) for chosen in selection)
-                chosen, rest = _split(part, self.shape[len(selection)], may_list=not listed)
-                selection.append(chosen)
-                within.append(rest)
-        selection += [slice(0, size, 1) for size in self.shape[len(selection) :]]
-        shape = [
-            len(range(size)[one]) if isinstance(one, slice) else len(one)
-            for one, size in zip(selection, self.shape, strict=True)
-        ]
-        return (self._read(tuple(selection)) if all(shape) else np.empty(shape, self.dtype))[tuple(within)]
+            return np.asarray(self)[tuple(parts)]
+        selection, within = self._plan(parts)
+        shape = [len(_positions(chosen, size)) for chosen, size in zip(selection, self.shape, strict=True)]
+        block = self._read(selection) if all(shape) else np.empty(shape, self.dtype)
+        return block[within]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def _plan(self, parts: list[Index]) -> tuple[Selection, tuple[Index, ...]]:
+        """What to read along each axis, and the key that then takes the result from what was read."""
+        unnamed_axes = self.ndim - sum(part is not None and part is not ... for part in parts)
+        if unnamed_axes < 0:
+            raise IndexError(f"too many indices for {self!r}")
+        selection: list[slice | np.ndarray] = []
+        within: list[Index] = []
+        for part in parts:
+            if part is ...:
+                selection += _whole_axes(self.shape[len(selection) :][:unnamed_axes])
+            if part is None or part is ...:
+                within.append(part)
+                continue
+            has_list = any(isinstance(chosen, np.ndarray) for chosen in selection)
+            chosen, rest = _split(part, self.shape[len(selection)], may_list=not has_list)
+            selection.append(chosen)
+            within.append(rest)
+        selection += _whole_axes(self.shape[len(selection) :])
+        return tuple(selection), tuple(within)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: Any) -> object:  # noqa: ANN401
         if any(isinstance(one, LazyArray) for one in options.get("out", ())):
             raise TypeError(f"{self!r} is read-only; take a copy with [:]")
         return getattr(ufunc, method)(*(one[:] if isinstance(one, LazyArray) else one for one in inputs), **options)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Any:  # noqa: ANN401 (whatever an array has)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
         return getattr(self[:], name)
@@ -76,7 +80,19 @@ class LazyArray(NDArrayOperatorsMixin):
         return f"<{self._name} of a stored run: shape {self.shape}, {self.dtype}; index it to read>"
 
 
-def _split(part: Any, size: int, may_list: bool) -> tuple[Any, Any]:
+def _as_index(part: object) -> Index:
+    return part if part is None or part is ... or isinstance(part, slice) else np.asarray(part)
+
+
+def _whole_axes(sizes: tuple[int, ...]) -> list[slice]:
+    return [slice(0, size, 1) for size in sizes]
+
+
+def _positions(chosen: slice | np.ndarray, size: int) -> range | np.ndarray:
+    return range(size)[chosen] if isinstance(chosen, slice) else chosen
+
+
+def _split(part: slice | np.ndarray, size: int, may_list: bool) -> tuple[slice | np.ndarray, slice | np.ndarray]:
     """What to read along one axis, and the index into what was read."""
     if isinstance(part, slice):
         chosen = range(size)[part]

@@ -210,4 +210,4 @@ class Run:
 
 def contents_of(run: Run) -> RunContents:
     """What lies behind a run. It is for the package's own use, so `Run` does not offer it."""
-    return run._contents
+    return run._contents  # noqa: SLF001 (the one way in, beside the class)

@@ -13,7 +13,7 @@ from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.integrators.control import grid_size
 from slca_sim.model.experiment import Experiment
-from slca_sim.model.stimulus import increasing_times
+from slca_sim.model.times import increasing_times, same_time
 
 SaveTimes: TypeAlias = int | str | ArrayLike  # a count, "steps", or the times themselves
 
@@ -45,10 +45,13 @@ def save_clock(save_at: SaveTimes, start: float, end: float) -> Clock:
     if isinstance(save_at, str):
         raise ArgumentError(f"save_at must be a count, a list of times or 'steps', not {save_at!r}")
     times = increasing_times("save_at", save_at)
-    slack = 1e-12 * end
-    if times[0] < start - slack or times[-1] > end + slack:
-        raise ArgumentError(f"save_at runs from {times[0]:g} to {times[-1]:g}, outside the run's {start:g} to {end:g}")
-    return listed_clock(np.clip(times, start, end))
+    within = np.clip(times, start, end)
+    outside = ~same_time(times, within, least=end - start)
+    if outside.any():
+        raise ArgumentError(
+            f"save_at has {times[outside][0]:.12g}, which is outside the run's {start:.12g} to {end:.12g}"
+        )
+    return listed_clock(np.unique(within))
 
 
 def step_clock(experiment: Experiment, start: float, end: float, dt: float) -> Clock:
@@ -56,9 +59,9 @@ def step_clock(experiment: Experiment, start: float, end: float, dt: float) -> C
     # Each piece is (origin, first index on its grid, count of rows, end). The first holds the start alone.
     pieces = [(start, 0, 1, start)]
     begin = start
-    for segment in experiment.segments(start, end):
-        pieces.append((segment.origin, *grid_size(begin, segment.origin, dt, segment.end), segment.end))
-        begin = segment.end
+    for origin, last in zip(*experiment.segment_edges(start, end), strict=True):
+        pieces.append((origin, *grid_size(begin, origin, dt, last), last))
+        begin = last
     origins, firsts, counts, ends = (np.array(column) for column in zip(*pieces, strict=True))
     stops = np.cumsum(counts)
 

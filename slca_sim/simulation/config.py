@@ -17,10 +17,11 @@ LIBRARIES = ("numpy", "scipy", "numba", "cupy", "h5py")
 
 def describe_run(driver: Driver, recording: Recording, save_at: SaveTimes) -> dict[str, object]:
     start = driver.start
+    some_lag = start.t.min() < start.t.max()  # resumed samples that had been capped or interrupted
     return {
         "t_start": float(start.t.max()),
-        # Resumed samples that had been capped lag behind the rest.
-        "start_times": start.t.tolist() if start.t.min() < start.t.max() else None,
+        "start_times": start.t.tolist() if some_lag else None,
+        "start_steps": start.steps.tolist() if some_lag else None,
         "t_end": driver.t_end,
         "steps_before": int(start.steps.max()),
         "save_at": "times" if np.ndim(save_at) else np.asarray(save_at).item(),

@@ -1,6 +1,7 @@
 """The one driver: it advances a stepper through the segments of an experiment, samples it, and stops it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,11 +9,13 @@ from slca_sim import checks
 from slca_sim.backends import paths
 from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED, Backend, Leg, Path, State, Stepper
 from slca_sim.backends.scipy_stepper import ScipyStepper
-from slca_sim.integrators.control import FIRST_STEP, NO_CAP, SHORTEST_STEP, Control
+from slca_sim.integrators.control import FIRST_STEP, NO_CAP, SHORTEST_STEP, Control, least_share
 from slca_sim.integrators.scipy_solvers import SolverSettings
 from slca_sim.model.arrays import batches, length
 from slca_sim.model.experiment import Experiment
+from slca_sim.model.magnitudes import tolerance_unit
 from slca_sim.model.noise import sample_keys
+from slca_sim.model.times import same_time
 from slca_sim.results.record import Ending
 from slca_sim.simulation import stability
 from slca_sim.simulation.method import Method
@@ -43,6 +46,7 @@ class Driver:
             next_step=start.next_step.copy(),
             steps=start.steps.copy(),
             rejected=start.rejected.copy(),
+            atol_unit=self._atol_units(),
             noise_keys=sample_keys(experiment.conditions.seed, experiment.samples),
             step_times=np.zeros((experiment.samples, logged_steps)),
         )
@@ -89,7 +93,7 @@ class Driver:
         return Ending(
             u=state.u.copy(),
             status=np.array([going, "settled", "capped", "unknown"])[state.status],
-            t=np.where(settled, self.reached, state.t),
+            t=np.where(settled, np.maximum(self.reached, state.t), state.t),
             next_step=state.next_step.copy(),
             steps=state.steps.copy(),
             rejected=state.rejected.copy(),
@@ -116,6 +120,14 @@ class Driver:
         """A fixed step strides over chatter, and only an adaptive one is caught in it."""
         return self.experiment.ideal.can_chatter and not self.method.dt
 
+    def _atol_units(self) -> np.ndarray:
+        """The default `atol` has heeded a low `lam` already, and shrinks further for a sample that is fainter."""
+        experiment = self.experiment
+        if not self.method.atol_follows_input:
+            return np.ones(experiment.samples)
+        units = tolerance_unit(np.maximum(experiment.drive_sizes, self.start.u0_length), experiment.dtype)
+        return np.minimum(1.0, units / experiment.lam_unit)
+
     def _choose_stepper(self) -> tuple[Path, Stepper]:
         method = self.method
         experiment = self.experiment
@@ -125,6 +137,8 @@ class Driver:
             settings = SolverSettings(method.name, method.rtol, method.atol, cap)
             return path, ScipyStepper(path, settings, experiment.samples)
         control = Control(method.table, method.dt or 0.0, method.rtol, method.atol, cap, experiment.conditions.noise)
+        if method.table.adaptive and not self._can_chatter:
+            control = replace(control, least_share=least_share(method.rtol, experiment.dtype))
         path = paths.stepping_path(self.backend, experiment.features, control, experiment.ideal, experiment.samples)
         return path, self.backend.stepper(path, control)
 
@@ -133,7 +147,7 @@ class Driver:
         state = self.state
         entering = (state.status == RUNNING) & (state.t < self.segment.end)
         # A resumed run may have ended on a sliver of a step, which says nothing about the next.
-        has_a_guess = (state.t != self.segment.origin) & (state.next_step > 100 * SHORTEST_STEP * state.t)
+        has_a_guess = ~same_time(state.t, self.segment.origin) & (state.next_step > 100 * SHORTEST_STEP * state.t)
         first_step = self.method.dt or FIRST_STEP / float(self.segment.network.rates.max())
         state.next_step[entering & ~has_a_guess] = first_step
         state.path_notes[:] = 0

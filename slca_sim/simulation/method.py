@@ -10,14 +10,20 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
-from slca_sim.integrators.scipy_solvers import SCIPY_METHODS
+from slca_sim.integrators.scipy_solvers import IMPLICIT_METHODS, SCIPY_METHODS
 from slca_sim.integrators.tableau import TABLEAUS, ButcherTable, table_as_json
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.network import Network
+from slca_sim.simulation import precision
 
 METHODS = (*TABLEAUS, *SCIPY_METHODS)
 DEFAULT_METHOD = "rk23"
-MOST_FIXED_STEPS = 2**32
+DEFAULT_RTOL = 1e-4
+DEFAULT_ATOL = 1e-6
+LEAST_ATOL = 1e-30
+MOST_TIME_CONSTANTS = 1e9
+SETTLING_TIME_CONSTANTS = 1e4  # what a longer run is given, which can only mean to end at rest
+MOST_STEPS = 2**32  # of one sample in one run
 ROUND_NUMBERS = (8, 5, 4, 2.5, 2, 1.25, 1)  # each divides a power of ten
 
 # A name, a table, or the arguments of a table by name or in order.
@@ -34,6 +40,7 @@ class MethodOptions:
     atol: float | None = None
     settle_tol: float | None = None
     max_steps: int | None = None
+    atol_follows_input: bool = False  # for an `atol` that is inherited from a default
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +52,7 @@ class Method:
     atol: float = 0.0
     settle_tol: float | None = None
     max_steps: int | None = None
+    atol_follows_input: bool = False  # it is the default, which shrinks for a faint sample
 
     @classmethod
     def from_json(cls, config: Mapping[str, Any]) -> "Method":
@@ -56,6 +64,7 @@ class Method:
             atol=config["atol"] or 0.0,
             settle_tol=config["settle_tol"],
             max_steps=config["max_steps"],
+            atol_follows_input=config.get("atol_follows_input", False),
         )
 
     def as_json(self) -> dict[str, object]:
@@ -66,6 +75,7 @@ class Method:
             "dt": self.dt,
             "rtol": None if self.dt else self.rtol,
             "atol": None if self.dt else self.atol,
+            "atol_follows_input": self.atol_follows_input,
             "settle_tol": self.settle_tol,
             "max_steps": self.max_steps,
         }
@@ -107,14 +117,27 @@ def resolve_method(experiment: Experiment, span: float, options: MethodOptions) 
     max_steps = None if options.max_steps is None else checks.integer("max_steps", options.max_steps, at_most=2**60)
     if table and not table.adaptive:
         dt = _fixed_step(experiment, span, table, options)
+        _warn_of_settling(settle_tol, experiment.dtype)
         return Method(name, table, dt, settle_tol=settle_tol, max_steps=max_steps)
     if options.dt is not None:
         raise ArgumentError(
             f"dt is for fixed-step methods, but {name!r} chooses its own steps. Set rtol, or pass method='euler'."
         )
     dtype = experiment.dtype if table else np.dtype(np.float64)
-    rtol, atol = tolerances(options.rtol, options.atol, settle_tol, dtype, experiment.unit)
-    return Method(name, table, None, rtol, atol, settle_tol, max_steps or _default_cap(experiment, span))
+    may_settle = settle_tol is not None and settle_tol >= precision.finest_tolerance(dtype)
+    if not may_settle and max_steps is None and name not in IMPLICIT_METHODS:
+        _check_span(experiment, span, name)
+    _warn_of_settling(settle_tol, dtype)
+    rtol, atol = tolerances(options.rtol, options.atol, settle_tol, dtype, experiment.lam_unit)
+    return Method(
+        name,
+        table,
+        rtol=rtol,
+        atol=atol,
+        settle_tol=settle_tol,
+        max_steps=max_steps or _default_cap(experiment, span),
+        atol_follows_input=options.atol is None or options.atol_follows_input,
+    )
 
 
 def tolerances(
@@ -123,16 +146,31 @@ def tolerances(
     """`rtol` and `atol`, checked or by default."""
     # Near a steady state an explicit method jitters at its tolerance, so that must lie well below `settle_tol`.
     tightening = 1.0 if settle_tol is None else min(1.0, 100 * settle_tol)
-    finest = max(float(np.finfo(dtype).eps) / 16, 2.3e-14)
-    # `settle_tol` is relative, so `atol` must not be what limits faint inputs.
-    usual_atol = 1e-6 if settle_tol is None else 1e-10 * tightening
+    finest = max(float(np.finfo(dtype).eps) / 16, precision.FINEST_OF_ALL)
+    usual_rtol = max(DEFAULT_RTOL * tightening, finest)
+    rtol = usual_rtol if rtol is None else checks.number("rtol", rtol, above=0)
+    if rtol < usual_rtol:
+        precision.warn_of_tolerance("rtol", rtol, dtype)
+    rtol = max(rtol, finest)
+    # `rtol` and `settle_tol` are relative, so `atol` must not be what limits the accuracy.
+    usual_atol = min(DEFAULT_ATOL, rtol / 100) if settle_tol is None else 1e-10 * tightening
     atol = usual_atol * unit if atol is None else checks.number("atol", atol, at_least=0)
-    rtol = max(1e-4 * tightening, finest) if rtol is None else checks.number("rtol", rtol, above=0)
-    if rtol < finest:
-        fix = " Use dtype='float64'." if dtype == np.float32 else ""
-        checks.warn(f"rtol={rtol:g} is finer than {dtype} can resolve, so {finest:.1e} is used.{fix}")
-        rtol = finest
-    return rtol, max(atol, 1e-30 * (unit if dtype == np.float64 else 1))
+    return rtol, max(atol, LEAST_ATOL * (unit if dtype == np.float64 else 1))
+
+
+def _warn_of_settling(settle_tol: float | None, dtype: np.dtype) -> None:
+    if settle_tol is not None:
+        precision.warn_of_tolerance("settle_tol", settle_tol, dtype)
+
+
+def _check_span(experiment: Experiment, span: float, name: str) -> None:
+    """An explicit method's steps are never much longer than the shortest `tau`, even at rest."""
+    time_constants = span * float(experiment.ideal.rates.max())
+    if time_constants > MOST_TIME_CONSTANTS:
+        raise ArgumentError(
+            f"t_end: the run would last {time_constants:.3g} time constants, and {name} takes a step for every few; "
+            f"the most is {MOST_TIME_CONSTANTS:.0e}. To run until rest, add a settle_tol such as 1e-5, or use encode."
+        )
 
 
 def _check_suits_noise(name: str, table: ButcherTable | None, options: MethodOptions) -> None:
@@ -153,13 +191,16 @@ def _fixed_step(experiment: Experiment, span: float, table: ButcherTable, option
         dt = stable_dt(experiment.network_at(0.0), table)
     else:
         dt = checks.number("dt", options.dt, above=0)
-    if span / dt > MOST_FIXED_STEPS:
-        raise ArgumentError(f"dt={dt:g} would take {span / dt:.3g} steps; the most is {MOST_FIXED_STEPS:.3g}")
+    if span / dt > MOST_STEPS:
+        raise ArgumentError(f"dt={dt:g} would take {span / dt:.3g} steps; the most is {MOST_STEPS:.3g}")
+    precision.warn_of_lost_steps(experiment.network_at(0.0), dt, span / dt)
     return dt
 
 
 def _default_cap(experiment: Experiment, span: float) -> int:
     """Far more than a healthy run takes. It is lower under the hard threshold, whose chatter would go on for ever."""
     extent = span / min(layer.tau for layer in experiment.model.layers) + len(experiment.changes)
+    if extent > MOST_TIME_CONSTANTS:
+        extent = SETTLING_TIME_CONSTANTS
     slack = 1 if experiment.ideal.can_chatter else 100
-    return int(min(2.0**60, (10_000 + 20 * extent) * slack))
+    return int(min(MOST_STEPS, (10_000 + 20 * extent) * slack))

@@ -1,11 +1,13 @@
 """Taking rows from the driver a block at a time, and keeping them in memory or streaming them to a file."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 
 from slca_sim.errors import DivergenceError
 from slca_sim.integrators.scipy_solvers import IMPLICIT_METHODS
+from slca_sim.interrupts import stoppable, uninterrupted
 from slca_sim.machine import require_memory
 from slca_sim.model.arrays import batches
 from slca_sim.model.variables import Key
@@ -13,8 +15,8 @@ from slca_sim.results.record import Ending, Header, HeldRun
 from slca_sim.simulation.clock import Clock
 from slca_sim.simulation.driver import Driver
 from slca_sim.simulation.measuring import measure
-from slca_sim.storage.runfile import StoredRun
-from slca_sim.storage.runwriter import BLOCK_BYTES, SMALLER, Destination, RunWriter
+from slca_sim.storage.runs.reader import StoredRun
+from slca_sim.storage.runs.writer import BLOCK_BYTES, SMALLER, Destination, RunWriter
 
 COMMIT_SECONDS = 1.0  # blocks are sized to take about this long, which is what a kill can lose
 MOST_GROWTH = 8  # from one block's rows to the next one's
@@ -30,6 +32,8 @@ class Recorder:
         self.header = header
         self.clock = clock
         self.recording = header.recording
+        self._rows_written = 0
+        self._at_last_row = driver.start
 
     def in_memory(self) -> HeldRun:
         count = self.clock.count
@@ -43,34 +47,60 @@ class Recorder:
 
     def to_file(self, destination: Destination) -> StoredRun:
         self._check_memory(held_rows=0, block_rows=self._most_block_rows)
-        self._committed: Ending = self.driver.ending()
-        writer = RunWriter(destination, self.header, self.clock.count)
+        self._at_last_row = self.driver.ending()
+        with stoppable():
+            path = self._write(destination)
+        return StoredRun(path, written=(self.header, self.clock.count))
+
+    def _write(self, destination: Destination) -> Path:
+        writer = None
         try:
+            with uninterrupted():
+                writer = RunWriter(destination, self.header, self.clock.count)
             self._stream(writer)
-        except KeyboardInterrupt as interrupt:
-            _keep(writer, interrupt, "interrupted", self._committed)
-            raise
-        except DivergenceError as error:
-            _keep(writer, error, "unstable", None)
-            raise
+            with uninterrupted():
+                finished = writer
+                writer = None  # however closing ends, nothing is left to keep
+                return finished.close("finished", self.driver.ending())
         except BaseException as error:
-            writer.abandon()
-            if writer.partial.exists():
-                error.add_note(f"The rows so far are in {writer.partial}; `slca recover` makes a whole file of them.")
+            if writer is not None:
+                with uninterrupted():
+                    self._keep(writer, error)
             raise
-        return StoredRun.just_written(writer.close("finished", self.driver.ending()), self.header, self.clock.count)
+
+    def _keep(self, writer: RunWriter, error: BaseException) -> None:
+        """Close the file of a run that `error` ended, and let the error say where it is."""
+        if isinstance(error, KeyboardInterrupt):
+            kept = writer.close("interrupted", self._state_to_resume())
+            note = f"The run so far is in {kept}, marked as interrupted."
+        elif isinstance(error, DivergenceError):
+            kept = writer.close("unstable", None)
+            note = f"The rows so far are in {kept}, marked as unstable."
+        else:
+            writer.abandon()
+            kept = writer.partial
+            note = f"The rows so far are in {kept}; `slca recover` makes a whole file of them."
+        if kept.exists():
+            error.add_note(note)
+
+    def _state_to_resume(self) -> Ending:
+        """Where the samples stand, unless one has passed a row that is not written: resuming would skip that row."""
+        now = self.driver.ending()
+        unwritten = self.clock.times(slice(self._rows_written, self._rows_written + 1))
+        sound = np.isfinite(now.u).all() and (now.t[:, None] <= unwritten).all()
+        return now if sound else self._at_last_row
 
     def _stream(self, writer: RunWriter) -> None:
-        done = 0
         size = self._first_block_rows()
-        while done < self.clock.count:
+        while self._rows_written < self.clock.count:
             began = time.perf_counter()
-            times = self.clock.times(slice(done, done + min(size, self._most_block_rows)))
+            first = self._rows_written
+            times = self.clock.times(slice(first, first + min(size, self._most_block_rows)))
             block = self._rows(times, times[-1], self._states(len(times)))
-            reached = self.driver.ending()
-            writer.append(times, block)
-            self._committed = reached
-            done += len(times)
+            with uninterrupted():
+                writer.append(times, block)
+                self._at_last_row = self.driver.ending()
+                self._rows_written += len(times)
             # Timing may size the blocks, because they never change the steps.
             growth = min(MOST_GROWTH, COMMIT_SECONDS / (time.perf_counter() - began))
             size = max(1, int(len(times) * growth))
@@ -121,10 +151,3 @@ class Recorder:
             f"save_at: keeping {held_rows:,} rows",
             f"Stream them to a file (out='run.h5'), or use {SMALLER}.",
         )
-
-
-def _keep(writer: RunWriter, error: BaseException, status: str, ending: Ending | None) -> None:
-    """Close the file of a run that `error` ended, and let the error say where it is."""
-    kept = writer.close(status, ending)
-    if kept.exists():
-        error.add_note(f"The rows so far are in {kept}, marked as {status}.")

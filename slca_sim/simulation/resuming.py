@@ -10,13 +10,15 @@ from slca_sim.errors import ArgumentError
 from slca_sim.integrators.control import grid_size
 from slca_sim.model.arrays import Shape
 from slca_sim.model.experiment import Experiment
+from slca_sim.model.times import same_time
 from slca_sim.results.record import Ending, beginning
 from slca_sim.results.run import Run, contents_of
 from slca_sim.simulation.method import MethodOptions, as_table, tolerances
 from slca_sim.simulation.start import StartingState
 from slca_sim.storage.files import FilePath, as_path
-from slca_sim.storage.runfile import load_run, whole_path
-from slca_sim.storage.runwriter import Destination
+from slca_sim.storage.runs.layout import whole_path
+from slca_sim.storage.runs.reader import load_run
+from slca_sim.storage.runs.writer import Destination
 
 
 def run_to_resume(resume: Run | FilePath, u0: StartingState, destination: Destination | None) -> Run:
@@ -40,14 +42,15 @@ def inherited_method(run: Run, given: MethodOptions, dtype: DTypeLike) -> Method
         # The old tolerances may be too loose for the samples to settle at all.
         settle_tol = checks.number("settle_tol", given.settle_tol, above=0)
         working_dtype = checks.float_dtype(dtype if table else np.float64)
-        rtol, atol = tolerances(None, None, settle_tol, working_dtype, contents_of(run).experiment.unit)
+        rtol, atol = tolerances(None, None, settle_tol, working_dtype, contents_of(run).experiment.lam_unit)
         stored = replace(stored, rtol=min(rtol, config["rtol"]), atol=min(atol, config["atol"]))
     else:
         stored = replace(stored, rtol=config["rtol"], atol=config["atol"])
-    return MethodOptions(**vars(stored) | checks.given(**vars(given)))
+    merged = MethodOptions(**vars(stored) | checks.given(**vars(given)))
+    return replace(merged, atol_follows_input=given.atol is None and config.get("atol_follows_input", False))
 
 
-def resumed_state(experiment: Experiment, run: Run, t_end: float) -> Ending:
+def resumed_state(experiment: Experiment, run: Run) -> Ending:
     contents = contents_of(run)
     stored = _state_shapes(contents.experiment)
     needed = _state_shapes(experiment)
@@ -55,10 +58,16 @@ def resumed_state(experiment: Experiment, run: Run, t_end: float) -> Ending:
         raise ArgumentError(f"resume has states of shape {stored}, but this model and x need {needed}")
     if run.status == "unstable":
         raise ArgumentError("resume is a run that went unstable; start again with a smaller dt")
-    start = contents.source.ending() or _last_row(run)
-    if t_end < start.t.max():
-        raise ArgumentError(f"t_end is {t_end:g}, but the run to resume has reached {start.t.max():g}")
-    return start
+    return contents.source.ending() or _last_row(run)
+
+
+def checked_end(start: Ending, t_end: float) -> float:
+    reached = float(start.t.max())
+    if same_time(t_end, reached):
+        return reached
+    if t_end < reached:
+        raise ArgumentError(f"t_end is {t_end:.12g}, but the run to resume has reached {reached:.12g}")
+    return t_end
 
 
 def _state_shapes(experiment: Experiment) -> list[Shape]:
@@ -86,7 +95,7 @@ def _steps_to_last_row(run: Run) -> int:
     steps = run.config["steps_before"]
     begin = run.config["t_start"]
     if run.config["dt"]:
-        for segment in contents_of(run).experiment.segments(begin, float(run.t[-1])):
-            steps += grid_size(begin, segment.origin, run.config["dt"], segment.end)[1]
-            begin = segment.end
+        for origin, end in zip(*contents_of(run).experiment.segment_edges(begin, float(run.t[-1])), strict=True):
+            steps += grid_size(begin, origin, run.config["dt"], end)[1]
+            begin = end
     return steps

@@ -14,6 +14,7 @@ from slca_sim.model.conditions import Conditions, Schedule
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.hierarchy import Model
 from slca_sim.model.interventions import Current, Lesion, Mismatch
+from slca_sim.model.magnitudes import check_resolution
 from slca_sim.model.stimulus import Input
 from slca_sim.model.variables import GroupChoice, Recording
 from slca_sim.progress import progress_bar
@@ -24,11 +25,11 @@ from slca_sim.simulation.config import describe_run
 from slca_sim.simulation.driver import Driver
 from slca_sim.simulation.method import MethodChoice, MethodOptions, resolve_method
 from slca_sim.simulation.recorder import Recorder
-from slca_sim.simulation.resuming import inherited_method, resumed_state, run_to_resume
+from slca_sim.simulation.resuming import checked_end, inherited_method, resumed_state, run_to_resume
 from slca_sim.simulation.save_times import clock_for
 from slca_sim.simulation.start import StartingState, initial_state
 from slca_sim.storage.files import FilePath
-from slca_sim.storage.runwriter import Destination
+from slca_sim.storage.runs.writer import Destination
 
 
 def simulate(
@@ -122,7 +123,9 @@ def simulate(
 
     experiment = Experiment(model, x, dtype, Conditions.from_options(conditions))
     recording = Recording.of(experiment, record, record_samples, record_groups)
-    start = initial_state(experiment, u0) if earlier is None else resumed_state(experiment, earlier, t_end)
+    start = initial_state(experiment, u0) if earlier is None else resumed_state(experiment, earlier)
+    t_end = checked_end(start, t_end)
+    check_resolution(experiment.seen, experiment.ideal.populations[0])
     engine = get_backend(backend, threads)
 
     with limited_blas(threads):

@@ -1,10 +1,10 @@
 """HDF5 datasets with named axes, as xarray and other netCDF readers expect them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import ArrayLike
 
 AXIS_NAMES = {
     "sample": "index of the sample",
@@ -25,7 +25,7 @@ class Labelled:
         self.group = group
         self.scales = dict(inherited or {})
 
-    def axis(self, name: str, values: Any, long_name: str | None = None, **options: Any) -> h5py.Dataset:
+    def axis(self, name: str, values: ArrayLike, long_name: str | None = None, **options: object) -> h5py.Dataset:
         """The scale of that name, made from `values` if it is not there yet."""
         if name not in self.scales:
             self.scales[name] = scale = self.group.create_dataset(name, data=values, **options)
@@ -33,7 +33,7 @@ class Labelled:
             scale.make_scale(name)
         return self.scales[name]
 
-    def add(self, name: str, axes: Sequence[str], long_name: str, **options: Any) -> h5py.Dataset:
+    def add(self, name: str, axes: Sequence[str], long_name: str, **options: object) -> h5py.Dataset:
         """A dataset, made with h5py's `options`. An axis that has no scale yet gets its indices as one."""
         dataset = self.group.create_dataset(name, **options)
         dataset.attrs["long_name"] = long_name

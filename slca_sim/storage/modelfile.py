@@ -14,7 +14,7 @@ from slca_sim.model.hierarchy import Hierarchy, Model, check_model
 from slca_sim.model.layers import BaseLayer, ConvLayer, Layer
 from slca_sim.model.link import Link
 from slca_sim.model.preprocessing import Preprocessing
-from slca_sim.storage import files
+from slca_sim.storage import files, hdf5
 from slca_sim.storage.labelled import Labelled, image_axes
 
 
@@ -29,16 +29,16 @@ def shipped_models() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped_folder().glob("*.h5"))}
 
 
-def save_model(model: Model, path: Any, *, overwrite: bool = False) -> None:
+def save_model(model: Model, path: files.FilePath, *, overwrite: bool = False) -> None:
     """Write a layer or a hierarchy to HDF5, with every setting. An existing file is replaced only with `overwrite`."""
     check_model(model)
     target = files.atomic_path(files.as_path("path", path), overwrite=overwrite)
-    with target as temporary, files.create_hdf5(temporary) as file:
-        files.stamp(file, "model")
+    with target as temporary, hdf5.create_hdf5(temporary) as file:
+        hdf5.stamp(file, "model")
         write_model(Labelled(file), model)
 
 
-def load_model(name_or_path: Any) -> Any:
+def load_model(name_or_path: files.FilePath) -> Any:  # noqa: ANN401 (the file decides which kind of model)
     """The `Layer`, `ConvLayer` or `Hierarchy` of a shipped name, a model file, or a run file."""
     path = files.as_path("name_or_path", name_or_path)
     shipped = shipped_models()
@@ -46,8 +46,8 @@ def load_model(name_or_path: Any) -> Any:
         path = shipped[str(path)]
     elif not path.exists():
         raise MissingFileError(f"{path} is neither a file nor a shipped model ({', '.join(shipped) or 'none'})")
-    with files.reading(path) as file:
-        files.check_format(file, "run" if files.kind_of(file) == "run" else "model")
+    with hdf5.reading(path) as file:
+        hdf5.check_format(file, "run" if hdf5.kind_of(file) == "run" else "model")
         return read_model(file)
 
 
@@ -63,7 +63,10 @@ def write_model(root: Labelled, model: Model, group_axes: list[str] | None = Non
     places = []
     for index, layer in enumerate(model.layers):
         place = Labelled(root.group.create_group(f"layer_{index}"), root.scales) if "links" in settings else root
-        prefix = "kernel_" if isinstance(layer, ConvLayer) else "atom_" if index else ""
+        # The lowest dense layer's atoms share their axes with the input.
+        prefix = "atom_" if index else ""
+        if isinstance(layer, ConvLayer):
+            prefix = "kernel_"
         axes = (group_axes[index] if group_axes else "group", "member", *image_axes(layer.basis.ndim - 2, prefix))
         place.add("basis", axes, "basis functions", data=layer.basis)
         if layer.preprocessing and layer.preprocessing.mean is not None:
@@ -95,7 +98,7 @@ def _settings(layer: BaseLayer) -> dict[str, Any]:
 def _layer(group: h5py.Group, settings: Mapping[str, Any]) -> BaseLayer:
     options = dict(settings)
     if "preprocessing" in options:
-        arrays = {name: files.read_whole(group[name]) for name in ("mean", "whitening") if name in group}
-        options["preprocessing"] = Preprocessing(**options["preprocessing"], **arrays)
+        arrays = {name: hdf5.read_whole(group[name]) for name in ("mean", "whitening") if name in group}
+        options["preprocessing"] = Preprocessing(**options["preprocessing"] | arrays)
     kind = {"dense": Layer, "conv": ConvLayer}[options.pop("kind")]
-    return kind(np.asarray(files.read_whole(group["basis"])), **options)
+    return kind(np.asarray(hdf5.read_whole(group["basis"])), **options)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 
-def plain(value: object) -> Any:
+def plain(value: object) -> Any:  # noqa: ANN401 (JSON's values)
     """Dicts, lists, text and numbers, from dataclasses, arrays and paths too. NaN and infinities become None."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()

@@ -11,7 +11,7 @@ import numpy as np
 
 from slca_sim.errors import FileContentError
 from slca_sim.model.hierarchy import Model
-from slca_sim.storage import files, modelfile
+from slca_sim.storage import files, hdf5, modelfile
 from slca_sim.storage.files import FilePath
 from slca_sim.storage.labelled import Labelled, image_axes
 from slca_sim.storage.versions import NEWEST
@@ -89,9 +89,9 @@ def checkpoint_path(out: Path) -> Path:
 def write_training(path: Path, record: TrainingRecord, *, overwrite: bool) -> None:
     with (
         files.atomic_path(path, overwrite=overwrite) as temporary,
-        files.create_hdf5(temporary) as file,
+        hdf5.create_hdf5(temporary) as file,
     ):
-        files.stamp(file, "model")
+        hdf5.stamp(file, "model")
         modelfile.write_model(Labelled(file), record.model)
         root = file.create_group("training")
         root.attrs["format_version"] = NEWEST["history"]
@@ -102,13 +102,13 @@ def write_training(path: Path, record: TrainingRecord, *, overwrite: bool) -> No
 
 
 def read_training(path: Path) -> TrainingRecord:
-    with files.reading(path) as file:
-        files.check_format(file, "model")
+    with hdf5.reading(path) as file:
+        hdf5.check_format(file, "model")
         if "training" not in file:
             raise FileContentError(f"{path} has no training history: it is a model that train did not write")
         root = file["training"]
         model = modelfile.read_model(file)
-        files.stored_version(root, "history")
+        hdf5.stored_version(root, "history")
         histories = tuple(_read_history(root[f"layer_{index}"]) for index in range(len(model.layers)))
         checkpoint = _read_checkpoint(root["checkpoint"]) if "checkpoint" in root else None
         return TrainingRecord(model, histories, checkpoint)
@@ -124,7 +124,7 @@ def _write_history(group: h5py.Group, history: History) -> None:
 
 
 def _read_history(group: h5py.Group) -> History:
-    arrays = {name: files.read_whole(group[name]) for name in COLUMNS}
+    arrays = {name: hdf5.read_whole(group[name]) for name in COLUMNS}
     return History(**arrays, held_out=int(group.attrs["held_out"]))
 
 
@@ -135,7 +135,7 @@ def _write_checkpoint(group: h5py.Group, checkpoint: Checkpoint) -> None:
 
 
 def _read_checkpoint(group: h5py.Group) -> Checkpoint:
-    arrays = {name: files.read_whole(dataset) for name, dataset in group.items()}
+    arrays = {name: hdf5.read_whole(dataset) for name, dataset in group.items()}
     counters = json.loads(group.attrs["counters"])
     overwrite = bool(counters.pop("overwrite", False))
     return Checkpoint(counters, arrays, overwrite)
@@ -143,7 +143,7 @@ def _read_checkpoint(group: h5py.Group) -> Checkpoint:
 
 def has_history(path: Path) -> bool:
     """Whether a model file was written by training."""
-    with files.reading(path) as file:
+    with hdf5.reading(path) as file:
         return "training" in file
 
 

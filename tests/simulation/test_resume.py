@@ -6,7 +6,7 @@ import pytest
 import slca_sim as slca
 from slca_sim.results.run import contents_of
 from slca_sim.simulation import recorder
-from slca_sim.storage.runwriter import recover
+from slca_sim.storage.runs.writer import recover
 from tests.support import problems
 from tests.support.problems import P_X, close, p_layer, random_problem, rounding
 

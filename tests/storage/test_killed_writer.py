@@ -14,7 +14,7 @@ import pytest
 
 import slca_sim as slca
 from slca_sim.simulation import recorder
-from slca_sim.storage.runwriter import recover
+from slca_sim.storage.runs.writer import recover
 from tests.support.problems import P_X, close, p_layer, random_problem
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

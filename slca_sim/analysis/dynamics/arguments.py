@@ -11,7 +11,7 @@ from slca_sim.errors import ArgumentError
 from slca_sim.results.choosing import check_run
 from slca_sim.results.run import Run, contents_of
 from slca_sim.storage.files import FilePath
-from slca_sim.storage.runfile import load_run
+from slca_sim.storage.runs.reader import load_run
 
 RunOrPath: TypeAlias = Run | FilePath
 

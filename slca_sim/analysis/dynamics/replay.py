@@ -179,9 +179,13 @@ class Replay:
         steps_before = self.run.config["steps_before"] if self.method.dt else 0
         start = replace(beginning(self.u0), t=np.full(count, float(self.t_start)), steps=np.full(count, steps_before))
         driver = Driver(self.experiment, self.method, self.backend, start, self.t_end, logged_steps)
-        whole = contents_of(self.run).experiment
-        driver.state.noise_keys[:] = sample_keys(whole.conditions.seed, whole.samples)[self.samples]
+        driver.state.noise_keys[:] = self._noise_keys()
         return driver
+
+    def _noise_keys(self) -> np.ndarray:
+        """Those that these samples had in the whole batch."""
+        whole = contents_of(self.run).experiment
+        return sample_keys(whole.conditions.seed, whole.samples)[self.samples]
 
     def verify(self, driver: Driver) -> None:
         """Refuse to speak for a run that does not come out the same again."""
@@ -213,9 +217,12 @@ class Replay:
         start_times = self.run.config.get("start_times")
         if not start_times:
             return u0
-        # Resumed samples that had been capped start at times of their own, before the run's first row.
+        # Resumed samples that had been capped or interrupted start at times of their own, before the run's first row.
         start = replace(beginning(u0), t=np.array(start_times)[self.samples])
+        if self.method.dt and self.run.config.get("start_steps"):
+            start = replace(start, steps=np.array(self.run.config["start_steps"])[self.samples])
         driver = Driver(self.experiment, self.method, self.backend, start, self.t_start)
+        driver.state.noise_keys[:] = self._noise_keys()
         u0 = advance(driver, np.array([self.t_start]))[0]
         if not np.isfinite(u0).all():
             raise ArgumentError("run has a resumed sample that reached max_steps again before the first row")

@@ -13,7 +13,8 @@ from slca_sim.analysis.studies.point import Measures, Outcome, Task
 from slca_sim.analysis.studies.study import POINTS_FOLDER
 from slca_sim.errors import ExistingFileError
 from slca_sim.interrupts import uninterrupted
-from slca_sim.storage import files
+from slca_sim.storage import files, hdf5
+from slca_sim.storage.claim import Claim
 from slca_sim.storage.versions import NEWEST
 from slca_sim.version import __version__
 
@@ -47,7 +48,7 @@ class Folder:
         with uninterrupted():
             with files.writing(self.path):
                 (self.path / POINTS_FOLDER).mkdir(parents=True, exist_ok=True)
-            cleanup.enter_context(files.Claim(self.path / HDF5_TABLE))
+            cleanup.enter_context(Claim(self.path / HDF5_TABLE))
             cleanup.callback(shutil.rmtree, self.path / UNFINISHED_FOLDER, ignore_errors=True)
 
     def unfinished_trajectory(self, key: str) -> Path:
@@ -104,8 +105,8 @@ class Folder:
         """A rerun replaces a sweep's own results, but never anybody else's files."""
         table = self.path / HDF5_TABLE
         if table.is_file() and h5py.is_hdf5(table):
-            with files.reading(table) as file:
-                if files.kind_of(file) == "sweep":
+            with hdf5.reading(table) as file:
+                if hdf5.kind_of(file) == "sweep":
                     return
         for name in OUTPUTS:
             if (self.path / name).exists():

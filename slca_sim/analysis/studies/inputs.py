@@ -26,7 +26,7 @@ from slca_sim.machine import require_memory
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import Layer
 from slca_sim.model.stimulus import Frames
-from slca_sim.storage import files
+from slca_sim.storage import files, hdf5
 from slca_sim.storage.modelfile import load_model
 from slca_sim.storage.settings import Table
 
@@ -156,8 +156,8 @@ def _is_bare_basis(source: str) -> bool:
         return False
     if key is not None or not h5py.is_hdf5(path):
         return True
-    with files.reading(path) as file:
-        return not files.kind_of(file)
+    with hdf5.reading(path) as file:
+        return not hdf5.kind_of(file)
 
 
 def _regrouped(model: Model, size: object) -> Model:

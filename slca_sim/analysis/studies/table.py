@@ -13,7 +13,7 @@ import numpy as np
 from slca_sim.analysis.studies.folder import CSV_TABLE, HDF5_TABLE, trajectory_name
 from slca_sim.analysis.studies.point import Outcome, Task
 from slca_sim.analysis.studies.study import MEASURES, Chart, Study, label
-from slca_sim.storage import files
+from slca_sim.storage import files, hdf5
 from slca_sim.storage.files import FilePath
 from slca_sim.storage.labelled import Labelled
 from slca_sim.storage.plain import plain
@@ -123,8 +123,8 @@ def _write_hdf5(sweep: Sweep, path: Path) -> None:
         "columns": list(sweep.table),
         "slca_sim": __version__,
     }
-    with files.create_hdf5(path) as file:
-        files.stamp(file, "sweep")
+    with hdf5.create_hdf5(path) as file:
+        hdf5.stamp(file, "sweep")
         file.attrs["config"] = json.dumps(plain(config))
         root = Labelled(file)
         for name, values in sweep.table.items():
@@ -157,8 +157,8 @@ def load_sweep(path: FilePath) -> Sweep:
     """The results of a sweep, from its folder or its `results.h5`."""
     path = files.as_path("path", path)
     path = path / HDF5_TABLE if path.is_dir() else path
-    with files.reading(path) as file:
-        files.check_format(file, "sweep")
+    with hdf5.reading(path) as file:
+        hdf5.check_format(file, "sweep")
         config = json.loads(file.attrs["config"])
         table = {name: _read_column(file[name]) for name in config["columns"]}
         if len({values.shape for values in table.values()}) != 1:
@@ -176,4 +176,4 @@ def load_sweep(path: FilePath) -> Sweep:
 
 
 def _read_column(dataset: h5py.Dataset) -> np.ndarray:
-    return dataset.asstr()[()] if h5py.check_string_dtype(dataset.dtype) else files.read_whole(dataset)
+    return dataset.asstr()[()] if h5py.check_string_dtype(dataset.dtype) else hdf5.read_whole(dataset)

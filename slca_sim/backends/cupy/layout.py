@@ -49,6 +49,7 @@ PLAN = _struct(
     dt=np.float64,
     rtol=np.float64,
     atol=np.float64,
+    least_share=np.float64,
     noise=np.float64,
     origin=np.float64,
     end=np.float64,
@@ -71,6 +72,7 @@ PROGRESS = _struct(
     t=np.float64,
     next_step=np.float64,
     rest_speed=np.float64,
+    atol_unit=np.float64,
     speed=np.float64,
     step=np.float64,
     step_end=np.float64,
@@ -99,7 +101,7 @@ GEOMETRY = _struct(
 STRUCTS = {"Threshold": THRESHOLD, "Layer": LAYER, "Plan": PLAN, "Progress": PROGRESS, "Geometry": GEOMETRY}
 
 # The fields that `Progress` shares with `State`.
-_READ_FIELDS = ("rest_speed", "noise_keys")
+_READ_FIELDS = ("rest_speed", "atol_unit", "noise_keys")
 _UPDATED_FIELDS = ("t", "next_step", "steps", "rejected", "unstable_steps", "status")
 
 
@@ -153,6 +155,7 @@ def plan(control: Control, segment: Segment, state: State, leg: Leg, *, factored
         dt=control.dt,
         rtol=control.rtol,
         atol=control.atol,
+        least_share=control.least_share,
         noise=control.noise,
         origin=segment.origin,
         end=segment.end,

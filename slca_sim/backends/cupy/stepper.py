@@ -12,6 +12,7 @@ from slca_sim.backends.cupy.residence import Batch, SegmentOnCard
 from slca_sim.backends.cupy.wiring import DenseWiring, Wiring
 from slca_sim.backends.protocol import FAILED, RUNNING, Leg, Path, State
 from slca_sim.integrators.control import Control
+from slca_sim.interrupts import uninterrupted
 from slca_sim.model.arrays import batches
 from slca_sim.model.experiment import Segment
 from slca_sim.model.network import Network
@@ -54,7 +55,8 @@ class CupyStepper:
                         self._advance_batch(work, leg.part(part))
             finally:
                 # Pinned memory must not go back to its pool while a copy into it is under way.
-                downloads.finish()
+                with uninterrupted():
+                    downloads.finish()
             self._kept = on_card
 
     def _on_card(self, segment: Segment, state: State) -> SegmentOnCard:
@@ -78,22 +80,29 @@ class CupyStepper:
 
     def _advance_batch(self, work: BatchUnderWay, leg: Leg) -> None:
         state = work.state
-        for window in _windows(leg, state.u.size, work.on_card.window_numbers):
-            if (state.status == RUNNING).any():
-                self._advance_window(work, window)
-        work.downloads.start(work.batch.u, state.u)
-        if work.step_times is not None:
-            work.downloads.start(work.step_times, state.step_times)
+        try:
+            for window in _windows(leg, state.u.size, work.on_card.window_numbers):
+                if (state.status == RUNNING).any():
+                    self._advance_window(work, window)
+        finally:
+            with uninterrupted():
+                work.downloads.start(work.batch.u, state.u)
+                if work.step_times is not None:
+                    work.downloads.start(work.step_times, state.step_times)
 
     def _advance_window(self, work: BatchUnderWay, window: Leg) -> None:
         state = work.state
         progress = layout.progress_of(state)
         progress_words = layout.as_words(progress)
         arguments = self._arguments(work, window, progress_words)
-        for _ in self._launches(work, arguments, progress):
-            work.downloads.finish()  # the window before, while the card is busy
-            arguments.progress.get(out=progress_words)
-            layout.update_state(state, progress)
+        queued = self._launches(work, arguments, progress)
+        while True:
+            # So that the host's times and counts are always those of the card's `u`.
+            with uninterrupted():
+                next(queued)
+                work.downloads.finish()  # the window before, while the card is busy
+                arguments.progress.get(out=progress_words)
+                layout.update_state(state, progress)
             if (state.status == FAILED).any():
                 state.u[:] = self.card.download(work.batch.u)  # the driver tells chatter from overflow by it
             window.tick()

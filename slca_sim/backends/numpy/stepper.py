@@ -8,6 +8,7 @@ from slca_sim.backends.numpy.stages import Point, looks_unstable, runge_kutta_st
 from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED, Leg, State
 from slca_sim.integrators import control as rules
 from slca_sim.integrators.control import Control
+from slca_sim.interrupts import uninterrupted
 from slca_sim.model.arrays import batches, length
 from slca_sim.model.experiment import Segment
 from slca_sim.model.network import Network
@@ -52,19 +53,20 @@ class NumpyStepper:
             if not live.size:
                 return
             attempt = self._attempt(segment, x, state, live, here)
-            error = self._error(segment.network, attempt)
+            error = self._error(segment.network, attempt, state.atol_unit[live])
             accepted = error <= 1
             self._save(attempt, accepted, leg)
 
             kept = accepted & (attempt.end <= leg.until)
             forgotten = accepted & ~kept
-            _commit(attempt, kept, state, here)
-            state.rejected[live[~accepted]] += 1
-            if table.adaptive:
-                proposed = attempt.length * rules.step_factor(error, table.order)
-                state.next_step[live[~forgotten]] = proposed[~forgotten]
-            else:
-                state.unstable_steps[live[kept]] += looks_unstable(attempt.points, attempt.length, table)[kept]
+            with uninterrupted():
+                _commit(attempt, kept, state, here)
+                state.rejected[live[~accepted]] += 1
+                if table.adaptive:
+                    proposed = attempt.length * rules.step_factor(error, table.order)
+                    state.next_step[live[~forgotten]] = proposed[~forgotten]
+                else:
+                    state.unstable_steps[live[kept]] += looks_unstable(attempt.points, attempt.length, table)[kept]
             live = live[~forgotten]
 
     def _status(self, segment: Segment, state: State, live: np.ndarray, slope: np.ndarray) -> np.ndarray:
@@ -99,7 +101,7 @@ class NumpyStepper:
         draws = gaussian(state.noise_keys[live], state.steps[live], network.size)
         return (self.control.noise * np.sqrt(network.rates / step[:, None]) * draws).astype(network.dtype)
 
-    def _error(self, network: Network, attempt: Attempt) -> np.ndarray:
+    def _error(self, network: Network, attempt: Attempt, atol_unit: np.ndarray) -> np.ndarray:
         """The norm of `integrators.control`, by which a step passes at 1 or less. A fixed step always passes."""
         control = self.control
         worst = np.zeros(len(attempt.samples))
@@ -107,12 +109,15 @@ class NumpyStepper:
             return worst
         weighted = np.tensordot(control.table.error.astype(network.dtype), attempt.slopes, 1)
         estimate = attempt.length[:, None].astype(network.dtype) * weighted
+        first = attempt.points[0].u
+        last = attempt.points[-1].u
         for population, part in zip(network.populations, network.slices, strict=True):
-            error, before, after = (
+            error, before, after, motion = (
                 length(population.grouped(array[:, part])).max(axis=1)
-                for array in (estimate, attempt.points[0].u, attempt.points[-1].u)
+                for array in (estimate, first, last, last - first)
             )
-            worst = np.maximum(worst, error / (control.atol + control.rtol * np.maximum(before, after)))
+            size = np.maximum(before, after).astype(np.float64)
+            worst = np.maximum(worst, error / rules.allowed_error(control, atol_unit, size, motion))
         return worst
 
     def _save(self, attempt: Attempt, accepted: np.ndarray, leg: Leg) -> None:

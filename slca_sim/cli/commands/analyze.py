@@ -23,7 +23,8 @@ from slca_sim.plots.arguments import layer_number
 from slca_sim.plots.dynamics.findings import findings
 from slca_sim.storage import files
 from slca_sim.storage.plain import json_text
-from slca_sim.storage.runfile import load_run, whole_path
+from slca_sim.storage.runs.layout import whole_path
+from slca_sim.storage.runs.reader import load_run
 from slca_sim.text_tables import table
 
 EXAMPLES = """

@@ -16,7 +16,7 @@ from slca_sim.cli.printing import shown
 from slca_sim.machine import describe_bytes
 from slca_sim.model.variables import LONG_NAMES
 from slca_sim.storage.export import export_run
-from slca_sim.storage.runfile import load_run
+from slca_sim.storage.runs.reader import load_run
 
 EXAMPLES = """
   slca export runs/a.h5 --out a.mat

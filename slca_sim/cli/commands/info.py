@@ -24,9 +24,9 @@ from slca_sim.cli.paths import kind_named
 from slca_sim.cli.printing import report, shown
 from slca_sim.data.loading import open_data
 from slca_sim.machine import describe_bytes
-from slca_sim.storage import files
+from slca_sim.storage import files, hdf5
 from slca_sim.storage.modelfile import load_model
-from slca_sim.storage.runfile import load_run
+from slca_sim.storage.runs.reader import load_run
 
 EXAMPLES = """
   slca info
@@ -61,7 +61,7 @@ def _describe_file(args: argparse.Namespace) -> Description:
 
 
 def _describe_format(path: Path, kind: str) -> Description:
-    with files.reading(path) as file:
+    with hdf5.reading(path) as file:
         version = int(file.attrs["format_version"])
     size = path.stat().st_size
     facts = {"kind": kind, "format_version": version, "bytes": size}

@@ -28,7 +28,8 @@ from slca_sim.plots.arguments import layer_number
 from slca_sim.results.run import Run
 from slca_sim.storage import files
 from slca_sim.storage.modelfile import load_model, shipped_models
-from slca_sim.storage.runfile import load_run, whole_path
+from slca_sim.storage.runs.layout import whole_path
+from slca_sim.storage.runs.reader import load_run
 from slca_sim.storage.trainingfile import has_history, load_history
 
 EXAMPLES = """

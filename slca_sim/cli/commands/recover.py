@@ -11,8 +11,8 @@ from slca_sim.cli.flags.general import (
     add_overwrite,
 )
 from slca_sim.cli.printing import report
-from slca_sim.storage.runfile import load_run
-from slca_sim.storage.runwriter import recover
+from slca_sim.storage.runs.reader import load_run
+from slca_sim.storage.runs.writer import recover
 
 EXAMPLES = """
   slca recover runs/a.h5.partial

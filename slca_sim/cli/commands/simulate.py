@@ -38,7 +38,7 @@ from slca_sim.results.run import Run
 from slca_sim.simulation.method import METHODS
 from slca_sim.simulation.simulate import simulate
 from slca_sim.storage.files import as_path
-from slca_sim.storage.runfile import load_run
+from slca_sim.storage.runs.reader import load_run
 from slca_sim.storage.tomlfile import read_toml
 
 EXAMPLES = """

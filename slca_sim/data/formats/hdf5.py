@@ -13,6 +13,7 @@ from slca_sim.data.formats.faults import decoding
 from slca_sim.data.labels import LABEL_NAMES
 from slca_sim.data.rows import Rows
 from slca_sim.errors import FileContentError
+from slca_sim.storage.hdf5 import open_hdf5
 
 KIND = "an HDF5 file"
 
@@ -28,7 +29,7 @@ def read(request: Request) -> Contents:
         if isinstance(item, h5py.Dataset) and (not item.is_scale or name in (key, *LABEL_NAMES)):
             entries[name] = _entry(item)
 
-    with decoding(path, KIND), h5py.File(path, "r") as file:
+    with decoding(path, KIND), open_hdf5(path) as file:
         file.visititems(note)
         if key and key in file:  # a link, which the visit passes over
             note(key, file[key])
@@ -50,7 +51,7 @@ def _is_column_major(item: h5py.Dataset) -> bool:
 def _described(path: Path, name: str) -> Contents:
     """A dataset as its attributes describe it."""
     stored = dataset(path, name)
-    with decoding(path, KIND), h5py.File(path, "r") as file:
+    with decoding(path, KIND), open_hdf5(path) as file:
         item = file[name]
         if _is_column_major(item):
             return Contents(np.asarray(stored).T)
@@ -84,7 +85,7 @@ def _axis_names(item: h5py.Dataset) -> tuple[str, ...]:
 
 def dataset(path: Path, name: str) -> np.ndarray | Rows:
     """The rows as stored. The file is opened anew for each read, which is safe across forks and blocks no writer."""
-    with decoding(path, KIND), h5py.File(path, "r") as file:
+    with decoding(path, KIND), open_hdf5(path) as file:
         item = file[name]
         if not item.shape:
             return np.asarray(item[()])
@@ -97,7 +98,7 @@ def dataset(path: Path, name: str) -> np.ndarray | Rows:
 def _read_rows(path: Path, name: str, rows: np.ndarray) -> np.ndarray:
     # A slice for each run of neighbours: h5py's own index lists take quadratic time.
     runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
-    with decoding(path, KIND), h5py.File(path, "r") as file:
+    with decoding(path, KIND), open_hdf5(path) as file:
         item = file[name]
         if rows[-1] >= len(item):
             raise FileContentError(f"{path}:{name} has lost rows since it was opened")

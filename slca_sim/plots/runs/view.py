@@ -148,10 +148,9 @@ class View:
     def _input(self, rows: np.ndarray, column: int) -> np.ndarray:
         """As it was given, and zero before the first frame."""
         frames = self.experiment.frames[:, self.run.samples[column]]
-        starts = self.experiment.frame_times
-        begun = np.searchsorted([0.0] if starts is None else starts, self.run.t[rows], side="right")
-        given = frames[begun - 1]
-        given[begun == 0] = 0
+        shown = self.experiment.frames_at(self.run.t[rows])
+        given = frames[shown]
+        given[shown < 0] = 0
         return given
 
     def _code(self, rows: np.ndarray, column: int) -> np.ndarray:

@@ -19,9 +19,17 @@ INLINE bool looks_unstable(const Sample& sample, const real* sums) {
     return evident && sample.progress.step * sums[CHANGE_ALONG_DECAY] >= sample.plan.unstable_decay * motion;
 }
 
+// From the lengths of a layer's longest group and of its longest move.
+INLINE double allowed_error(const Sample& sample, double size, double motion) {
+    double tolerance = sample.plan.atol * sample.progress.atol_unit + sample.plan.rtol * size;
+    double near_rest = MOTION_SHARE * motion;
+    double least = sample.plan.least_share * tolerance;
+    return fmin(near_rest > least ? near_rest : least, tolerance);
+}
+
 // One layer's largest error in a group, over what the tolerances allow.
 INLINE real layer_error(const Sample& sample, const Layer& layer) {
-    enum { ERROR_SQUARED, STATE_SQUARED, MAXIMA };
+    enum { ERROR_SQUARED, STATE_SQUARED, MOTION_SQUARED, MAXIMA };
     const real* weights = error_weights(sample);
     real step = real(sample.progress.step);
     int members = layer.members;
@@ -32,6 +40,7 @@ INLINE real layer_error(const Sample& sample, const Layer& layer) {
         real error = 0;
         real before = 0;
         real after = 0;
+        real motion = 0;
         for (int neuron = first; neuron < first + members; ++neuron) {
             real sum = 0;
 #pragma unroll 4  // left to itself, the compiler takes more registers here
@@ -41,13 +50,16 @@ INLINE real layer_error(const Sample& sample, const Layer& layer) {
             error += (step * sum) * (step * sum);
             before += sample.u[neuron] * sample.u[neuron];
             after += sample.point.u[neuron] * sample.point.u[neuron];
+            real move = sample.point.u[neuron] - sample.u[neuron];
+            motion += move * move;
         }
         largest[ERROR_SQUARED] = larger(largest[ERROR_SQUARED], error);
         largest[STATE_SQUARED] = larger(largest[STATE_SQUARED], larger(before, after));
+        largest[MOTION_SQUARED] = larger(largest[MOTION_SQUARED], motion);
     }
     across_block<MAXIMUM, MAXIMA>(largest, sample.scratch);
-    real error = sqrt(largest[ERROR_SQUARED]);
-    return error / (real(sample.plan.atol) + real(sample.plan.rtol) * sqrt(largest[STATE_SQUARED]));
+    double allowed = allowed_error(sample, sqrt(largest[STATE_SQUARED]), sqrt(largest[MOTION_SQUARED]));
+    return real(sqrt(largest[ERROR_SQUARED]) / allowed);
 }
 
 // A step passes at 1 or less. This reads other threads' slopes, so it must follow the barrier of `store_slope`.

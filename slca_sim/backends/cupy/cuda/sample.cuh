@@ -5,6 +5,7 @@ struct Plan {
     double dt;
     double rtol;
     double atol;
+    double least_share;  // of the tolerance, which holds near rest
     double noise;
     double origin;          // of the segment, and so of the grid of fixed steps
     double end;             // of the segment
@@ -30,6 +31,7 @@ struct Progress {
     double t;
     double next_step;
     double rest_speed;
+    double atol_unit;
     double speed;  // the length of tau du/dt at `t`
     double step;
     double step_end;

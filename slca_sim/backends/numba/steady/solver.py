@@ -31,6 +31,8 @@ MOST_CYCLES = 40  # of sweeps and an extrapolation, in a round
 MOST_ROUNDS = 2000
 PATIENCE = 8  # rounds with no better gap or energy: rounding has the last word
 
+ROUNDING_SHARE = 0.01  # of `tol`, that rounding may take
+
 # What a round aims for.
 TOLERANCE_SHARE = 0.7  # of the gap that is asked for: there is no need to go lower
 GAP_SHARE = 0.1  # of the gap that it starts from: the set may be wrong, so it goes no lower
@@ -54,10 +56,11 @@ _unpack_problem = unpacker(_Problem)
 def solve(prepared: PreparedLayer, population: Population, x: np.ndarray, tol: float) -> Solution:
     """`Backend.solve`, for a layer that is prepared in float64."""
     samples = len(x)
-    if prepared.gram_pays(samples):
-        prepared.add_gram()
-    layer = prepared.data(population)
     doubles = np.ascontiguousarray(x, np.float64)
+    through_weights = prepared.gram_pays(samples) and _weights_resolve(prepared, population, doubles, tol)
+    if through_weights:
+        prepared.add_gram()
+    layer = prepared.data(population)._replace(has_weights=through_weights)
     problem = _Problem(
         inputs=Inputs(x=doubles, drive=prepared.drive(doubles) if layer.has_weights else ABSENT),
         tol=tol,
@@ -73,6 +76,20 @@ def solve(prepared: PreparedLayer, population: Population, x: np.ndarray, tol: f
     run_kernel(_solve, np.float64, calls, problem.queue)
     a = problem.a.astype(x.dtype, copy=False)
     return Solution(a=a, energy=problem.energy, gap=problem.gap, correlation=problem.correlation)
+
+
+def _weights_resolve(prepared: PreparedLayer, population: Population, x: np.ndarray, tol: float) -> bool:
+    """Whether a gap that is computed from `W` is true to well within `tol`. Otherwise it must come from the residual.
+
+    `W = ΦΦᵀ − I` loses short atoms beside the identity, and `‖r‖²` is then a difference of terms as large as `‖x‖²`,
+    beside an energy of at least about `lam·‖x‖ / ‖Φ_i‖`.
+    """
+    norms = prepared.group_norms[prepared.group_norms > 0]
+    if not norms.size:
+        return True
+    longest_input = math.sqrt(np.einsum("ij,ij->i", x, x).max())
+    magnification = max(1.0, norms.min() ** -2) * max(1.0, longest_input * norms.max() / np.min(population.lam))
+    return bool(np.finfo(np.float64).eps * magnification <= ROUNDING_SHARE * tol)
 
 
 @kernel

@@ -21,7 +21,7 @@ from slca_sim.backends.numba.runtime.jit import inlined, routine, section
 from slca_sim.backends.numba.runtime.simd import at, if_greater, larger, largest, load, splat, vector_length
 from slca_sim.backends.numba.stepping.compact import CompactSystem, evaluate_set, gather_set
 from slca_sim.backends.numba.stepping.job import Job, Outcome
-from slca_sim.backends.numba.stepping.rule import Rule, group_error, has_vanished, plan_step, step_factor
+from slca_sim.backends.numba.stepping.rule import Estimate, Rule, group_error, has_vanished, plan_step, step_factor
 from slca_sim.backends.numba.stepping.stages import Slopes, Stages, combine, stage_loop
 from slca_sim.backends.numba.stepping.workspace import History, Whole, Workspace, state_width
 
@@ -61,7 +61,10 @@ def run_block(system: CompactSystem, rule: Rule, job: Job, work: Workspace, samp
         history.step.lengths[0] = length
         _take_set_stages(system, rule, stages, history.step, only_row(), 1)
         if rule.adaptive:
-            error = _error(system, rule, work, stages, length, outside)
+            estimate = _estimate_error(system, rule, work, stages, length, outside)
+            error = group_error(
+                rule, job.state.atol_unit[sample], estimate, size, system.chosen.members, work.whole.scratch
+            )
             proposed = length * step_factor(rule, error)
             if error > 1:
                 rejected += 1
@@ -123,9 +126,9 @@ def _measure_outside(layer: LayerData, whole: Whole) -> _Outside:
 
 
 @section
-def _error(
+def _estimate_error(
     system: CompactSystem, rule: Rule, work: Workspace, stages: Stages, length: float, outside: _Outside
-) -> float:
+) -> Estimate:
     """The step's error over all neurons, from the estimate `(e_u, e_m, e_g)`.
 
     Outside the set it is `e_g·f⁰ − Φ_i Φᵀ e_m`. Within the set the same relation gives `ΦΦᵀ e_m`, and so `‖Φᵀ e_m‖`,
@@ -141,6 +144,4 @@ def _error(
     add_scaled(scratch, m_error, g_error, system.compact.velocity, size)
     image_length = abs(dot(m_error, scratch, size) - dot(m_error, error, size)) ** 0.5
     unseen = abs(g_error) * outside.speed + outside.norm * image_length
-    before = row(stages.states, 0)
-    after = row(stages.states, rule.stages)
-    return group_error(rule, error, before, after, size, system.chosen.members, unseen, scratch)
+    return Estimate(error=error, before=row(stages.states, 0), after=row(stages.states, rule.stages), unseen=unseen)

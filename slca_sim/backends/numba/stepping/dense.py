@@ -31,6 +31,7 @@ from slca_sim.backends.numba.stepping.job import (
 )
 from slca_sim.backends.numba.stepping.noise import add_noise
 from slca_sim.backends.numba.stepping.rule import (
+    Estimate,
     Rule,
     group_error,
     interpolation_weights,
@@ -189,7 +190,7 @@ def _conclude(layers: Words, rule: Rule, job: Job, tile: Tile, lane: int) -> boo
     next_step = job.state.next_step[sample]
     accepted = True
     if rule.adaptive:
-        error = _error(layers, rule, tile, step)
+        error = _error(layers, rule, tile, step, job.state.atol_unit[sample])
         next_step = step.length * step_factor(rule, error)
         accepted = not error > 1
     if accepted:
@@ -207,15 +208,18 @@ def _conclude(layers: Words, rule: Rule, job: Job, tile: Tile, lane: int) -> boo
 
 
 @section
-def _error(layers: Words, rule: Rule, tile: Tile, step: _Taken) -> float:
+def _error(layers: Words, rule: Rule, tile: Tile, step: _Taken, atol_unit: float) -> float:
     combine(tile.combined, tile.zeros, step.length, rule.error_weights, step.slopes, tile.stages.width)
     worst = 0.0
     for index in range(len(layers)):
         layer = unpack_layer(layers, index, step.before)
-        estimate = at(tile.combined, layer.start)
-        before = at(step.before, layer.start)
-        after = at(step.after, layer.start)
-        worst = max(worst, group_error(rule, estimate, before, after, layer.padded, layer.members, 0.0, tile.scratch))
+        estimate = Estimate(
+            error=at(tile.combined, layer.start),
+            before=at(step.before, layer.start),
+            after=at(step.after, layer.start),
+            unseen=0.0,
+        )
+        worst = max(worst, group_error(rule, atol_unit, estimate, layer.padded, layer.members, tile.scratch))
     return worst
 
 

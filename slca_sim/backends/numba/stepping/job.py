@@ -30,6 +30,7 @@ class Progress(NamedTuple):
     unstable_steps: Ints
     status: Ints
     rest_speed: Doubles
+    atol_unit: Doubles
     noise_keys: Ints
     path_notes: Doubles
     step_times: Doubles

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from slca_sim.backends.numba.linalg.groups import longest_group
+from slca_sim.backends.numba.linalg.vectors import add_scaled
 from slca_sim.backends.numba.runtime.jit import inlined, routine
 from slca_sim.backends.numba.runtime.structs import Doubles, Reals, unpacker
 from slca_sim.integrators.control import (
     GRID_SLACK,
     LEAST_FACTOR,
     MOST_FACTOR,
+    MOTION_SHARE,
     SAFETY,
     SHORTEST_STEP,
     UNSTABLE_LEVEL,
@@ -32,6 +34,7 @@ class Rule(NamedTuple):
     dt: float
     rtol: float
     atol: float
+    least_share: float
     max_steps: int
     noise: float
     unstable_decay: float  # the `dt·μ` from which a step counts as unstable
@@ -51,6 +54,7 @@ class Rule(NamedTuple):
             dt=control.dt,
             rtol=control.rtol,
             atol=control.atol,
+            least_share=control.least_share,
             max_steps=control.max_steps,
             noise=control.noise,
             unstable_decay=UNSTABLE_LEVEL * table.stability_limit,
@@ -74,17 +78,28 @@ def plan_step(rule: Rule, origin: float, end: float, t: float, proposed: float) 
     return (rule.dt if whole else following - t), following
 
 
+class Estimate(NamedTuple):
+    """One layer's part of a step, or that of its working set."""
+
+    error: Reals
+    before: Reals  # the state
+    after: Reals
+    unseen: float  # a bound on the error of any groups that are left out
+
+
 @routine
-def group_error(
-    rule: Rule, error: Reals, before: Reals, after: Reals, padded: int, members: int, unseen: float, scratch: Reals
-) -> float:
-    """One layer's error, by which a step passes at 1 or less. `unseen` bounds that of any groups left out."""
-    longest_error = longest_group(scratch, error, padded, members)
-    longest_before = longest_group(scratch, before, padded, members)
-    longest_after = longest_group(scratch, after, padded, members)
+def group_error(rule: Rule, atol_unit: float, step: Estimate, padded: int, members: int, scratch: Reals) -> float:
+    """One layer's error, by which a step passes at 1 or less."""
+    longest_error = longest_group(scratch, step.error, padded, members)
+    longest_before = longest_group(scratch, step.before, padded, members)
+    longest_after = longest_group(scratch, step.after, padded, members)
     if not longest_error + longest_after < math.inf:
         return math.inf
-    return max(longest_error, unseen) / (rule.atol + rule.rtol * max(longest_before, longest_after))
+    add_scaled(scratch, step.after, -1.0, step.before, padded)
+    longest_move = longest_group(scratch, scratch, padded, members)
+    tolerance = rule.atol * atol_unit + rule.rtol * max(longest_before, longest_after)
+    allowed = min(max(MOTION_SHARE * longest_move, rule.least_share * tolerance), tolerance)
+    return max(longest_error, step.unseen) / allowed
 
 
 @routine

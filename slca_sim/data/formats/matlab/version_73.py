@@ -13,13 +13,14 @@ from slca_sim.data.formats.faults import decoding
 from slca_sim.data.formats.matlab import classes
 from slca_sim.errors import FileContentError
 from slca_sim.model.arrays import Shape
+from slca_sim.storage.hdf5 import open_hdf5
 
 _MOST_AXES = 32
 
 
 def read(request: Request) -> Contents:
     entries = {}
-    with h5py.File(request.path, "r") as file:
+    with open_hdf5(request.path) as file:
         # Names that start with # hold the insides of cells and objects.
         for name in (name for name in file if not name.startswith("#")):
             if classes.may_lie_in(name, request.key):
@@ -68,7 +69,7 @@ def _entry(item: h5py.HLObject) -> keys.Entry:
 
 
 def _variable(path: Path, name: str) -> Contents:
-    with decoding(path, classes.KIND), h5py.File(path, "r") as file:
+    with decoding(path, classes.KIND), open_hdf5(path) as file:
         # Other programs than MATLAB may put a dot in a variable's name.
         inner_path = name if name in file else name.replace(classes.SEPARATOR, "/")
         item = file[inner_path]

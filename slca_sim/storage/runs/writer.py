@@ -1,10 +1,10 @@
 """Streaming a run to HDF5 so that a killed process loses no committed row."""
 
+import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -13,8 +13,10 @@ from slca_sim.errors import ArgumentError, ExistingFileError, FileError
 from slca_sim.machine import require_disk
 from slca_sim.model.variables import Key
 from slca_sim.results.record import Ending, Header
-from slca_sim.storage import files
-from slca_sim.storage.runfile import Layout, StoredRun, partial_path, whole_path
+from slca_sim.storage import files, hdf5
+from slca_sim.storage.claim import Claim
+from slca_sim.storage.runs.layout import Layout, partial_path, whole_path
+from slca_sim.storage.runs.reader import StoredRun
 
 BLOCK_BYTES = 2**25
 
@@ -43,18 +45,15 @@ class Destination:
 class RunWriter:
     """Writes `NAME.partial` in SWMR mode, and names it `NAME` at the end.
 
-    The writing happens on a thread of its own. That overlaps it with the computing, and keeps Ctrl-C, which only
-    the main thread receives, from landing between two writes.
+    The writing happens on a thread of its own, which overlaps it with the computing.
     """
 
     def __init__(self, destination: Destination, header: Header, rows: int) -> None:
-        path = destination.path
-        overwrite = destination.overwrite
-        self.path = path
+        self.path = path = destination.path
         self.partial = partial_path(path)
-        self.overwrite = overwrite
-        files.check_target(path, overwrite)
-        self._claim = files.Claim(path)
+        self.overwrite = destination.overwrite
+        files.check_target(path, self.overwrite)
+        self._claim = Claim(path)
         try:
             with files.writing(path):
                 _check_space(path, header, rows)
@@ -71,8 +70,8 @@ class RunWriter:
         if not self.partial.exists():
             return
         status = ""
-        with suppress(FileError), files.reading(self.partial) as file:
-            status = files.text(file.attrs["status"])
+        with suppress(FileError), hdf5.reading(self.partial) as file:
+            status = hdf5.text(file.attrs["status"])
         if status != "unstable" and not self.overwrite:
             raise ExistingFileError(
                 f"{self.partial} holds an earlier run that did not finish. Rescue it with "
@@ -83,7 +82,7 @@ class RunWriter:
 
     def _new_file(self) -> h5py.File:
         try:
-            return files.create_hdf5(self.partial)
+            return hdf5.create_hdf5(self.partial)
         except FileExistsError:
             raise
         except BaseException:
@@ -122,11 +121,11 @@ class RunWriter:
             self.abandon()
 
     def abandon(self) -> None:
-        """Let go of the file as it is. One that has no row is removed."""
+        """Let go of the file as it is. One that has neither a row nor a state is removed."""
         self._thread.shutdown()
         with suppress(OSError, RuntimeError, ValueError):
             self._file.close()
-        if self._layout is None or not self._layout.saved:
+        if self._layout is None or self._layout.is_empty:
             self.partial.unlink(missing_ok=True)
         self._claim.release()
 
@@ -139,10 +138,10 @@ def _check_space(path: Path, header: Header, rows: int) -> None:
     require_disk(needed, path.parent, f"out: the run in {path}", f"Use another disk, {SMALLER}.")
 
 
-def recover(partial: Any, *, out: Any = None, overwrite: bool = False) -> Path:
+def recover(partial: files.FilePath, *, out: files.FilePath | None = None, overwrite: bool = False) -> Path:
     """Copy the committed rows of a killed run's `NAME.partial` to `NAME`, or to `out`, and remove the leftover."""
     source = files.as_path("file", partial)
-    if source.suffix != ".partial" and partial_path(source).exists():
+    if source.suffix != ".partial" and os.path.exists(partial_path(source)):
         source = partial_path(source)
     stored = StoredRun(source)
     if stored.path.suffix != ".partial":
@@ -151,10 +150,10 @@ def recover(partial: Any, *, out: Any = None, overwrite: bool = False) -> Path:
     if target.resolve() == source.resolve():
         raise FileError(f"{target} is the file to recover; give another name to write to")
     recording = stored.header.recording
-    with files.Claim(whole_path(source)):
+    with Claim(whole_path(source)):
         with files.atomic_path(target, overwrite=overwrite) as temporary:
             _check_space(target, stored.header, stored.rows)
-            with files.create_hdf5(temporary) as file:
+            with hdf5.create_hdf5(temporary) as file:
                 layout = Layout(file, stored.header, stored.rows)
                 size = max(1, BLOCK_BYTES // recording.row_bytes)
                 for start in range(0, stored.rows, size):
