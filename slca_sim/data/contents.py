@@ -13,6 +13,8 @@ from slca_sim.data.rows import Rows
 from slca_sim.errors import ArgumentError
 from slca_sim.storage.files import FilePath
 
+LABEL_NAMES = ("label", "labels")  # of an array or a column that holds the labels
+
 # A table's column, by its name or its position.
 Column: TypeAlias = str | int
 

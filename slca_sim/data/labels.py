@@ -10,7 +10,6 @@ from slca_sim.data.contents import Contents
 from slca_sim.data.formats.faults import decoding
 from slca_sim.data.rows import Rows
 
-LABEL_NAMES = ("label", "labels")
 _EXACT_IN_FLOAT64 = 2**53
 
 

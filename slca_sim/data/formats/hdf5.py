@@ -7,10 +7,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from slca_sim.data.contents import Contents, Request
+from slca_sim.data.contents import LABEL_NAMES, Contents, Request
 from slca_sim.data.formats import conventions, keys
 from slca_sim.data.formats.faults import decoding
-from slca_sim.data.labels import LABEL_NAMES
 from slca_sim.data.rows import Rows
 from slca_sim.errors import FileContentError
 from slca_sim.storage.hdf5 import open_hdf5

@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from slca_sim.checks import warn
-from slca_sim.data.contents import Contents, Request
-from slca_sim.data.labels import LABEL_NAMES
+from slca_sim.data.contents import LABEL_NAMES, Contents, Request
 from slca_sim.errors import ArgumentError, FileContentError
 from slca_sim.model.arrays import Shape
 

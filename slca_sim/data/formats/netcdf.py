@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from scipy.io import netcdf_file
 
-from slca_sim.data.contents import Contents, Request
+from slca_sim.data.contents import LABEL_NAMES, Contents, Request
 from slca_sim.data.formats import conventions, keys
 from slca_sim.data.formats.faults import decoding
-from slca_sim.data.labels import LABEL_NAMES
 from slca_sim.machine import require_memory
 
 

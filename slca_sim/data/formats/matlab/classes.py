@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from slca_sim.data.contents import LABEL_NAMES
 from slca_sim.data.formats import keys
-from slca_sim.data.labels import LABEL_NAMES
 from slca_sim.data.rows import require_room
 from slca_sim.errors import FileContentError
 from slca_sim.model.arrays import Shape

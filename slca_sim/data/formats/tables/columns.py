@@ -9,10 +9,9 @@ from itertools import takewhile
 import numpy as np
 
 from slca_sim.checks import warn
-from slca_sim.data.contents import Column, ReadOptions
+from slca_sim.data.contents import LABEL_NAMES, Column, ReadOptions
 from slca_sim.data.formats.tables.cells import is_number, is_value
 from slca_sim.data.formats.tables.rules import INDEX_NAME, Table
-from slca_sim.data.labels import LABEL_NAMES
 from slca_sim.errors import ArgumentError, FileContentError
 
 _POSITION = re.compile(r"-?[0-9]+")
