@@ -27,6 +27,6 @@ from .simulation.simulate import simulate as simulate
 from .storage.export import export_run as export_run
 from .storage.modelfile import load_model as load_model
 from .storage.modelfile import save_model as save_model
-from .storage.runfile import load_run as load_run
+from .storage.runs.reader import load_run as load_run
 from .storage.trainingfile import load_history as load_history
 from .version import __version__ as __version__

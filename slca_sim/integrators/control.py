@@ -5,8 +5,8 @@ over the layer's groups and `u` before or after the step. A maximum, unlike a me
 neurons hide the few that matter, and it can be bounded for neurons that are not stepped.
 
 **Near rest** that is not enough. Steps grow to the edge of stability, and the fastest mode then jitters at the
-tolerance for ever, drowning the slow decay that users come to see. So the error must also stay within `MOTION_SHARE` of
-the step's own motion, `max_i ‖Δu_i‖`, until that would ask for less than `least_share` of the tolerance.
+tolerance for ever, drowning the slow decay that users come to see. So once `MOTION_SHARE` of the step's own motion,
+`max_i ‖Δu_i‖`, is less than `rtol · max_i ‖u_i‖`, the tolerance shrinks in proportion, down to `least_share` of itself.
 
 **Instability.** Between two successive evaluations, `μ = −Δ(du/dt)·Δa / max(Δa·Δu, Δa·Δa)` is a Rayleigh quotient
 of the Jacobian: the decay rate of the motion that is actually under way. It never exceeds `max(1, L) / τ`. A fixed
@@ -18,6 +18,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slca_sim.integrators.tableau import ButcherTable
+from slca_sim.model.arrays import ratio
 from slca_sim.model.features import Features, Stepping
 
 GRID_SLACK = 1e-6  # in steps: times this close to a grid point are on it
@@ -62,7 +63,9 @@ def least_share(rtol: float, dtype: np.dtype) -> float:
 def allowed_error(control: Control, unit: np.ndarray, size: np.ndarray, motion: np.ndarray) -> np.ndarray:
     """For one layer, from the lengths of its longest group and of its longest move. `unit` multiplies `atol`."""
     tolerance = control.atol * unit + control.rtol * size
-    return np.clip(MOTION_SHARE * motion, control.least_share * tolerance, tolerance)
+    near_rest = MOTION_SHARE * motion < control.rtol * size
+    share = np.where(near_rest, ratio(MOTION_SHARE * motion, control.rtol * size), 1)
+    return tolerance * np.maximum(share, control.least_share)
 
 
 def grid_step(t: np.ndarray, origin: float, dt: float, end: float) -> tuple[np.ndarray, np.ndarray]:

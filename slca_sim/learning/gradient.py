@@ -14,11 +14,11 @@ from slca_sim.model.layers import BaseLayer
 from slca_sim.model.operators import Operator
 from slca_sim.model.stimulus import Frames
 from slca_sim.simulation import stability
-from slca_sim.simulation.method import MethodChoice, as_table
+from slca_sim.simulation.method import MOST_STEPS, MethodChoice, as_table
 
 LOSSES = ("reconstruction", "energy")
 RULES = ("unrolled", "fixed-code")
-MOST_STEPS = 10**6
+MOST_TRAINING_STEPS = 10**6  # in one update
 
 
 def basis_gradient(

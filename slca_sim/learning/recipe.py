@@ -12,7 +12,7 @@ from slca_sim.data import datasets
 from slca_sim.data.contents import Column, checked_column, checked_columns
 from slca_sim.errors import ArgumentError, MissingFileError
 from slca_sim.integrators.tableau import TABLEAUS
-from slca_sim.learning.gradient import LOSSES, MOST_STEPS, RULES
+from slca_sim.learning.gradient import LOSSES, MOST_TRAINING_STEPS, RULES
 from slca_sim.model.link import Link
 from slca_sim.model.threshold import THRESHOLDS
 from slca_sim.storage import files
@@ -37,7 +37,6 @@ MOST_REPORTS = 10**4  # each adds a snapshot to every later checkpoint
 MOST_GROUPS = 10**6  # and members, and neighbours
 MOST_SAMPLES = 10**9  # in a batch, a layer's part of the data, or the held-out part
 MOST_PIXELS = 10**4  # along one side of a kernel, a stride, the padding or a patch
-WIDEST_POOL = 255
 LARGEST_INTEGER = 2**63 - 1
 
 
@@ -97,7 +96,7 @@ class Phase(Section):
     epochs: UpdateCount | None = None
     batch_size: SampleCount = 64
     # No steps, with the fixed-code rule, means the steady state.
-    steps: Annotated[int, Check(_whole, at_most=MOST_STEPS)] | None = None
+    steps: Annotated[int, Check(_whole, at_most=MOST_TRAINING_STEPS)] | None = None
     dt: Positive | None = None
     method: Annotated[str, _one_of(*FIXED_STEP_METHODS)] = "euler"
     loss: Annotated[str, _one_of(*LOSSES)] = "reconstruction"
@@ -153,14 +152,13 @@ class LayerRecipe(Section):
         spacing = checks.given(stride=self.stride, padding=self.padding)
         if spacing and self.kernel is None:
             raise ArgumentError(f"{next(iter(spacing))} needs a kernel; a layer without one is dense")
-        if self.link and self.link.pool > WIDEST_POOL:
-            raise ArgumentError(f"link.pool must be at most {WIDEST_POOL}, not {self.link.pool}")
         for index, phase in enumerate(self.phases):
             # A long step is cut into stable ones, of about a time constant at the longest.
             span = (phase.steps or 0) * (phase.dt or 0) / self.tau
-            if span > MOST_STEPS:
+            if span > MOST_TRAINING_STEPS:
                 raise ArgumentError(
-                    f"phases[{index}].dt makes its steps last {span:.3g} time constants; the most is {MOST_STEPS:,}"
+                    f"phases[{index}].dt makes its steps last {span:.3g} time constants; "
+                    f"the most is {MOST_TRAINING_STEPS:,}"
                 )
             if self.threshold == "hard" and (phase.rule == "unrolled" or phase.steps is None):
                 raise ArgumentError(

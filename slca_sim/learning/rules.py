@@ -8,7 +8,7 @@ import numpy as np
 from slca_sim.backends.protocol import Backend, Unrolling
 from slca_sim.errors import ArgumentError
 from slca_sim.integrators.tableau import TABLEAUS
-from slca_sim.learning.gradient import MOST_STEPS
+from slca_sim.learning.gradient import MOST_TRAINING_STEPS
 from slca_sim.learning.recipe import Phase
 from slca_sim.model.arrays import length
 from slca_sim.model.population import Population
@@ -59,9 +59,9 @@ def _stable_unrolling(phase: Phase, steps: int, tau: float, lipschitz: float) ->
     span = steps * (phase.dt or DEFAULT_DT * tau)
     stable_dt = SAFETY * table.stability_limit * tau / max(1.0, lipschitz)
     steps = max(steps, math.ceil(span / stable_dt))
-    if steps > MOST_STEPS:
+    if steps > MOST_TRAINING_STEPS:
         raise ArgumentError(
             f"steps·dt is {span:g}, which takes {steps:,} stable steps at L = {lipschitz:.3g}; the most is "
-            f"{MOST_STEPS:,}. Use a shorter time, or the fixed-code rule without steps."
+            f"{MOST_TRAINING_STEPS:,}. Use a shorter time, or the fixed-code rule without steps."
         )
     return Unrolling(table, steps, span / steps, penalised=phase.loss == "energy", unrolled=phase.rule == "unrolled")

@@ -112,14 +112,14 @@ class ConvGeometry:
         return (len(shape) == 3 and shape[2] == self.channels) or (len(shape) == 2 and self.channels == 1)
 
     def _refuse_signals(self, shape: Shape, name: str) -> None:
-        """Kernels one pixel wide are made for signals, and a batch of those has the shape of one image."""
+        """Kernels one pixel wide are made for signals, and a batch of those has the shape of one grey image."""
         height, width = self.basis.shape[2:4]
-        if width == 1 and height > 1 and shape[1] > 1 and shape[:2] != self.trained_shape[:2]:
+        if width == 1 and height > 1 and shape[1] > 1 and shape[2:] == (1,) and shape[:2] != self.trained_shape[:2]:
             count, length = shape[:2]
             raise ArgumentError(
                 f"{name} has shape {shape}, which may be {count} signals of length {length} or one image of "
-                f"{count}×{length}. Give it the shape {(count, length, 1, self.channels)} for the first, "
-                f"or {(1, count, length, self.channels)} for the second."
+                f"{count}×{length}. Give it the shape {(count, length, 1, 1)} for the first, "
+                f"or {(1, count, length, 1)} for the second."
             )
 
 

@@ -8,7 +8,7 @@ from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Array, namespace
 
-MOST_POOL = 1023
+MOST_POOL = 255
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -46,10 +46,9 @@ def save_clock(save_at: SaveTimes, start: float, end: float) -> Clock:
         raise ArgumentError(f"save_at must be a count, a list of times or 'steps', not {save_at!r}")
     times = increasing_times("save_at", save_at)
     within = np.clip(times, start, end)
-    outside = ~same_time(times, within, least=end - start)
-    if outside.any():
+    if not same_time(times, within, least=end - start).all():
         raise ArgumentError(
-            f"save_at has {times[outside][0]:.12g}, which is outside the run's {start:.12g} to {end:.12g}"
+            f"save_at runs from {times[0]:.12g} to {times[-1]:.12g}, outside the run's {start:.12g} to {end:.12g}"
         )
     return listed_clock(np.unique(within))
 

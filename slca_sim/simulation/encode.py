@@ -122,7 +122,10 @@ def _solve(
     if paths.steady_path(backend, population) is paths.SETTLING:
         return _settle(layer, population, x, tol, backend)
     solution = backend.solve(population, x, tol)
-    return solution, solution.gap <= tol
+    # The gap compares `Φr` with `lam`, and `r` is no better than the rounding of `x`.
+    rounding = np.finfo(np.float64).eps * length(x) * population.operator.longest_atom / np.min(population.lam)
+    gap = np.where(rounding > tol / 2, np.maximum(solution.gap, 2 * rounding), solution.gap)
+    return replace(solution, gap=gap), gap <= tol
 
 
 def _settle(

@@ -124,7 +124,7 @@ def resolve_method(experiment: Experiment, span: float, options: MethodOptions) 
             f"dt is for fixed-step methods, but {name!r} chooses its own steps. Set rtol, or pass method='euler'."
         )
     dtype = experiment.dtype if table else np.dtype(np.float64)
-    may_settle = settle_tol is not None and settle_tol >= precision.finest_tolerance(dtype)
+    may_settle = settle_tol is not None and settle_tol >= precision.finest_settle_tol(dtype)
     if not may_settle and max_steps is None and name not in IMPLICIT_METHODS:
         _check_span(experiment, span, name)
     _warn_of_settling(settle_tol, dtype)
@@ -150,17 +150,17 @@ def tolerances(
     usual_rtol = max(DEFAULT_RTOL * tightening, finest)
     rtol = usual_rtol if rtol is None else checks.number("rtol", rtol, above=0)
     if rtol < usual_rtol:
-        precision.warn_of_tolerance("rtol", rtol, dtype)
+        precision.warn_of_tolerance("rtol", rtol, precision.finest_rtol(dtype), dtype)
     rtol = max(rtol, finest)
     # `rtol` and `settle_tol` are relative, so `atol` must not be what limits the accuracy.
-    usual_atol = min(DEFAULT_ATOL, rtol / 100) if settle_tol is None else 1e-10 * tightening
+    usual_atol = min(DEFAULT_ATOL, rtol) if settle_tol is None else 1e-10 * tightening
     atol = usual_atol * unit if atol is None else checks.number("atol", atol, at_least=0)
     return rtol, max(atol, LEAST_ATOL * (unit if dtype == np.float64 else 1))
 
 
 def _warn_of_settling(settle_tol: float | None, dtype: np.dtype) -> None:
     if settle_tol is not None:
-        precision.warn_of_tolerance("settle_tol", settle_tol, dtype)
+        precision.warn_of_tolerance("settle_tol", settle_tol, precision.finest_settle_tol(dtype), dtype)
 
 
 def _check_span(experiment: Experiment, span: float, name: str) -> None:

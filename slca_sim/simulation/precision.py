@@ -7,7 +7,9 @@ from slca_sim.model.network import Network
 
 NOTABLE_LOSS = 2e-4
 FINEST_OF_ALL = 2.3e-14  # SciPy's solvers take no finer `rtol`
-FINEST_DELIVERED = 4.0  # in rounding errors: a trajectory's error does not fall below this
+# In rounding errors. A state is no better than a few, and an error of up to ten times `rtol` is usual.
+FINEST_SETTLE_TOL = 4.0
+FINEST_RTOL = 0.8
 
 
 def warn_of_lost_steps(network: Network, dt: float, steps: float) -> None:
@@ -21,12 +23,15 @@ def warn_of_lost_steps(network: Network, dt: float, steps: float) -> None:
         )
 
 
-def finest_tolerance(dtype: np.dtype) -> float:
-    return max(FINEST_DELIVERED * float(np.finfo(dtype).eps), FINEST_OF_ALL)
+def finest_rtol(dtype: np.dtype) -> float:
+    return max(FINEST_RTOL * float(np.finfo(dtype).eps), FINEST_OF_ALL)
 
 
-def warn_of_tolerance(name: str, tolerance: float, dtype: np.dtype) -> None:
-    finest = finest_tolerance(dtype)
+def finest_settle_tol(dtype: np.dtype) -> float:
+    return max(FINEST_SETTLE_TOL * float(np.finfo(dtype).eps), FINEST_OF_ALL)
+
+
+def warn_of_tolerance(name: str, tolerance: float, finest: float, dtype: np.dtype) -> None:
     if tolerance < finest:
         checks.warn(
             f"{name}={tolerance:g} is finer than {dtype} can resolve, which is about {finest:.0e}. "

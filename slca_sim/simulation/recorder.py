@@ -84,8 +84,11 @@ class Recorder:
             error.add_note(note)
 
     def _state_to_resume(self) -> Ending:
-        """Where the samples stand, unless one has passed a row that is not written: resuming would skip that row."""
+        """The last row, so that the two runs' rows join. If no row has left the start, where the samples stand."""
+        if (self._at_last_row.t > self.driver.start.t).any():
+            return self._at_last_row
         now = self.driver.ending()
+        # Resuming from beyond a row that is not written would skip that row.
         unwritten = self.clock.times(slice(self._rows_written, self._rows_written + 1))
         sound = np.isfinite(now.u).all() and (now.t[:, None] <= unwritten).all()
         return now if sound else self._at_last_row

@@ -50,7 +50,7 @@ def test_the_dynamics_scale_with_the_input_and_tau(in_units_of_one, size, tau):
         close(value, in_units_of_one[name], 1e-3)
 
 
-@pytest.mark.parametrize("exponent", [-4, 5, 9])
+@pytest.mark.parametrize("exponent", [-9, -4, 5, 9])
 def test_optimisers_scale_with_the_basis(exponent):
     layer, x = problems.random_problem()
     factor = 10.0**exponent

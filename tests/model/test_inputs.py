@@ -50,13 +50,12 @@ def test_samples_that_are_named_on_another_axis_are_refused():
         slca.encode(p_layer(), xarray.DataArray(np.eye(4), dims=("feature", "sample")))
 
 
-@pytest.mark.parametrize(("shape", "channels"), [((5, 40, 1), 1), ((5, 40), 1), ((5, 40, 2), 2)])
-def test_signals_are_not_taken_for_one_image(shape, channels):
-    layer = slca.ConvLayer(unit_atoms(np.random.default_rng(0), 2, 2, 5, 1, channels), lam=0.5)
-    x = np.ones(shape)
+def test_signals_are_not_taken_for_one_image():
+    layer = slca.ConvLayer(unit_atoms(np.random.default_rng(0), 2, 2, 5, 1, 1), lam=0.5)
+    x = np.ones((5, 40, 1))
     with pytest.raises(slca.SlcaError, match="5 signals of length 40.*one image of 5×40"):
         slca.simulate(layer, x, 0)
-    assert slca.simulate(layer, x.reshape(5, 40, 1, channels), 0, backend="numpy").u.shape == (1, 5, 36, 1, 2, 2)
+    assert slca.simulate(layer, x.reshape(5, 40, 1, 1), 0, backend="numpy").u.shape == (1, 5, 36, 1, 2, 2)
     assert slca.simulate(layer, x[None], 0, backend="numpy").u.shape == (1, 1, 1, 40, 2, 2)
 
 

@@ -63,10 +63,10 @@ def test_steps_that_float32_would_lose_are_reported():
 
 @pytest.mark.parametrize("name", ["rtol", "settle_tol"])
 def test_a_tolerance_that_float32_cannot_deliver_is_reported(name):
-    with pytest.warns(slca.SlcaWarning, match=f"{name}=1e-07 is finer than float32.*float64"):
-        simulate(dtype="float32", **{name: 1e-7})
+    with pytest.warns(slca.SlcaWarning, match=f"{name}=1e-08 is finer than float32.*float64"):
+        simulate(dtype="float32", **{name: 1e-8})
     simulate(dtype="float32", **{name: 1e-6})
-    simulate(dtype="float64", **{name: 1e-7})
+    simulate(dtype="float64", **{name: 1e-8})
 
 
 @pytest.mark.parametrize("method", ["rk23", "rk45"])

@@ -84,11 +84,13 @@ class CupyStepper:
             for window in _windows(leg, state.u.size, work.on_card.window_numbers):
                 if (state.status == RUNNING).any():
                     self._advance_window(work, window)
-        finally:
-            with uninterrupted():
-                work.downloads.start(work.batch.u, state.u)
-                if work.step_times is not None:
-                    work.downloads.start(work.step_times, state.step_times)
+        except KeyboardInterrupt:
+            work.batch.u.get(out=state.u)  # it waits for whatever is queued
+            raise
+        with uninterrupted():
+            work.downloads.start(work.batch.u, work.state.u)
+            if work.step_times is not None:
+                work.downloads.start(work.step_times, work.state.step_times)
 
     def _advance_window(self, work: BatchUnderWay, window: Leg) -> None:
         state = work.state

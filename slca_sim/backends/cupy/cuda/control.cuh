@@ -21,10 +21,12 @@ INLINE bool looks_unstable(const Sample& sample, const real* sums) {
 
 // From the lengths of a layer's longest group and of its longest move.
 INLINE double allowed_error(const Sample& sample, double size, double motion) {
-    double tolerance = sample.plan.atol * sample.progress.atol_unit + sample.plan.rtol * size;
-    double near_rest = MOTION_SHARE * motion;
-    double least = sample.plan.least_share * tolerance;
-    return fmin(near_rest > least ? near_rest : least, tolerance);
+    double relative = sample.plan.rtol * size;
+    double tolerance = sample.plan.atol * sample.progress.atol_unit + relative;
+    bool near_rest = MOTION_SHARE * motion < relative;
+    if (!near_rest) return tolerance;
+    double share = MOTION_SHARE * motion / relative;
+    return tolerance * (share > sample.plan.least_share ? share : sample.plan.least_share);
 }
 
 // One layer's largest error in a group, over what the tolerances allow.

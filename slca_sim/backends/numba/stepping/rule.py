@@ -97,8 +97,10 @@ def group_error(rule: Rule, atol_unit: float, step: Estimate, padded: int, membe
         return math.inf
     add_scaled(scratch, step.after, -1.0, step.before, padded)
     longest_move = longest_group(scratch, scratch, padded, members)
-    tolerance = rule.atol * atol_unit + rule.rtol * max(longest_before, longest_after)
-    allowed = min(max(MOTION_SHARE * longest_move, rule.least_share * tolerance), tolerance)
+    relative = rule.rtol * max(longest_before, longest_after)
+    allowed = rule.atol * atol_unit + relative
+    if MOTION_SHARE * longest_move < relative:
+        allowed *= max(MOTION_SHARE * longest_move / relative, rule.least_share)
     return max(longest_error, step.unseen) / allowed
 
 
