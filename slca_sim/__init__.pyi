@@ -20,6 +20,7 @@ from .model.layers import Layer as Layer
 from .model.link import Link as Link
 from .model.preprocessing import Preprocessing as Preprocessing
 from .model.stimulus import Frames as Frames
+from .model.thresholds.threshold import Threshold as Threshold
 from .results.run import Run as Run
 from .simulation.encode import Code as Code
 from .simulation.encode import encode as encode

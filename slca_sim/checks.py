@@ -92,19 +92,32 @@ def real_array(name: str, value: object) -> np.ndarray:
 
 def unmasked_array(name: str, value: object) -> np.ndarray:
     """`value` as an array of any kind. NumPy alone would drop a mask, and keep the numbers under it."""
-    try:
-        array = np.asanyarray(value)
-    except (ValueError, TypeError) as error:
-        raise ArgumentError(f"{name} is not a rectangular array of numbers: {error}") from None
+    array = _any_array(name, value)
     if np.ma.is_masked(array) or _holds_masked(value, array.ndim):
         raise ArgumentError(f"{name} has masked entries; fill them first")
     return np.asarray(array)
 
 
+def has_masked_entries(name: str, value: object) -> bool:
+    if is_on_gpu(value) or hasattr(value, "attrs"):  # these have no mask, and converting them would read them
+        return False
+    array = _any_array(name, value)
+    return bool(np.ma.is_masked(array)) or _holds_masked(value, array.ndim)
+
+
+def _any_array(name: str, value: object) -> np.ndarray:
+    try:
+        return np.asanyarray(value)
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(f"{name} is not a rectangular array of numbers: {error}") from None
+
+
 def _holds_masked(value: object, axes: int) -> bool:
-    """Whether nested lists hold a masked array. Their innermost level is numbers, which need no look."""
+    """Whether nested lists hold a masked array."""
     if isinstance(value, list | tuple):
-        return axes > 1 and any(_holds_masked(item, axes - 1) for item in value)
+        if axes == 1:
+            return any(item is np.ma.masked for item in value)
+        return any(_holds_masked(item, axes - 1) for item in value)
     return np.ma.is_masked(value)
 
 

@@ -18,27 +18,41 @@ _ANY_EQUATION = frozenset(Equation)
 _SHRINKAGE = frozenset({Equation.SOFT, Equation.NONNEGATIVE})
 _THRESHOLDS = _SHRINKAGE | {Equation.HARD}
 _GROUP_CONDITIONS = frozenset({Equation.UNEQUAL_LAM, Equation.LESION, Equation.CURRENT})
+_TABULATED = frozenset({Equation.CONVEX_TABLE, Equation.OTHER_TABLE, Equation.NEVER_SILENT})
+_UNLIKE_GROUPS = frozenset({Equation.LAM_BY_GROUP, Equation.UNEQUAL_SIZES, Equation.UNEQUAL_TAU})
 _ONE_DENSE_LAYER = _THRESHOLDS | _GROUP_CONDITIONS | {Equation.UNEQUAL_TAU, Equation.OWN_WEIGHTS}
 _ANY_LAYERS = _ONE_DENSE_LAYER | {Equation.CONVOLUTION, Equation.HIERARCHY}
-_TABLES = frozenset({Stepping.FIXED, Stepping.ADAPTIVE})
+_RUNGE_KUTTA = frozenset({Stepping.FIXED, Stepping.ADAPTIVE})
 
 # Stepping through time.
-REFERENCE = Path("reference", _ANY_EQUATION | _TABLES | {Stepping.NOISE})
-WORKING_SET = Path("working set", _THRESHOLDS | _GROUP_CONDITIONS | _TABLES)
-DENSE = Path("dense", _ANY_LAYERS | _TABLES | {Stepping.NOISE})
-GPU_BLOCK = Path("block", _ONE_DENSE_LAYER | _TABLES | {Stepping.NOISE})
-GPU_ARRAY = Path("array", _ANY_LAYERS | _TABLES | {Stepping.NOISE})
-SCIPY_ACTIVE_COLUMNS = Path("scipy, active columns", _ONE_DENSE_LAYER | {Stepping.SCIPY})
-SCIPY = Path("scipy", _ANY_EQUATION | {Stepping.SCIPY})
+REFERENCE = Path("reference", _ANY_EQUATION | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
+WORKING_SET = Path("working set", _THRESHOLDS | _GROUP_CONDITIONS | _RUNGE_KUTTA)
+DENSE = Path("dense", _ANY_LAYERS | _RUNGE_KUTTA | {Stepping.NOISE})
+GPU_BLOCK = Path("block", _ONE_DENSE_LAYER | _RUNGE_KUTTA | {Stepping.NOISE})
+GPU_ARRAY = Path("array", _ANY_LAYERS | _RUNGE_KUTTA | {Stepping.NOISE})
+SCIPY_ACTIVE_COLUMNS = Path(
+    "scipy, active columns",
+    _ONE_DENSE_LAYER | _TABULATED | _UNLIKE_GROUPS | {Equation.FREE_GROUPS, Equation.SAMPLE_CURRENT, Stepping.SCIPY},
+)
+SCIPY = Path("scipy", _ANY_EQUATION | {Stepping.SCIPY, Stepping.RAMP})
 
 # The steady state of one layer.
 COORDINATE_DESCENT = Path("coordinate descent", _SHRINKAGE | {Equation.CONVOLUTION})
-PROXIMAL_DESCENT = Path("proximal descent", _SHRINKAGE | {Equation.CONVOLUTION})
+PROXIMAL_DESCENT = Path(
+    "proximal descent",
+    _SHRINKAGE | _UNLIKE_GROUPS | {Equation.CONVEX_TABLE, Equation.NEVER_SILENT, Equation.CONVOLUTION, Equation.MASK},
+)
 SETTLING = Path("settling", _ANY_EQUATION)
 
 # The gradient of one layer.
 SPARSE_ADJOINT = Path("sparse adjoint", _THRESHOLDS | {Equation.CONVOLUTION})
-ARRAY_ADJOINT = Path("array adjoint", _THRESHOLDS | {Equation.CONVOLUTION})
+ARRAY_ADJOINT = Path(
+    "array adjoint",
+    _THRESHOLDS
+    | _TABULATED
+    | _UNLIKE_GROUPS
+    | {Equation.FREE_GROUPS, Equation.CONVOLUTION, Equation.MASK, Equation.OWN_WEIGHTS},
+)
 
 # The energy of saved states.
 SPARSE_ENERGY = Path("sparse energy", _ANY_LAYERS)

@@ -150,7 +150,10 @@ class Backend(Protocol):
     def energy(self, population: Population, u: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The energy of states (rows, neurons) in float64. `x` has one row each, or repeats along them."""
 
-    def solve(self, population: Population, x: np.ndarray, tol: float) -> Solution:
-        """Minimise a convex energy until each relative gap is at most `tol`, or no progress is left to make."""
+    def solve(self, population: Population, x: np.ndarray, tol: float, start: np.ndarray | None = None) -> Solution:
+        """Minimise a convex energy until each relative gap is at most `tol`, or no progress is left to make.
+
+        `start` is a code (samples, neurons) that the threshold can give, to go on from instead of zero.
+        """
 
     def gradient(self, population: Population, x: np.ndarray, unrolling: Unrolling) -> Gradient: ...

@@ -36,7 +36,7 @@ class ScipyStepper:
                 solver = self._solvers.pop(sample, None)
                 if solver is None:
                     settings = replace(self.settings, atol=self.settings.atol * one.atol_unit[0])
-                    solver = SampleSolver(settings, system, segment.x[sample], (one.t[0], segment.end), one.u[0])
+                    solver = SampleSolver(settings, system, segment.part(alone), one.t[0], one.u[0])
                 self._follow(solver, segment, one, leg.part(alone))
             self.evaluations[sample] += solver.evaluations
             solver.evaluations = 0
@@ -71,8 +71,10 @@ class ScipyStepper:
 
     def _status(self, solver: SampleSolver, segment: Segment, one: State) -> int:
         rest_speed = one.rest_speed[0]
-        if rest_speed >= 0 and np.linalg.norm(solver.slope(solver.ode.y) / segment.network.rates) <= rest_speed:
-            return SETTLED
+        if rest_speed >= 0:
+            slope = solver.slope(solver.ode.t, solver.ode.y)
+            if np.linalg.norm(slope / segment.network.rates) <= rest_speed:
+                return SETTLED
         if one.steps[0] >= self.settings.max_steps and solver.ode.t < segment.end:
             return CAPPED
         return RUNNING

@@ -8,9 +8,10 @@ neurons hide the few that matter, and it can be bounded for neurons that are not
 tolerance for ever, drowning the slow decay that users come to see. So once `MOTION_SHARE` of the step's own motion,
 `max_i ‖Δu_i‖`, is less than `rtol · max_i ‖u_i‖`, the tolerance shrinks in proportion, down to `least_share` of itself.
 
-**Instability.** Between two successive evaluations, `μ = −Δ(du/dt)·Δa / max(Δa·Δu, Δa·Δa)` is a Rayleigh quotient
-of the Jacobian: the decay rate of the motion that is actually under way. It never exceeds `max(1, L) / τ`. A fixed
-step counts as unstable when `dt·μ` reaches the method's stability limit, which catches oscillations that stay finite.
+**Instability.** Between two successive evaluations, `μ = −Δ(du/dt)·Δa / max(Δa·Δu, Δa·Δa / steepest)` is a Rayleigh
+quotient of the Jacobian: the decay rate of the motion that is actually under way. It never exceeds
+`Network.fastest_rate`. A fixed step counts as unstable when `dt·μ` reaches the method's stability limit, which catches
+oscillations that stay finite.
 """
 
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ class Control:
     max_steps: int = NO_CAP
     noise: float = 0.0
     least_share: float = 1.0  # of the tolerance, which holds near rest; 1 leaves it as it is
+    steepest: float = 1.0  # `Network.steepest`
 
     @property
     def features(self) -> Features:

@@ -24,8 +24,8 @@ class WholeSystem:
         slope, _ = self.network.evaluate(u[None], x)
         return slope[0]
 
-    def jacobian(self, u: np.ndarray) -> np.ndarray:
-        return self.network.jacobian(u)
+    def jacobian(self, u: np.ndarray, x: np.ndarray | None = None) -> np.ndarray:
+        return self.network.jacobian(u, x)
 
 
 class ActiveSystem:
@@ -47,7 +47,7 @@ class ActiveSystem:
         inhibition = a[active] @ self.columns[active] if 3 * len(active) < len(a) else a @ self.columns
         return self.population.slope(u, drive - inhibition)
 
-    def jacobian(self, u: np.ndarray) -> "csc_matrix":
+    def jacobian(self, u: np.ndarray, drive: np.ndarray | None = None) -> "csc_matrix":
         """`−(I + W J) / τ` as a sparse matrix: off the diagonal, only the active groups' columns are filled."""
         from scipy import sparse
 
@@ -55,7 +55,11 @@ class ActiveSystem:
         size = len(u)
         members = population.operator.members
         groups = u.reshape(-1, members)
-        is_on = population.threshold.sigma(groups, population.group_lam) > 0
+        threshold = population.threshold
+        strength = threshold.strength(groups)
+        is_on = (threshold.amplitude(strength, population.group_lam) > 0) | (
+            threshold.steepness(strength, population.group_lam) > 0
+        )
         is_active = np.repeat(is_on, members)
         weights = self.columns[is_active].T.reshape(size, int(is_on.sum()), members)
         block = population.threshold.derivative(groups[is_on], population.group_lam[is_on], weights).reshape(size, -1)

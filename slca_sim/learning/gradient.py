@@ -13,6 +13,7 @@ from slca_sim.model.experiment import Experiment
 from slca_sim.model.layers import BaseLayer
 from slca_sim.model.operators import Operator
 from slca_sim.model.stimulus import Frames
+from slca_sim.model.thresholds.threshold import activation_of
 from slca_sim.simulation import stability
 from slca_sim.simulation.method import MOST_STEPS, MethodChoice, as_table
 
@@ -27,6 +28,7 @@ def basis_gradient(
     *,
     steps: int,
     dt: float,
+    mask: ArrayLike | None = None,
     method: MethodChoice = "euler",
     loss: str = "reconstruction",
     rule: str = "unrolled",
@@ -40,7 +42,7 @@ def basis_gradient(
 
     Args:
         layer: A `Layer` or `ConvLayer`.
-        x: The samples, as in `simulate`.
+        x, mask: The samples and their mask, as in `simulate`.
         method: "euler", "heun", "rk4" or a fixed-step `ButcherTable`.
         loss: "reconstruction" is `½‖x − Φᵀa‖²`; "energy" adds the sparsity penalty.
         rule: "unrolled" is the exact discrete adjoint of the steps; "fixed-code" holds the final code constant.
@@ -59,18 +61,18 @@ def basis_gradient(
         penalised=checks.choice("loss", loss, LOSSES) == "energy",
         unrolled=checks.choice("rule", rule, RULES) == "unrolled",
     )
-    if unrolling.unrolled and layer.threshold == "hard":
+    if unrolling.unrolled and activation_of(layer.threshold).jumps:
         raise ArgumentError(
-            "rule='unrolled' needs a continuous threshold, but the hard one jumps; use rule='fixed-code'"
+            f"rule='unrolled' needs a continuous threshold, but the {layer.threshold} one jumps; use rule='fixed-code'"
         )
-    experiment = Experiment(layer, x, dtype)
+    experiment = Experiment(layer, x, dtype, mask=mask)
     network = experiment.ideal
     if unrolling.unrolled:
         require_tape("steps", unrolling.steps, unrolling.table, network.populations[0].operator)
     engine = get_backend(backend, threads)
     stability.check_leak(network, unrolling.table, unrolling.dt)
     with limited_blas(threads):
-        result = engine.gradient(network.populations[0], experiment.seen[0], unrolling)
+        result = engine.gradient(network.populations[0], experiment.x_at(0.0), unrolling)
     if not (np.isfinite(result.loss).all() and np.isfinite(result.total).all()):
         raise stability.overflow(network, unrolling.table, unrolling.dt, int(np.argmax(result.loss)))
     steps_taken = np.full(experiment.samples, steps)

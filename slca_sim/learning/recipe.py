@@ -14,7 +14,7 @@ from slca_sim.errors import ArgumentError, MissingFileError
 from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.learning.gradient import LOSSES, MOST_TRAINING_STEPS, RULES
 from slca_sim.model.link import Link
-from slca_sim.model.threshold import THRESHOLDS
+from slca_sim.model.thresholds.threshold import PLAIN_NAMES
 from slca_sim.storage import files
 from slca_sim.storage.files import FilePath
 from slca_sim.storage.modelfile import shipped_folder
@@ -134,7 +134,7 @@ class LayerRecipe(Section):
     members: GroupCount
     lam: Positive
     tau: Positive = 1.0
-    threshold: Annotated[str, _one_of(*THRESHOLDS)] = "soft"
+    threshold: Annotated[str, _one_of(*PLAIN_NAMES)] = "soft"
     kernel: Size | None = None
     stride: Size | None = None
     padding: Padding | None = None

@@ -36,7 +36,7 @@ def batch_gradient(
     """`lipschitz` is the `L` at which the steps must be stable."""
     if phase.steps is None:
         return _at_steady_state(engine, population, phase, x)
-    unrolling = _stable_unrolling(phase, phase.steps, population.tau, lipschitz)
+    unrolling = _stable_unrolling(phase, phase.steps, float(np.min(population.tau)), lipschitz)
     result = engine.gradient(population, x, unrolling)
     return BatchGradient(result.loss, result.total, result.a, unrolling.dt, sound=not result.unstable_steps.any())
 

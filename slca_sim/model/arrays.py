@@ -37,3 +37,9 @@ def batches(count: int, numbers_each: int, budget: int = 2**22) -> list[slice]:
     """Slices of `count` items, each of which holds about `budget` numbers at most."""
     size = max(1, budget // max(1, numbers_each))
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def image_axes(count: int, prefix: str = "") -> tuple[str, ...]:
+    """Names for the axes of a sample or an atom."""
+    named = {1: ("feature",), 2: ("height", "width"), 3: ("height", "width", "channel")}
+    return tuple(prefix + name for name in named.get(count, [f"axis_{index}" for index in range(count)]))

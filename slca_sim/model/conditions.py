@@ -1,5 +1,6 @@
 """The conditions of a run, checked as one object, and what they do to a network."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, TypeAlias, TypeVar
@@ -22,6 +23,7 @@ MOST_IMPERFECT_NEURONS = 16_384
 MISMATCH_STREAMS = ("weights", "thresholds", "taus")
 
 Schedule: TypeAlias = Sequence[tuple[float, ArrayLike]] | Mapping[float, ArrayLike]
+ScheduledLam: TypeAlias = float | tuple[float, ...]  # for all groups, or for each
 Intervention = TypeVar("Intervention", Lesion, Current, Mismatch)
 
 
@@ -29,7 +31,7 @@ Intervention = TypeVar("Intervention", Lesion, Current, Mismatch)
 class Conditions:
     """The options of `simulate` that change the network. It takes each in every form that `simulate` does."""
 
-    lam_schedule: tuple[tuple[float, tuple[float, ...]], ...] = ()  # (time, one lam a layer)
+    lam_schedule: tuple[tuple[float, tuple[ScheduledLam, ...]], ...] = ()  # (time, one lam a layer)
     lesions: tuple[Lesion, ...] = ()
     currents: tuple[Current, ...] = ()
     noise: float = 0.0
@@ -56,18 +58,20 @@ class Conditions:
         return cls(**{name: options[name] for name in CONDITION_OPTIONS if name in options})
 
     def as_json(self) -> dict[str, object]:
-        return asdict(self) | {
-            "lam_schedule": [[time, list(lams)] for time, lams in self.lam_schedule],
-            "lesions": [asdict(lesion) | {"groups": list(lesion.groups)} for lesion in self.lesions],
-            "currents": [asdict(current) | {"values": current.values.tolist()} for current in self.currents],
+        # An event without a `stop` is written as it was before there was one, so that the file stays version 1.
+        lesions = [checks.given(**vars(lesion)) | {"groups": list(lesion.groups)} for lesion in self.lesions]
+        currents = [checks.given(**vars(current)) | {"values": current.values.tolist()} for current in self.currents]
+        return vars(self) | {
+            "lam_schedule": json.loads(json.dumps(self.lam_schedule)),
+            "lesions": lesions,
+            "currents": currents,
+            "mismatch": asdict(self.mismatch),
         }
 
     @property
     def features(self) -> Features:
-        """What these conditions ask of a path, at any time of the run."""
+        """What these conditions ask of a path for the whole run. `Timeline` adds what their events ask."""
         present = {
-            Equation.LESION: bool(self.lesions),
-            Equation.CURRENT: bool(self.currents),
             Equation.UNEQUAL_LAM: self.mismatch.thresholds > 0,
             Equation.UNEQUAL_TAU: self.mismatch.taus > 0,
             Equation.OWN_WEIGHTS: self.alters_synapses,
@@ -113,7 +117,9 @@ class Conditions:
                 f"weight_bits and mismatch in weights need every synapse spelt out, which is done for up to "
                 f"{MOST_IMPERFECT_NEURONS:,} neurons a layer, not {population.operator.neurons:,}"
             )
-        weights = population.operator.weights()
+        weights = population.lateral.copy()
+        if population.real is not None:
+            weights *= population.real  # padding is not built, and must not set the quantum
         if self.weight_bits is not None and weights.any():
             quantum = np.abs(weights).max() / (2 ** (self.weight_bits - 1) - 1)
             weights = np.round(weights / quantum) * quantum
@@ -146,7 +152,7 @@ def _intervention(kind: type[Intervention], name: str, value: object) -> Interve
         raise ArgumentError(f"{name} lacks {keys[0]!r}") from None
 
 
-def _schedule(value: Schedule) -> tuple[tuple[float, tuple[float, ...]], ...]:
+def _schedule(value: Schedule) -> tuple[tuple[float, tuple[ScheduledLam, ...]], ...]:
     try:
         pairs = [(time, lams) for time, lams in (value.items() if isinstance(value, Mapping) else value)]
     except (TypeError, ValueError):
@@ -154,5 +160,15 @@ def _schedule(value: Schedule) -> tuple[tuple[float, tuple[float, ...]], ...]:
     if not pairs:
         return ()
     times = increasing_times("lam_schedule", [time for time, _ in pairs]).tolist()
-    lams = [tuple(checks.number("lam_schedule's lam", lam, at_least=0) for lam in np.ravel(one)) for _, one in pairs]
+    lams = [tuple(_scheduled_lam(lam) for lam in _listed(entry)) for _, entry in pairs]
     return tuple(zip(times, lams, strict=True))
+
+
+def _listed(value: object) -> list[object]:
+    several = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return list(value) if several else [value]  # type: ignore[call-overload]
+
+
+def _scheduled_lam(value: object) -> ScheduledLam:
+    lams = tuple(checks.number("lam_schedule's lam", lam, at_least=0) for lam in _listed(value))
+    return lams[0] if len(lams) == 1 else lams

@@ -1,35 +1,47 @@
-"""A model, its input and its conditions, cut into segments over which nothing changes."""
+"""A model, its input and its conditions, cut into segments over which nothing jumps."""
 
 import copy
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim import checks
+from slca_sim.errors import ArgumentError
 from slca_sim.model import times
 from slca_sim.model.conditions import Conditions
-from slca_sim.model.features import Features
+from slca_sim.model.features import Features, Stepping
 from slca_sim.model.hierarchy import Model, build_network, check_model
-from slca_sim.model.layers import BaseLayer, as_samples, preprocessed
+from slca_sim.model.layers import BaseLayer, Samples, as_samples, masked_samples, preprocessed
 from slca_sim.model.magnitudes import refuse_faint, tolerance_unit
+from slca_sim.model.masks import mask_weights, split_mask
 from slca_sim.model.network import Network
 from slca_sim.model.stimulus import Frames, Input
-from slca_sim.model.timeline import Timeline
+from slca_sim.model.timeline import Timeline, is_by_sample
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """An autonomous ODE from `origin`, the last change, to `end`."""
+    """The ODE from `origin`, the last change, to `end`. Without a ramp it is autonomous."""
 
     origin: float
     end: float
     network: Network
-    x: np.ndarray  # (samples, inputs), preprocessed
+    x: np.ndarray  # the network's rows at `origin`: the preprocessed input, and any mask and samples' own currents
     final: bool  # no change follows, so samples may settle
+    ramp: np.ndarray | None = None  # dx/dt, like `x`; only the input itself moves
+
+    def part(self, samples: slice | np.ndarray) -> "Segment":
+        return replace(self, x=self.x[samples], ramp=None if self.ramp is None else self.ramp[samples])
+
+    def x_at(self, t: np.ndarray | float) -> np.ndarray:
+        """At one time, or at one for each sample."""
+        if self.ramp is None:
+            return self.x
+        return (self.x + np.reshape(t - self.origin, (-1, 1)) * self.ramp).astype(self.x.dtype, copy=False)
 
 
 class Experiment:
@@ -42,6 +54,7 @@ class Experiment:
         dtype: DTypeLike | None = None,
         conditions: Conditions | None = None,
         *,
+        mask: ArrayLike | None = None,
         warn: bool = True,
     ) -> None:
         self.model = check_model(model)
@@ -50,19 +63,21 @@ class Experiment:
 
         lowest = model.layers[0]
         self.frame_times = x.times if isinstance(x, Frames) else None
-        self.frames = _as_frames(lowest, x, self.dtype)  # (frames, samples, *input_shape), as given
-        if warn:
-            _warn_of_range(lowest, self.frames)
+        self.between = x.between if isinstance(x, Frames) else "hold"
+        # Both are (frames, samples, *input_shape). The frames are as given, but 0 where the mask is.
+        self.frames, self.masks = _as_frames(lowest, x, mask, self.dtype)
         self.samples = self.frames.shape[1]
         self.input_shape = self.frames.shape[2:]
-        self.ideal = build_network(model, self.input_shape, self.dtype)
+        if warn:
+            _warn_of_range(lowest, self.frames)
+        self._timeline = Timeline(self._network(), self.conditions, self.samples)
+        self.ideal = self._timeline.ideal
 
-        seen = preprocessed(lowest, self.frames.reshape(-1, *self.input_shape))
+        seen = preprocessed(lowest, self.frames.reshape(-1, *self.input_shape), self.masks)
         self.seen = seen.reshape(len(self.frames), self.samples, -1)  # (frames, samples, inputs), preprocessed
         if warn:
             refuse_faint(self.peaks, self.ideal.populations[0])
 
-        self._timeline = Timeline(self.ideal, self.conditions)
         self._shortest_tau = 1 / float(self.ideal.rates.max())
         frame_times = np.zeros(1) if self.frame_times is None else self.frame_times
         self.changes = times.distinct([0.0, *self._timeline.times, *frame_times], least=self._shortest_tau)
@@ -74,12 +89,24 @@ class Experiment:
     @property
     def features(self) -> Features:
         """What a path must support to follow the experiment from start to end."""
-        return self.ideal.features | self.conditions.features
+        ramps = [Stepping.RAMP] if self.has_ramps else []
+        return self.ideal.features.union(self.conditions.features, self._timeline.features, ramps)
+
+    @property
+    def has_ramps(self) -> bool:
+        return self.between == "linear" and len(self.frames) > 1
 
     @property
     def input(self) -> np.ndarray | Frames:
         """The input in the form that `simulate` takes."""
-        return self.frames[0] if self.frame_times is None else Frames(self.frames, self.frame_times)
+        if self.frame_times is None:
+            return self.frames[0]
+        return Frames(self.frames, self.frame_times, between=self.between)
+
+    @property
+    def mask(self) -> np.ndarray | None:
+        """The mask in the form that `simulate` takes."""
+        return self.masks[0] if self.masks is not None and self.frame_times is None else self.masks
 
     @property
     def peaks(self) -> np.ndarray:
@@ -89,13 +116,16 @@ class Experiment:
     @property
     def lam_unit(self) -> float:
         """What absolute tolerances are multiplied by for the sake of a low `lam`."""
-        return float(tolerance_unit(np.array([layer.lam for layer in self.model.layers]), self.dtype).min())
+        return float(tolerance_unit(np.hstack([layer.lam for layer in self.model.layers]), self.dtype).min())
 
     @property
     def drive_sizes(self) -> np.ndarray:
         """For each sample, about how far its input and the currents can drive a neuron."""
-        currents = max((np.abs(current.values).max() for current in self.conditions.currents), default=0.0)
-        return np.maximum(self.peaks * self.ideal.populations[0].operator.longest_atom, currents)
+        sizes = self.peaks * self.ideal.populations[0].operator.longest_atom
+        for current in self.conditions.currents:
+            patterns = len(current.values) if is_by_sample(current, self.ideal) else 1
+            sizes = np.maximum(sizes, np.abs(current.values).reshape(patterns, -1).max(axis=1))
+        return sizes
 
     @property
     def unit(self) -> float:
@@ -107,23 +137,35 @@ class Experiment:
         return times.snapped(moments, self.changes, least=self._shortest_tau)
 
     def subset(self, samples: np.ndarray) -> "Experiment":
-        """The same experiment on some of its samples. It shares the synapses, which can be slow to spell out."""
+        """The same experiment on some of its samples. If it can, it shares the synapses, which are slow to build."""
         part = copy.copy(self)
         part.frames = self.frames[:, samples]
+        part.masks = None if self.masks is None else self.masks[:, samples]
         part.seen = np.ascontiguousarray(self.seen[:, samples])
         part.samples = len(samples)
+        if any(population.has_sample_current for population in self.ideal.populations):
+            currents = [
+                replace(one, values=one.values[samples % len(one.values)]) if is_by_sample(one, self.ideal) else one
+                for one in self.conditions.currents
+            ]
+            return part.variant(conditions=replace(self.conditions, currents=tuple(currents)))
         return part
+
+    def variant(self, dtype: DTypeLike | None = None, conditions: Conditions | None = None) -> "Experiment":
+        """The same model and input in another dtype, or under other conditions."""
+        dtype = self.dtype if dtype is None else dtype
+        return Experiment(self.model, self.input, dtype, conditions or self.conditions, mask=self.mask, warn=False)
 
     def network_at(self, time: float) -> Network:
         """The same object until the network itself changes, so that back ends can keep what they derive from it."""
-        return self._network_from(self._change_at(time))
+        return self._segment(self._change_at(time), time).network
 
     def x_at(self, time: float) -> np.ndarray:
-        """The preprocessed input. There is none before the first frame."""
-        return self._x_from(self._change_at(time))
+        """The network's rows. There is no input before the first frame."""
+        return self._segment(self._change_at(time), time).x_at(time)
 
     def frames_at(self, moments: np.ndarray) -> np.ndarray:
-        """The index of the frame that holds at each time, or -1 before the first."""
+        """The index of the last frame that has begun at each time, or -1 before the first."""
         return self._frame_from(self._change_of(self.snapped(moments)))
 
     def segment_edges(self, start: float, end: float) -> tuple[np.ndarray, np.ndarray]:
@@ -134,17 +176,51 @@ class Experiment:
 
     def segments(self, start: float, end: float) -> Iterator[Segment]:
         origins, ends = self.segment_edges(start, end)
-        for origin, last in zip(origins.tolist(), ends.tolist(), strict=True):
-            final = origin == self.changes[-1]
-            yield Segment(origin, last, self._network_from(origin), self._x_from(origin), final)
+        return map(self._segment, origins.tolist(), ends.tolist())
 
     def stretches(self, moments: np.ndarray) -> Iterator[tuple[slice, Network, np.ndarray]]:
-        """Runs of consecutive times that share a network and an input. At a change, the new ones hold."""
+        """Runs of consecutive times that share a network and its rows. At a change, the new ones hold."""
         origins = self._change_of(self.snapped(moments))
         breaks = (np.flatnonzero(np.diff(origins)) + 1).tolist()
-        for first, last in pairwise([0, *breaks, len(moments)]):
-            if first < last:
-                yield slice(first, last), self._network_from(origins[first]), self._x_from(origins[first])
+        for first, last in pairwise([0, *breaks, len(moments)] if len(moments) else []):
+            segment = self._segment(float(origins[first]), float(moments[last - 1]))
+            if segment.ramp is None:
+                yield slice(first, last), segment.network, segment.x
+            else:
+                yield from (
+                    (slice(row, row + 1), segment.network, segment.x_at(moments[row])) for row in range(first, last)
+                )
+
+    def _network(self) -> Network:
+        lowest, *upper = build_network(self.model, self.input_shape, self.dtype).populations
+        if self.masks is None:
+            return Network((lowest, *upper))
+        if lowest.weights is not None or self.conditions.alters_synapses:
+            raise ArgumentError(
+                "mask has no meaning beside lateral, weight_bits or mismatch in weights: "
+                "a mask gives each sample lateral weights of its own, and these fix one matrix for all"
+            )
+        if self.has_ramps and (self.masks != self.masks[0]).any():
+            raise ArgumentError(
+                "mask must be the same in every frame with between='linear', since a value can't move towards one "
+                "that is unknown"
+            )
+        return Network((replace(lowest, masked=True), *upper))
+
+    def _segment(self, origin: float, end: float) -> Segment:
+        moment = self._timeline.after(int(np.searchsorted(self._event_starts, origin, side="right")))
+        frame = int(self._frame_from(origin))
+        values = self.seen[frame] if frame >= 0 else np.zeros_like(self.seen[0])
+        speed = None
+        if self.has_ramps and 0 <= frame < len(self.frames) - 1:
+            began, next_begins = self._frame_starts[frame : frame + 2]
+            speed = (self.seen[frame + 1].astype(np.float64) - values) / (next_begins - began)
+            values = (values + (origin - began) * speed).astype(self.dtype)
+        masks = [] if self.masks is None else [self.masks[max(frame, 0)].reshape(values.shape)]
+        extras = masks + moment.sample_currents(self.samples)
+        x = np.hstack([values, *extras]) if extras else values
+        ramp = None if speed is None else np.pad(speed, ((0, 0), (0, x.shape[1] - speed.shape[1]))).astype(self.dtype)
+        return Segment(origin, end, moment.network, x, final=bool(origin == self.changes[-1]), ramp=ramp)
 
     def _change_of(self, moments: np.ndarray) -> np.ndarray:
         """The last change at or before each time."""
@@ -153,15 +229,8 @@ class Experiment:
     def _change_at(self, time: float) -> float:
         return float(self._change_of(self.snapped(time)))
 
-    def _network_from(self, change: float) -> Network:
-        return self._timeline.network_after(int(np.searchsorted(self._event_starts, change, side="right")))
-
-    def _frame_from(self, change: ArrayLike) -> np.ndarray:
+    def _frame_from(self, change: np.ndarray | float) -> np.ndarray:
         return np.asarray(np.searchsorted(self._frame_starts, change, side="right")) - 1
-
-    def _x_from(self, change: float) -> np.ndarray:
-        index = int(self._frame_from(change))
-        return self.seen[index] if index >= 0 else np.zeros_like(self.seen[0])
 
     def _warn_of_lost_frames(self) -> None:
         lost = np.flatnonzero(np.diff(self._frame_starts) == 0)
@@ -172,15 +241,21 @@ class Experiment:
             )
 
 
-def _as_frames(layer: BaseLayer, x: Input, dtype: np.dtype) -> np.ndarray:
-    """A read-only copy of any input, in which a constant one is a single frame."""
+def _as_frames(layer: BaseLayer, x: Input, mask: ArrayLike | None, dtype: np.dtype) -> Samples:
+    """Read-only copies of any input and its mask, in which a constant one is a single frame."""
     if isinstance(x, Frames):
-        shape = as_samples(layer, x.frames[0], "a frame").shape
-        frames = checks.finite_copy("frames", x.frames, dtype, item="frame").reshape(-1, *shape)
+        given = np.ma.getdata(x.frames)
+        shape = (len(given), *as_samples(layer, given[0], "a frame").shape)
+        weights = mask_weights(mask, split_mask("frames", x.frames).known, given.shape, shape)
+        values = given.reshape(shape) if weights is None else np.where(weights > 0, given.reshape(shape), 0)
+        frames = checks.finite_copy("frames", values, dtype, item="frame")
     else:
-        frames = checks.finite_copy("x", as_samples(layer, x), dtype, item="sample")[None]
+        values, weights = masked_samples(layer, x, mask)
+        frames = checks.finite_copy("x", values, dtype, item="sample")[None]
     frames.flags.writeable = False
-    return frames
+    return Samples(
+        frames, None if weights is None else checks.frozen_array("mask", weights, dtype).reshape(frames.shape)
+    )
 
 
 def _warn_of_range(layer: BaseLayer, x: np.ndarray) -> None:

@@ -7,13 +7,14 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
+from slca_sim.model.times import same_time
 
 MOST_SPREAD = 10.0  # more would take `exp(spread·ξ)` out of float32's range
 
 
 @dataclass(frozen=True, init=False)
 class Lesion:
-    """Silences `groups` of one layer from `start` on. They still integrate their input, but their code is zero.
+    """Silences `groups` of one layer from `start` to any `stop`. They integrate their input, but have no code.
 
     In a `ConvLayer`, a group is silenced at every position.
     """
@@ -21,25 +22,27 @@ class Lesion:
     groups: tuple[int, ...]
     start: float
     layer: int
+    stop: float | None
 
-    def __init__(self, groups: ArrayLike, start: float = 0.0, layer: int = 0) -> None:
+    def __init__(self, groups: ArrayLike, start: float = 0.0, layer: int = 0, *, stop: float | None = None) -> None:
         listed = np.atleast_1d(checks.real_array("groups", groups)).tolist()
-        checks.set_fields(self, groups=tuple(listed), **_checked_onset(start, layer))
+        checks.set_fields(self, groups=tuple(listed), **_checked_span(start, stop, layer))
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Current:
-    """Adds `values` to one layer's drive from `start` on. They broadcast to the state of one sample.
+    """Adds `values` to one layer's drive from `start` to any `stop`. Currents add up.
 
-    Currents add up, so a second one of opposite sign ends a pulse.
+    The values broadcast to the state of one sample. With one more axis in front, they have one pattern a sample.
     """
 
     values: np.ndarray
     start: float
     layer: int
+    stop: float | None
 
-    def __init__(self, values: ArrayLike, start: float = 0.0, layer: int = 0) -> None:
-        checks.set_fields(self, values=checks.frozen_array("values", values), **_checked_onset(start, layer))
+    def __init__(self, values: ArrayLike, start: float = 0.0, layer: int = 0, *, stop: float | None = None) -> None:
+        checks.set_fields(self, values=checks.frozen_array("values", values), **_checked_span(start, stop, layer))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,5 +65,10 @@ class Mismatch:
         checks.set_fields(self, **spreads)
 
 
-def _checked_onset(start: float, layer: int) -> dict[str, float]:
-    return {"start": checks.number("start", start, at_least=0), "layer": checks.integer("layer", layer, at_least=0)}
+def _checked_span(start: float, stop: float | None, layer: int) -> dict[str, float | None]:
+    start = checks.number("start", start, at_least=0)
+    if stop is not None:
+        stop = checks.number("stop", stop)
+        if stop < start or same_time(start, stop):
+            raise ArgumentError(f"stop is {stop:.12g}, but it must come after start, {start:.12g}")
+    return {"start": start, "stop": stop, "layer": checks.integer("layer", layer, at_least=0)}

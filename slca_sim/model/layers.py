@@ -14,12 +14,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.machine import require_memory
+from slca_sim.model import neurons
 from slca_sim.model.arrays import Shape
 from slca_sim.model.geometry import ConvGeometry, DenseGeometry, Geometry, listed
+from slca_sim.model.masks import known_mean, mask_weights, split_mask
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
 from slca_sim.model.preprocessing import Preprocessing
-from slca_sim.model.threshold import THRESHOLDS
+from slca_sim.model.thresholds.threshold import Threshold, activation_of, as_threshold, plain_if_possible
 
 MOST_SPACING = 2**20  # of a stride or a padding
 
@@ -29,10 +31,12 @@ class BaseLayer:
     """What both kinds of layer share. A layer is immutable: `dataclasses.replace(layer, lam=0.5)` makes a variant."""
 
     basis: np.ndarray
-    lam: float
+    lam: float | np.ndarray
     _: KW_ONLY
-    tau: float = 1.0
-    threshold: str = "soft"
+    tau: float | np.ndarray = 1.0
+    threshold: str | Threshold = "soft"
+    lateral: np.ndarray | None = None
+    group_sizes: np.ndarray | None = None
     preprocessing: Preprocessing | None = None
     info: Mapping[str, Any] = field(default_factory=dict)
 
@@ -45,13 +49,22 @@ class BaseLayer:
         checks.set_fields(
             self,
             basis=checks.frozen_array("basis", basis, np.float32 if single else np.float64, item="group"),
-            lam=checks.number("lam", self.lam, at_least=0),
-            tau=checks.number("tau", self.tau, above=0),
+            threshold=plain_if_possible(as_threshold(self.threshold)),
             info=dict(self.info),
         )
-        checks.choice("threshold", self.threshold, THRESHOLDS)
+        self._check_neurons()
         if not isinstance(self.preprocessing, Preprocessing | None):
             raise ArgumentError(f"preprocessing must be a Preprocessing, not {type(self.preprocessing).__name__}")
+
+    @classmethod
+    def from_atoms(cls, atoms: ArrayLike, lam: ArrayLike, *, groups: ArrayLike, **options: object) -> Self:
+        """A layer whose groups may differ in size. The other options are those of the class.
+
+        `atoms` is (atoms, *input_shape), and `groups` has a label for each. The groups follow the sorted labels.
+        Smaller ones are padded with atoms of zeros, whose neurons stay exactly 0. `sizes` has the true sizes.
+        """
+        basis, sizes = neurons.grouped_atoms(atoms, groups)
+        return cls(basis, lam, group_sizes=sizes if np.ptp(sizes) else None, **options)  # type: ignore[arg-type]
 
     @property
     def groups(self) -> int:
@@ -60,6 +73,11 @@ class BaseLayer:
     @property
     def members(self) -> int:
         return self.basis.shape[1]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each group's atoms, apart from padding."""
+        return np.full(self.groups, self.members) if self.group_sizes is None else self.group_sizes
 
     @property
     def dtype(self) -> np.dtype:
@@ -76,12 +94,12 @@ class BaseLayer:
         `like` is the input that was encoded. It gives back what a code does not hold: each sample's own mean under
         `remove_dc`, and the size of a `ConvLayer`'s images, since strides map several sizes to one grid.
         `shape` gives that size alone. Without either, it is the size that the layer was trained on if that fits,
-        and otherwise the smallest that does.
+        and otherwise the smallest that does. If the input had a mask, pass `like` as a masked array.
         """
         if like is not None and shape is not None:
             raise ArgumentError("like and shape both give the size of a sample; pass one")
-        originals = None if like is None else as_samples(self, like, "like")
-        codes = as_states(self, "a", a, shape if originals is None else originals.shape[1:])
+        originals = None if like is None else masked_samples(self, like, name="like")
+        codes = as_states(self, "a", a, shape if originals is None else originals.values.shape[1:])
         x = population_of(self, codes.input_shape, codes.flat.dtype).operator.synthesise(codes.flat)
         if self.preprocessing:
             x = self.preprocessing.invert(x)
@@ -114,23 +132,61 @@ class BaseLayer:
         matrices = np.array([network.jacobian(row) for row in states.flat], states.flat.dtype)
         return matrices.reshape(*states.leading, network.size, network.size)
 
+    def weights(self, *, shape: Shape | None = None) -> np.ndarray:
+        """The lateral weights in force, (neurons, neurons) in float64: `lateral`, or else `ΦΦᵀ − I`.
+
+        `W[i, j]` acts from `j` on `i`. A `ConvLayer` needs the `shape` of an image, unless it knows its trained one.
+        """
+        geometry = geometry_of(self)
+        if shape is None:
+            shape = self.basis.shape[2:] if isinstance(self, Layer) else tuple(self.info.get("input_shape", ()))
+        if not shape:
+            raise ArgumentError("shape is needed, since a ConvLayer's weights depend on the size of the image")
+        population = population_of(self, geometry.sample_shape(_checked_shape(shape)), np.float64)
+        operator = population.operator
+        needed = 8 * (2 * operator.neurons**2 + (0 if operator.dense else operator.inputs * operator.footprint))
+        require_memory(needed, f"shape: the weights of {operator.neurons:,} neurons", "Use a smaller image.")
+        return population.lateral
+
+    def _check_neurons(self) -> None:
+        by_group: dict[Shape, str] = {(self.groups,): "one a group"}
+        by_neuron = by_group | {(self.groups, self.members): "one a neuron"}
+        checks.set_fields(
+            self,
+            lam=neurons.checked_values("lam", self.lam, by_group, positive=False),
+            tau=neurons.checked_values("tau", self.tau, by_neuron, positive=True),
+        )
+        if self.group_sizes is not None:
+            checks.set_fields(self, group_sizes=neurons.checked_sizes(self.group_sizes, self.basis))
+        if self.lateral is not None:
+            real = neurons.is_real(self.sizes, self.members).ravel()
+            checks.set_fields(self, lateral=neurons.checked_lateral(self.lateral, real))
+
     def _check_basis(self, shape: Shape) -> None:
         raise NotImplementedError
 
-    def _removed_means(self, originals: np.ndarray, samples: int) -> np.ndarray | float:
-        if len(originals) not in (1, samples):
-            raise ArgumentError(f"like has {len(originals)} samples, but a has {samples}")
+    def _removed_means(self, originals: "Samples", samples: int) -> np.ndarray | float:
+        count = len(originals.values)
+        if count not in (1, samples):
+            raise ArgumentError(f"like has {count} samples, but a has {samples}")
         if not (self.preprocessing and self.preprocessing.remove_dc):
             return 0.0
-        flat = checks.finite_copy("like", originals.reshape(len(originals), -1), np.float64, item="sample")
-        return flat.mean(axis=1, keepdims=True)
+        flat = checks.finite_copy("like", originals.values.reshape(count, -1), np.float64, item="sample")
+        return known_mean(flat, None if originals.mask is None else originals.mask.reshape(count, -1))
 
     def _describe(self, geometry: str) -> str:
-        extra = f", {self.preprocessing}" if self.preprocessing else ""
-        return (
-            f"{type(self).__name__}({self.groups} groups of {self.members}, {geometry}, lam={self.lam:g}, "
-            f"tau={self.tau:g}, {self.threshold}, {self.dtype}{extra})"
-        )
+        members = self.members if self.sizes.min() == self.members else f"{self.sizes.min()} to {self.sizes.max()}"
+        parts = [
+            f"{self.groups} groups of {members}",
+            geometry,
+            f"lam={neurons.describe(self.lam)}",
+            f"tau={neurons.describe(self.tau)}",
+            self.threshold,
+            None if self.lateral is None else "own lateral weights",
+            self.dtype,
+            self.preprocessing,
+        ]
+        return f"{type(self).__name__}({', '.join(str(part) for part in parts if part is not None)})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,9 +195,11 @@ class Layer(BaseLayer):
 
     Args:
         basis: (groups, members, *input_shape). It is copied, and its atoms may have any length.
-        lam: The threshold, and the weight of the sparsity penalty.
-        tau: The time constant.
-        threshold: "soft", "nonnegative" or "hard".
+        lam: The threshold, and the weight of the sparsity penalty: a number, or one a group.
+        tau: The time constant: a number, one a group, or one a neuron, (groups, members).
+        threshold: A name such as "soft", "nonnegative", "hard" or "elastic:3", a `Threshold`, or a bare function.
+        lateral: Your own (neurons, neurons) matrix in place of `W`. `W[i, j]` acts from `j` on `i`.
+        group_sizes: How many of each group's atoms are not padding. `from_atoms` fills it in.
         preprocessing: What is done to `x` before the neurons see it.
         info: Notes that are saved with the model; they must be JSON-serialisable.
     """
@@ -173,13 +231,18 @@ class ConvLayer(BaseLayer):
     The basis is (groups, members, height, width, channels), the input (samples, H, W[, channels]) and the state
     (samples, rows, cols, groups, members), with `rows = (H + 2·padding − height) // stride + 1`. `stride` and
     `padding` are numbers or (vertical, horizontal) pairs. Atoms that overhang the border are cropped there.
-    The other arguments are those of `Layer`.
+    The other arguments are those of `Layer`, apart from `lateral`. A group has its `lam` and `tau` at every position.
     """
 
     stride: int | tuple[int, int] = 1
     padding: int | tuple[int, int] = 0
 
     def __post_init__(self) -> None:
+        if self.lateral is not None:
+            raise ArgumentError(
+                "lateral has no meaning for a ConvLayer, whose count of neurons changes with the image. "
+                "For one size of image, make a Layer with an atom for each position."
+            )
         super().__post_init__()
         checks.set_fields(
             self,
@@ -234,9 +297,37 @@ def population_of(layer: BaseLayer, shape: Shape, dtype: DTypeLike) -> Populatio
         f"x: one sample of shape {shape}, which gives {operator.neurons:,} neurons,",
         "Use smaller images, less padding or a longer stride.",
     )
-    group_lam = np.full(operator.groups, layer.lam, dtype)
-    rates = np.full(operator.neurons, 1 / layer.tau, dtype)
-    return Population(operator, THRESHOLDS[layer.threshold], layer.lam, layer.tau, group_lam, rates)
+    positions = operator.rows * operator.cols
+    lam = layer.lam if isinstance(layer.lam, float) else np.tile(layer.lam, positions)
+    tau = layer.tau
+    if not isinstance(tau, float):
+        tau = np.broadcast_to(tau.reshape(layer.groups, -1), operator.state_shape).ravel()
+    real = neurons.is_real(layer.sizes, layer.members).ravel()
+    return Population(
+        operator=operator,
+        threshold=activation_of(layer.threshold),
+        lam=lam,
+        tau=tau,
+        group_lam=np.full(operator.groups, lam, dtype),
+        rates=np.full(operator.neurons, 1 / tau, dtype),
+        weights=None if layer.lateral is None else layer.lateral.astype(dtype),
+        real=None if real.all() else np.tile(real, positions).astype(dtype),
+    )
+
+
+class Samples(NamedTuple):
+    values: np.ndarray  # (samples, *input_shape), with 0 where the mask is; not yet converted or checked for NaN
+    mask: np.ndarray | None  # like `values`
+
+
+def masked_samples(layer: BaseLayer, x: object, mask: object = None, name: str = "x") -> Samples:
+    """`as_samples` for an input that may have a mask: its own, a given one, or both."""
+    bare, known = split_mask(name, x)
+    values = as_samples(layer, bare, name)
+    if mask is None and known is None:
+        return Samples(values, None)
+    weights = mask_weights(mask, known, np.shape(bare), values.shape)
+    return Samples(np.where(np.greater(weights, 0), values, 0), weights)  # type: ignore[arg-type]
 
 
 def as_samples(layer: BaseLayer, x: object, name: str = "x") -> np.ndarray:
@@ -250,22 +341,26 @@ def as_samples(layer: BaseLayer, x: object, name: str = "x") -> np.ndarray:
     return geometry_of(layer).batched(array, name)
 
 
-def preprocessed(layer: BaseLayer, samples: np.ndarray) -> np.ndarray:
-    """Samples as the neurons see them: flat, and after the layer's preprocessing."""
+def preprocessed(layer: BaseLayer, samples: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+    """Samples as the neurons see them: flat, after the layer's preprocessing, and 0 where the mask is."""
     flat = samples.reshape(len(samples), -1)
-    return layer.preprocessing.apply(flat) if layer.preprocessing else flat
+    if not layer.preprocessing:
+        return flat
+    if mask is None:
+        return layer.preprocessing.apply(flat)
+    weights = mask.reshape(flat.shape)
+    return layer.preprocessing.apply(flat, mask=weights) * (weights > 0)
+
+
+def _checked_shape(shape: Shape) -> Shape:
+    return tuple(checks.integer("shape", size, at_most=2**31) for size in np.ravel(shape))
 
 
 def as_states(layer: BaseLayer, name: str, value: object, shape: Shape | None) -> FlatStates:
     """States or codes with any leading axes. `shape` is that of a sample, if it is known."""
     array = checks.real_array(name, value)
     geometry = geometry_of(layer)
-    if shape is None:
-        input_shape = geometry.input_shape(array.shape)
-    else:
-        input_shape = geometry.sample_shape(
-            tuple(checks.integer("shape", size, at_most=2**31) for size in np.ravel(shape))
-        )
+    input_shape = geometry.input_shape(array.shape) if shape is None else geometry.sample_shape(_checked_shape(shape))
     expected = geometry.operator(input_shape, layer.dtype).state_shape
     if array.shape[-len(expected) :] != expected or array.size == 0:
         raise ArgumentError(f"{name} has shape {array.shape}, but this layer needs (samples, {listed(expected)})")

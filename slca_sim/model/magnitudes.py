@@ -45,10 +45,11 @@ def check_resolution(seen: np.ndarray, population: Population) -> None:
     dtype = population.rates.dtype
     atom = population.operator.longest_atom
     lengths = np.sqrt(np.einsum("fsi,fsi->fs", seen, seen, dtype=np.float64)).max(axis=0)
-    can_fire = lengths * atom > population.lam
+    lam = float(np.min(population.lam))
+    can_fire = lengths * atom > lam
     if not can_fire.any():
         return
-    error = float(np.finfo(dtype).eps * population.lam * atom / lengths[can_fire].min())
+    error = float(np.finfo(dtype).eps * lam * atom / lengths[can_fire].min())
     fix = ", or use dtype='float64'" if dtype == np.float32 else ""
     message = (
         f"basis has atoms as long as {atom:.2g}, so the code is tiny beside lam, and {dtype} resolves it only to "

@@ -94,10 +94,10 @@ class Operator:
         """`Φ` spelt out as (neurons, inputs), for analysis and for imperfect synapses. Simulation never needs it."""
         return self.atoms if self.dense else self.analyse(np.eye(self.inputs, dtype=self.atoms.dtype)).T
 
-    def weights(self) -> np.ndarray:
-        """`W = ΦΦᵀ − I` spelt out, in float64."""
+    def weights(self, mask: np.ndarray | None = None) -> np.ndarray:
+        """`W = Φ diag(mask) Φᵀ − I` spelt out, in float64."""
         matrix = self.double.matrix()
-        result = matrix @ matrix.T
+        result = matrix @ matrix.T if mask is None else (matrix * mask) @ matrix.T
         result[np.diag_indices(self.neurons)] -= 1
         return result
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slca_sim.model.arrays import Array
+from slca_sim.model.arrays import Array, namespace
 from slca_sim.model.features import Equation, Features
 from slca_sim.model.lanczos import largest_eigenvalue
 from slca_sim.model.link import Link
 from slca_sim.model.operators import Operator
-from slca_sim.model.threshold import Threshold
+from slca_sim.model.thresholds.activation import Activation, Lam
 
 
 class Certificate(NamedTuple):
@@ -23,37 +23,77 @@ class Certificate(NamedTuple):
     correlation: Array  # Φr, (samples, neurons)
 
 
+class Given(NamedTuple):
+    """What each sample brings, taken apart."""
+
+    x: Array  # (samples, inputs)
+    mask: Array | None  # like `x`
+    current: Array | None  # (samples, neurons)
+
+    def weighted(self, values: Array) -> Array:
+        """Something shaped like `x`, times the mask."""
+        return values if self.mask is None else values * self.mask
+
+
 @dataclass(frozen=True, eq=False)
 class Population:
     """A layer's neurons as they are simulated: bound to an input size and a dtype, and under the current conditions.
 
     `lam` and `tau` are nominal, and the energy uses them. `group_lam` and `rates` are what acts.
+
+    A row of `x` holds all that differs between samples, so that nothing is left behind when samples are chosen or
+    repeated: the input, then its mask if `masked`, then the sample's own current if `has_sample_current`.
     """
 
     operator: Operator
-    threshold: Threshold
-    lam: float
-    tau: float
+    threshold: Activation
+    lam: Lam  # a number, or (groups,) in float64
+    tau: float | np.ndarray  # a number, or (neurons,) on the host
     group_lam: Array  # (groups,); infinite for a lesioned group
     rates: Array  # (neurons,) 1/τ
     current: Array | None = None  # (neurons,) added to the drive
-    weights: Array | None = None  # (neurons, neurons), target first: imperfect synapses in place of ΦΦᵀ − I
+    weights: Array | None = None  # (neurons, neurons), target first: own or imperfect synapses in place of ΦΦᵀ − I
     link: Link | None = None  # makes this layer's input from the amplitudes below
+    real: Array | None = None  # (neurons,) 1, but 0 for the padding of smaller groups, which nothing may move
+    masked: bool = False
+    has_sample_current: bool = False
 
     @cached_property
     def features(self) -> Features:
         """What a path must support to follow this population, once it is given its input."""
         intact = np.isfinite(self.group_lam)
         present = {
-            self.threshold.feature: True,
             Equation.CONVOLUTION: not self.operator.dense,
-            Equation.UNEQUAL_LAM: (self.group_lam[intact] != self.group_lam.dtype.type(self.lam)).any(),
+            Equation.LAM_BY_GROUP: np.ndim(self.lam) > 0,
+            Equation.FREE_GROUPS: np.ndim(self.lam) > 0 and np.min(self.lam) == 0,
+            Equation.UNEQUAL_LAM: (self.group_lam != np.asarray(self.lam, self.group_lam.dtype))[intact].any(),
+            Equation.UNEQUAL_SIZES: self.real is not None,
             Equation.UNEQUAL_TAU: self.rates.min() != self.rates.max(),
             Equation.LESION: not intact.all(),
             Equation.CURRENT: self.current is not None,
+            Equation.SAMPLE_CURRENT: self.has_sample_current,
+            Equation.MASK: self.masked,
             Equation.OWN_WEIGHTS: self.weights is not None,
         }
-        return frozenset(feature for feature, needed in present.items() if needed)
+        return self.threshold.features | {feature for feature, needed in present.items() if needed}
+
+    @property
+    def input_width(self) -> int:
+        """The columns of `x` that the input and its mask take."""
+        return self.operator.inputs * (2 if self.masked else 1)
+
+    @property
+    def current_width(self) -> int:
+        return self.operator.neurons if self.has_sample_current else 0
+
+    def given(self, x: Array) -> Given:
+        inputs = self.operator.inputs
+        if x.shape[1] != self.input_width + self.current_width:
+            raise ValueError(f"rows of {x.shape[1]} numbers are not this population's; `Experiment.x_at` makes them")
+        if x.shape[1] == inputs:
+            return Given(x, None, None)
+        mask = x[:, inputs : 2 * inputs] if self.masked else None
+        return Given(x[:, :inputs], mask, x[:, self.input_width :] if self.has_sample_current else None)
 
     def grouped(self, flat: Array) -> Array:
         return flat.reshape(len(flat), self.operator.groups, self.operator.members)
@@ -71,26 +111,43 @@ class Population:
 
     def drive(self, x: Array) -> Array:
         """`Φx` and any current: where `u` is heading while no group is active."""
-        return self._with_current(self.operator.analyse(x))
+        given = self.given(x)
+        return self._with_currents(self.operator.analyse(given.weighted(given.x)), given)
 
     def target(self, a: Array, x: Array) -> Array:
         """The drive less `W a`: where `u` is heading."""
         if self.weights is not None:
             return self.drive(x) - a @ self.weights.T
-        return self._with_current(self.operator.analyse(x - self.operator.synthesise(a)) + a)
+        given = self.given(x)
+        residual = given.x - self.operator.synthesise(a)
+        return self._with_currents(self.operator.analyse(given.weighted(residual)) + a, given)
 
     def slope(self, u: Array, target: Array) -> Array:
         """`du/dt`: each neuron relaxes towards its target."""
         return (target - u) * self.rates
 
+    def residual(self, a: Array, x: Array) -> Array:
+        """`x − Φᵀa` in float64. Where the mask is 0 there is no `x`, and so no residual."""
+        given = self.given(x)
+        residual = given.x - self.operator.double.synthesise(a.astype(np.float64, copy=False))
+        return residual if given.mask is None else residual * (given.mask > 0)
+
     def energy(self, a: Array, x: Array) -> Array:
-        """`½‖x − Φᵀa‖²` plus the penalty, in float64. It scores `a` by the ideal network's standard."""
-        return self._energy_and_residual(a, x)[0]
+        """`½ Σ m r²` plus the penalty, in float64. It scores `a` by the ideal network's standard."""
+        return self._energy(a, self.given(x), self.residual(a, x))
 
     def certificate(self, a: Array, x: Array) -> Certificate:
-        energy, residual = self._energy_and_residual(a, x)
-        correlation = self.operator.double.analyse(residual)
-        gap = self.threshold.gap(energy, x, residual, self.grouped(correlation), self.lam)
+        given = self.given(x)
+        residual = self.residual(a, x)
+        energy = self._energy(a, given, residual)
+        correlation = self.operator.double.analyse(given.weighted(residual))
+        values = given.x
+        if given.mask is not None:
+            # With the mask's root on the input and on the atoms, the problem is one without a mask.
+            root = namespace(x).sqrt(given.mask.astype(np.float64))
+            values = values * root
+            residual = residual * root
+        gap = self.threshold.gap(energy, values, residual, self.grouped(correlation), self.lam)
         return Certificate(energy, gap, correlation)
 
     def mapped(self, convert: Callable[[Array], Array]) -> "Population":
@@ -98,32 +155,52 @@ class Population:
         return replace(
             self,
             operator=self.operator.mapped(convert),
+            threshold=self.threshold.mapped(convert),
+            lam=self.lam if isinstance(self.lam, float) else convert(self.lam),
             group_lam=convert(self.group_lam),
             rates=convert(self.rates),
             current=None if self.current is None else convert(self.current),
             weights=None if self.weights is None else convert(self.weights),
+            real=None if self.real is None else convert(self.real),
         )
 
     @cached_property
     def lateral(self) -> np.ndarray:
-        """The `W` that acts, spelt out in float64."""
+        """The `W` that acts, spelt out in float64. Under a mask each sample has its own: see `lateral_for`."""
+        if self.masked:
+            raise ValueError("under a mask, each sample has a W of its own")
         return self.operator.weights() if self.weights is None else self.weights.astype(np.float64)
+
+    def lateral_for(self, x: np.ndarray | None) -> np.ndarray:
+        """The `W` that acts on one sample, whose row `x` is needed only under a mask."""
+        mask = self.given(x).mask if self.masked and x is not None else None
+        return self.lateral if mask is None else self.operator.weights(mask[0])
 
     @cached_property
     def fastest_rate(self) -> float:
-        """A bound on the decay rate of any mode at any state: `max(1, L) / τ` in the ideal network."""
+        """A bound on the decay rate of any mode at any state: `max(1, L) / τ` in the ideal network.
+
+        A mask only lowers `L`. A threshold whose slope passes 1 strengthens the coupling by as much.
+        """
+        steepest = self.threshold.steepest
         if self.weights is None:
-            gain = self.operator.lipschitz
+            gain = 1 + steepest * max(0.0, self.operator.lipschitz - 1)
         else:
-            coupling = self.lateral + np.eye(len(self.lateral))
-            gain = largest_eigenvalue(lambda rows: rows @ coupling.T @ coupling, len(coupling)) ** 0.5
-        return max(1.0, gain) * float(self.rates.max())
+            gain = 1 + steepest * max(0.0, _norm(self.lateral + np.eye(len(self.lateral))) - 1)
+            # Asymmetric weights make modes turn, and Euler follows one that turns at `ω` like one that decays at this.
+            gain = max(gain, 1 + (steepest * _norm(self.lateral - self.lateral.T) / 2) ** 2)
+        return gain * float(self.rates.max())
 
-    def _with_current(self, drive: Array) -> Array:
-        return drive if self.current is None else drive + self.current
+    def _with_currents(self, drive: Array, given: Given) -> Array:
+        for current in (self.current, given.current):
+            if current is not None:
+                drive = drive + current
+        return drive
 
-    def _energy_and_residual(self, a: Array, x: Array) -> tuple[Array, Array]:
-        a = a.astype(np.float64, copy=False)
-        residual = x - self.operator.double.synthesise(a)
-        error = 0.5 * (residual * residual).sum(axis=1)
-        return error + self.threshold.penalty(self.grouped(a), self.lam), residual
+    def _energy(self, a: Array, given: Given, residual: Array) -> Array:
+        error = 0.5 * (given.weighted(residual) * residual).sum(axis=1)
+        return error + self.threshold.penalty(self.grouped(a.astype(np.float64, copy=False)), self.lam)
+
+
+def _norm(matrix: np.ndarray) -> float:
+    return largest_eigenvalue(lambda rows: rows @ matrix.T @ matrix, len(matrix)) ** 0.5

@@ -6,6 +6,7 @@ import numpy as np
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
+from slca_sim.model.masks import known_mean
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -31,14 +32,20 @@ class Preprocessing:
                 raise ArgumentError(f"whitening must be a square matrix, not of shape {whitening.shape}")
             checks.set_fields(self, whitening=whitening)
 
-    def apply(self, x: np.ndarray) -> np.ndarray:
-        """Flat samples (samples, features) as the neurons see them, in the dtype of `x`."""
+    def apply(self, x: np.ndarray, *, mask: np.ndarray | None = None) -> np.ndarray:
+        """Flat samples (samples, features) as the neurons see them, in the dtype of `x`.
+
+        With a `mask` of the same shape, a sample's own mean is that of its known values.
+        """
         self.check(x.shape[-1])
+        if mask is not None and self.whitening is not None:
+            raise ArgumentError(
+                "mask has no meaning for this model, whose whitening mixes known values with unknown ones. "
+                "Use a model that does not whiten, or whiten first and mask the whitened values."
+            )
         result = x.astype(np.float64)
         if self.remove_dc:
-            # A flat sample's mean may be off by rounding, which would be left as a very faint input.
-            flat = (result == result[..., :1]).all(axis=-1, keepdims=True)
-            result -= np.where(flat, result[..., :1], result.mean(axis=-1, keepdims=True))
+            result -= known_mean(result, mask)
         if self.mean is not None:
             result -= self.mean
         if self.whitening is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from slca_sim import checks
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
-from slca_sim.model.arrays import Shape
+from slca_sim.model.arrays import Shape, image_axes
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
@@ -23,8 +23,10 @@ LONG_NAMES = {
     "energy": "energy: half the squared residual plus the sparsity penalty",
     "gap": "duality gap over the energy",
     "active": "number of active groups",
+    "residual": "preprocessed input less its reconstruction",
 }
 TOTALS = ("energy", "gap", "active")  # one number a sample, for which every group counts
+OF_WHOLE_LAYER = (*TOTALS, "residual")  # these need every group, and the layer's input
 
 Key: TypeAlias = tuple[int, str]  # (layer, variable)
 GroupChoice: TypeAlias = Indices | Mapping[int, Indices | None] | None  # for a hierarchy, by layer
@@ -77,11 +79,22 @@ class Recording:
         axes = {"sample": np.arange(self.experiment.samples) if self.samples is None else self.samples}
         if name in TOTALS:
             return axes
+        if name == "residual":
+            return axes | self._input_axes(layer)
         operator = self.experiment.ideal.populations[layer].operator
         groups = self.groups[layer]
         axes |= {axis: np.arange(size) for axis, size in zip(("row", "col"), operator.grid, strict=False)}
         axes["group"] = np.arange(operator.kernels) if groups is None else groups
         return axes if name == "sigma" else axes | {"member": np.arange(operator.members)}
+
+    def _input_axes(self, layer: int) -> dict[str, np.ndarray]:
+        if layer == 0:
+            shape = self.experiment.input_shape
+            names = image_axes(len(shape))
+        else:
+            shape = self.experiment.ideal.populations[layer - 1].operator.state_shape[:-1]
+            names = ("lower_row", "lower_col", "lower_group")[-len(shape) :]
+        return {axis: np.arange(size) for axis, size in zip(names, shape, strict=True)}
 
     def shape(self, layer: int, name: str) -> Shape:
         return tuple(len(axis) for axis in self.axes(layer, name).values())
@@ -122,11 +135,13 @@ def local_variable(name: str, population: Population, u: np.ndarray, groups: np.
 
 
 def total_variable(name: str, network: Network, layer: int, u: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """`energy`, `gap` or `active` for flat states (samples, neurons), which need only reach up to `layer`."""
+    """One of `OF_WHOLE_LAYER`, flat, for flat states (samples, neurons), which need only reach up to `layer`."""
     population = network.populations[layer]
     own = u[:, network.slices[layer]]
     if name == "active":
         return np.sign(population.sigma(own)).reshape(len(u), -1).sum(axis=1, dtype=np.float64)
     a = population.activate(own)
     seen = network.input_of(layer, u, x)
+    if name == "residual":
+        return population.residual(a, seen)
     return population.energy(a, seen) if name == "energy" else population.certificate(a, seen).gap

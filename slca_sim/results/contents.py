@@ -9,9 +9,9 @@ from slca_sim.errors import NotRecordedError
 from slca_sim.model.arrays import batches
 from slca_sim.model.hierarchy import Hierarchy
 from slca_sim.model.network import Network
-from slca_sim.model.variables import LONG_NAMES, TOTALS, local_variable, total_variable
+from slca_sim.model.variables import LONG_NAMES, OF_WHOLE_LAYER, local_variable, total_variable
 from slca_sim.results.lazy import LazyArray, Selection
-from slca_sim.results.record import HeldRun, Source
+from slca_sim.results.record import Source
 
 Trajectory: TypeAlias = np.ndarray | LazyArray  # time first; lazy if the run is in a file
 
@@ -48,7 +48,7 @@ class RunContents:
         if name in recorded:
             return True
         has_every_group = all(groups is None for groups in self.recording.groups[: layer + 1])
-        return name in LONG_NAMES and "u" in recorded and (name not in TOTALS or has_every_group)
+        return name in LONG_NAMES and "u" in recorded and (name not in OF_WHOLE_LAYER or has_every_group)
 
     def variable(self, name: str) -> Trajectory:
         layer = self.own_layer(name)
@@ -62,10 +62,10 @@ class RunContents:
         read = partial(self.source.read if name in recorded else self._derive, layer, name)
         shape = (self.source.rows, *self.recording.shape(layer, name))
         lazy = LazyArray(name, shape, self.recording.dtype(name), read)
-        if not isinstance(self.source, HeldRun):
+        if self.source.path is not None:
             return lazy
         if name in recorded:
-            return self.source.arrays[layer, name]
+            return self.source.read(layer, name, ())
         if name not in self._derived:
             self._derived[name] = lazy[:]
         return self._derived[name]
@@ -81,7 +81,7 @@ class RunContents:
         for stretch, network, x in self.experiment.stretches(self.times[rows]):
             for part in batches(stretch.stop - stretch.start, len(samples) * network.footprint):
                 block = (_as_slice(rows[stretch][part]), columns)
-                if name in TOTALS:
+                if name in OF_WHOLE_LAYER:
                     values = self._total(name, network, layer, block, x[samples])
                 else:
                     u = self.source.read(layer, "u", block)
@@ -94,7 +94,9 @@ class RunContents:
         states = [self.source.read(below, "u", block) for below in range(layer + 1)]
         times = len(states[0])
         u = np.hstack([state.reshape(times * len(x), -1) for state in states])
-        return total_variable(name, network, layer, u, np.tile(x, (times, 1))).reshape(times, len(x))
+        return total_variable(name, network, layer, u, np.tile(x, (times, 1))).reshape(
+            times, len(x), *self.recording.shape(layer, name)[1:]
+        )
 
 
 def _as_slice(rows: np.ndarray) -> slice | np.ndarray:

@@ -1,12 +1,14 @@
 """What a run consists of, in memory and in a file alike."""
 
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from slca_sim.model.arrays import length
-from slca_sim.model.variables import Key, Recording
+from slca_sim.model.variables import Recording
 from slca_sim.results.lazy import Selection
 
 
@@ -58,6 +60,10 @@ class Source(Protocol):
     status: str
     rows: int
 
+    @property
+    def path(self) -> Path | None:
+        """None for a run in memory."""
+
     def times(self) -> np.ndarray: ...
 
     def read(self, layer: int, name: str, selection: Selection) -> np.ndarray: ...
@@ -65,23 +71,5 @@ class Source(Protocol):
     def ending(self) -> Ending | None:
         """None if the run has not got that far."""
 
-
-@dataclass(eq=False)
-class HeldRun:
-    """A `Source` in memory."""
-
-    header: Header
-    t: np.ndarray
-    arrays: dict[Key, np.ndarray]
-    end: Ending | None
-    rows: int
-    status: str = "finished"
-
-    def times(self) -> np.ndarray:
-        return self.t
-
-    def read(self, layer: int, name: str, selection: Selection) -> np.ndarray:
-        return self.arrays[layer, name][selection]
-
-    def ending(self) -> Ending | None:
-        return self.end
+    def save(self, path: str | PathLike[str], overwrite: bool) -> Path:
+        """Write a whole run file."""

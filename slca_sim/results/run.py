@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -94,6 +95,11 @@ class Run:
         return self._contents.variable("active")
 
     @property
+    def residual(self) -> Trajectory:
+        """`x − Φᵀa` for the preprocessed input, and 0 where a mask is 0: (times, samples, *input_shape)."""
+        return self._contents.variable("residual")
+
+    @property
     def t(self) -> np.ndarray:
         """The save times."""
         return self._contents.times
@@ -126,7 +132,7 @@ class Run:
     @property
     def path(self) -> Path | None:
         """The file that the run reads from, if any."""
-        return getattr(self._contents.source, "path", None)
+        return self._contents.source.path
 
     @property
     def model(self) -> Model:
@@ -138,6 +144,11 @@ class Run:
     def input(self) -> np.ndarray | Frames:
         """`x` as it was given, for all simulated samples: an array, or `Frames`."""
         return self._contents.experiment.input
+
+    @property
+    def mask(self) -> np.ndarray | None:
+        """The weight of each input value, if there was a mask. Where it is 0, `input` holds 0."""
+        return self._contents.experiment.mask
 
     @property
     def labels(self) -> np.ndarray | None:
@@ -170,6 +181,10 @@ class Run:
         if self._contents.layer is not None:
             return (self,)
         return tuple(Run(self._contents.source, layer) for layer in range(len(self._contents.experiment.model.layers)))
+
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write the whole run, with all its layers, as a run file. `overwrite` replaces one that exists."""
+        return self._contents.source.save(path, overwrite)
 
     def to_xarray(self, variables: str | Sequence[str] | None = None) -> "xarray.Dataset":
         """An `xarray.Dataset` in memory, of the recorded variables or of those named."""

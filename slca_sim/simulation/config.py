@@ -25,6 +25,7 @@ def describe_run(driver: Driver, recording: Recording, save_at: SaveTimes) -> di
         "t_end": driver.t_end,
         "steps_before": int(start.steps.max()),
         "save_at": "times" if np.ndim(save_at) else np.asarray(save_at).item(),
+        "between": driver.experiment.between,
         "dtype": driver.experiment.dtype.name,
         **driver.method.as_json(),
         **recording.as_json(),

@@ -1,7 +1,6 @@
 """The one driver: it advances a stepper through the segments of an experiment, samples it, and stops it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from slca_sim.backends import paths
 from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED, Backend, Leg, Path, State, Stepper
 from slca_sim.backends.scipy_stepper import ScipyStepper
 from slca_sim.integrators.control import FIRST_STEP, NO_CAP, SHORTEST_STEP, Control, least_share
+from slca_sim.integrators.own_solvers import OWN_SOLVER, defined_solver
 from slca_sim.integrators.scipy_solvers import SolverSettings
 from slca_sim.model.arrays import batches, length
 from slca_sim.model.experiment import Experiment
@@ -134,11 +134,22 @@ class Driver:
         cap = NO_CAP if method.max_steps is None else method.max_steps + int(self.start.steps.max())
         if method.table is None:
             path = paths.scipy_path(self.backend, experiment.features, experiment.ideal)
-            settings = SolverSettings(method.name, method.rtol, method.atol, cap)
+            own_solver = method.own_solver
+            if own_solver is None and method.name.startswith(OWN_SOLVER):
+                own_solver = defined_solver(method.name)
+            settings = SolverSettings(method.name, method.rtol, method.atol, cap, own_solver)
             return path, ScipyStepper(path, settings, experiment.samples)
-        control = Control(method.table, method.dt or 0.0, method.rtol, method.atol, cap, experiment.conditions.noise)
-        if method.table.adaptive and not self._can_chatter:
-            control = replace(control, least_share=least_share(method.rtol, experiment.dtype))
+        is_smooth = method.table.adaptive and not self._can_chatter
+        control = Control(
+            table=method.table,
+            dt=method.dt or 0.0,
+            rtol=method.rtol,
+            atol=method.atol,
+            max_steps=cap,
+            noise=experiment.conditions.noise,
+            least_share=least_share(method.rtol, experiment.dtype) if is_smooth else 1.0,
+            steepest=experiment.ideal.steepest,
+        )
         path = paths.stepping_path(self.backend, experiment.features, control, experiment.ideal, experiment.samples)
         return path, self.backend.stepper(path, control)
 
@@ -159,14 +170,29 @@ class Driver:
 
     def _settling_scale(self) -> np.ndarray:
         """`max(‖Φx‖, ‖u0‖)` over all frames, and the size of any current."""
-        populations = self.segment.network.populations
-        currents = [np.linalg.norm(one.current) for one in populations if one.current is not None]
-        scale = np.maximum(self.start.u0_length, max(currents, default=0.0))
-        operator = populations[0].operator
-        for frame in self.experiment.seen:
+        experiment = self.experiment
+        scale = np.maximum(self.start.u0_length, self._current_lengths())
+        operator = experiment.ideal.populations[0].operator
+        for index, frame in enumerate(experiment.seen):
+            weighted = frame if experiment.masks is None else frame * experiment.masks[index].reshape(frame.shape)
             for part in batches(len(frame), operator.footprint):
-                scale[part] = np.maximum(scale[part], length(operator.analyse(frame[part])))
+                scale[part] = np.maximum(scale[part], length(operator.analyse(weighted[part])))
         return scale
+
+    def _current_lengths(self) -> np.ndarray:
+        """For each sample, the length of the currents that last, or of the longest that has stopped."""
+        network = self.segment.network
+        lengths = [np.linalg.norm(one.current) for one in network.populations if one.current is not None]
+        result = np.full(self.experiment.samples, max(lengths, default=0.0), np.float64)
+        own = network.given(self.segment.x).current
+        if own is not None:
+            result = np.maximum(result, length(own))
+        for current in self.experiment.conditions.currents:
+            if current.stop is not None:
+                shape = network.populations[current.layer].operator.state_shape
+                patterns = np.broadcast_to(current.values, np.broadcast_shapes(current.values.shape, (1, *shape)))
+                result = np.maximum(result, length(patterns.reshape(len(patterns), -1)))
+        return result
 
     def _fill_stopped(self, times: np.ndarray, out: np.ndarray) -> None:
         """A settled sample holds its state, and a capped one has none."""
@@ -180,7 +206,7 @@ class Driver:
         state = self.state
         method = self.method
         for sample in np.flatnonzero(state.status == FAILED):
-            # SciPy's solvers give up where the hard threshold chatters.
+            # SciPy's solvers give up where a threshold that jumps chatters.
             if not (self._can_chatter and np.isfinite(state.u[sample]).all()):
                 raise stability.overflow(self.segment.network, method.table, method.dt, int(sample))
             state.status[sample] = CAPPED

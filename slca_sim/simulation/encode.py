@@ -1,8 +1,9 @@
 """`encode`: the steady state, without the trajectory that leads to it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import overload
+from typing import NamedTuple, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -11,20 +12,23 @@ from slca_sim import checks
 from slca_sim.backends import get_backend, limited_blas, paths
 from slca_sim.backends.protocol import SETTLED, Backend, Solution
 from slca_sim.errors import ArgumentError
-from slca_sim.model.arrays import batches, length
+from slca_sim.model.arrays import batches, length, ratio
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import BaseLayer
 from slca_sim.model.population import Population
 from slca_sim.model.stimulus import Frames
 from slca_sim.progress import progress_bar
+from slca_sim.results.record import beginning
 from slca_sim.simulation import stability
 from slca_sim.simulation.driver import Driver
 from slca_sim.simulation.method import MethodOptions, resolve_method
-from slca_sim.simulation.start import initial_state
+from slca_sim.simulation.start import flat_states
 
-SETTLING_HORIZON = 10_000.0  # in time constants
-SETTLING_STEPS = 10_000
+SETTLING_HORIZON = 1e5  # in time constants
+SETTLING_STEPS = 10_000  # under a threshold that jumps, whose chatter would use up any number
+SMOOTH_SETTLING_STEPS = 100_000
+HIGHER_ORDER_BELOW = 1e-7  # for a finer `tol`, the default method would use up its steps on a smooth path
 BATCH_NUMBERS = 2**25
 
 
@@ -36,7 +40,7 @@ class Code:
     sigma: np.ndarray  # (samples, groups)
     theta: np.ndarray  # (samples, groups, members); a silent group has the direction of its `u`
     energy: np.ndarray  # (samples,)
-    gap: np.ndarray  # (samples,): bounds `(energy − least energy) / energy`; NaN for the hard threshold
+    gap: np.ndarray  # (samples,): bounds `(energy − least energy) / energy`; NaN if the energy is not convex
     converged: np.ndarray  # (samples,) bool
 
     def __repr__(self) -> str:
@@ -47,11 +51,17 @@ class Code:
         )
 
 
+# A `Code` or its `a`. For a hierarchy, a list with one of those, or None, a layer.
+Start: TypeAlias = Code | ArrayLike | Sequence[Code | ArrayLike | None] | None
+
+
 @overload
 def encode(
     model: BaseLayer,
     x: ArrayLike,
     *,
+    mask: ArrayLike | None = ...,
+    start: Start = ...,
     tol: float = ...,
     backend: str = ...,
     dtype: DTypeLike | None = ...,
@@ -65,6 +75,8 @@ def encode(
     model: Hierarchy,
     x: ArrayLike,
     *,
+    mask: ArrayLike | None = ...,
+    start: Start = ...,
     tol: float = ...,
     backend: str = ...,
     dtype: DTypeLike | None = ...,
@@ -77,6 +89,8 @@ def encode(
     model: Model,
     x: ArrayLike,
     *,
+    mask: ArrayLike | None = None,
+    start: Start = None,
     tol: float = 1e-5,
     backend: str = "auto",
     dtype: DTypeLike | None = None,
@@ -85,62 +99,127 @@ def encode(
 ) -> Code | tuple[Code, ...]:
     """The steady state as a `Code`, or for a hierarchy a tuple of them, lowest layer first.
 
-    Under the soft and non-negative thresholds it minimises the energy directly, until the relative duality gap of
-    the returned code, computed in float64, is at most `tol`. The hard threshold has no gap, so the ODE is run until
-    `tau·‖du/dt‖ ≤ tol·‖Φx‖` or for 10,000 steps. Samples that fall short are marked, and a warning says why.
+    A convex energy is minimised directly, until the relative duality gap of the returned code, computed in float64, is
+    at most `tol`. Under any other threshold, with `lateral` weights, or where some groups' `lam` is 0, the ODE is run
+    until `tau·‖du/dt‖ ≤ tol·‖Φx‖`. Samples that fall short are marked, and a warning says why.
+
+    `start` is a `Code` or an `a` to start from, such as that of a similar input; for a hierarchy, one a layer.
     The other options are those of `simulate`.
     """
     if isinstance(x, Frames):
         raise ArgumentError("x changes over time, so it has no steady state; pass one frame, or use simulate")
     tol = checks.number("tol", tol, above=0)
-    experiment = Experiment(model, x, dtype)
+    experiment = Experiment(model, x, dtype, mask=mask)
     populations = experiment.ideal.populations
-    if any(population.lam == 0 and population.threshold.convex for population in populations):
+    if any(_lacks_a_penalty(population) for population in populations):
         raise ArgumentError(
             "lam is 0, where the duality gap certifies nothing; use lam > 0, or simulate with settle_tol"
         )
     engine = get_backend(backend, threads)
+    starts = _starting_codes(experiment, start)
     codes = [_empty(population, experiment.samples) for population in populations]
+    by_settling = [paths.steady_path(engine, population) is paths.SETTLING for population in populations]
+    rows = experiment.x_at(0.0)
     with limited_blas(threads), progress_bar(progress, "encoding") as report:
         for part in batches(experiment.samples, 4 * experiment.ideal.size, BATCH_NUMBERS):
-            seen = experiment.seen[0, part]
+            seen = rows[part]
             for index, (population, code) in enumerate(zip(populations, codes, strict=True)):
                 if population.link is not None:
                     seen = population.link.apply(codes[index - 1].sigma[part]).reshape(len(seen), -1)
-                solution, code.converged[part] = _solve(model.layers[index], population, seen, tol, engine)
+                first = None if starts is None else starts[part, experiment.ideal.slices[index]]
+                problem = _Problem(model.layers[index], population, seen, first, tol)
+                solution, code.converged[part] = (_settle if by_settling[index] else _minimise)(problem, engine)
                 _fill(code, part, population, solution)
             report(part.stop / experiment.samples)
     for index, (population, code) in enumerate(zip(populations, codes, strict=True)):
-        _warn_if_short(code, population, tol, f" in layer {index}" if len(codes) > 1 else "")
+        if not code.converged.all():
+            cause = _why_unsettled(population) if by_settling[index] else _why_stalled(code)
+            _warn_of_shortfall(code, tol, f" in layer {index}" if len(codes) > 1 else "", cause)
     return tuple(codes) if isinstance(model, Hierarchy) else codes[0]
 
 
-def _solve(
-    layer: BaseLayer, population: Population, x: np.ndarray, tol: float, backend: Backend
-) -> tuple[Solution, np.ndarray]:
-    """One layer's steady state, and which samples reached `tol`."""
-    if paths.steady_path(backend, population) is paths.SETTLING:
-        return _settle(layer, population, x, tol, backend)
-    solution = backend.solve(population, x, tol)
+class _Problem(NamedTuple):
+    """One layer's steady state for some samples."""
+
+    layer: BaseLayer
+    population: Population
+    x: np.ndarray  # the population's rows
+    start: np.ndarray | None  # a code
+    tol: float
+
+
+def _lacks_a_penalty(population: Population) -> bool:
+    return population.threshold.convex and population.weights is None and not np.any(population.lam)
+
+
+def _starting_codes(experiment: Experiment, start: Start) -> np.ndarray | None:
+    """(samples, neurons), moved to the nearest codes that the thresholds can give."""
+    if start is None:
+        return None
+    given: object = start.a if isinstance(start, Code) else start
+    if isinstance(experiment.model, Hierarchy) and isinstance(start, list | tuple):
+        given = [one.a if isinstance(one, Code) else one for one in start]
+    network = experiment.ideal
+    a = flat_states(experiment, given, "start")
+    parts = zip(network.populations, network.slices, strict=True)
+    return np.hstack([population.threshold.rectify(a[:, part]) for population, part in parts])
+
+
+def _minimise(problem: _Problem, backend: Backend) -> tuple[Solution, np.ndarray]:
+    """The solution, and which samples reached `tol`."""
+    _, population, x, start, tol = problem
+    solution = backend.solve(population, x, tol, start)
     # The gap compares `Φr` with `lam`, and `r` is no better than the rounding of `x`.
-    rounding = np.finfo(np.float64).eps * length(x) * population.operator.longest_atom / np.min(population.lam)
+    drives = length(population.given(x).x) * population.operator.longest_atom
+    rounding = np.finfo(np.float64).eps * drives / np.min(population.lam)
     gap = np.where(rounding > tol / 2, np.maximum(solution.gap, 2 * rounding), solution.gap)
     return replace(solution, gap=gap), gap <= tol
 
 
-def _settle(
-    layer: BaseLayer, population: Population, x: np.ndarray, tol: float, backend: Backend
-) -> tuple[Solution, np.ndarray]:
-    """Run the ODE, in float64: which of the hard threshold's fixed points is reached depends on the path."""
+def _settle(problem: _Problem, backend: Backend) -> tuple[Solution, np.ndarray]:
+    """Run the ODE, in float64. Where there are several fixed points, which is reached depends on the path."""
+    layer, population, x, start, tol = problem
     operator = population.operator
-    images = x if operator.dense else x.reshape(-1, *operator.image)
-    experiment = Experiment(replace(layer, preprocessing=None, info={}), images, np.float64)
-    span = SETTLING_HORIZON * layer.tau
-    method = resolve_method(experiment, span, MethodOptions(settle_tol=tol, max_steps=SETTLING_STEPS))
-    driver = Driver(experiment, method, backend, initial_state(experiment, None), span)
+    given = population.given(x)
+    shape = (len(x), -1) if operator.dense else (len(x), *operator.image)
+    mask = None if given.mask is None else given.mask.reshape(shape)
+    bare = replace(layer, preprocessing=None, info={})
+    experiment = Experiment(bare, given.x.reshape(shape), np.float64, mask=mask, warn=False)
+    double = experiment.ideal.populations[0]
+
+    span = SETTLING_HORIZON * float(np.max(layer.tau))
+    name = "rk45" if tol < HIGHER_ORDER_BELOW else None
+    method = resolve_method(
+        experiment, span, MethodOptions(name, settle_tol=tol, max_steps=_settling_steps(population))
+    )
+    # Settling is judged as from zero, wherever the samples start.
+    first = beginning(np.zeros((len(x), operator.neurons)))
+    if start is not None:
+        first = replace(first, u=_state_of(double, start.astype(np.float64), experiment.x_at(0.0)))
+    driver = Driver(experiment, method, backend, first, span)
     driver.finish()
-    a = experiment.ideal.populations[0].activate(driver.state.u).astype(x.dtype)
-    return Solution(a, *population.certificate(a, x)), driver.state.status == SETTLED
+    a = double.activate(driver.state.u).astype(x.dtype)
+    energy, gap, _ = population.certificate(a, x)
+    # With weights of its own, a silent group's `u` is not `Φr`.
+    return Solution(a, energy, gap, driver.state.u), driver.state.status == SETTLED
+
+
+def _state_of(population: Population, a: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """A `u` that gives this code. A silent group stands where the code drives it, if that keeps it silent."""
+    threshold = population.threshold
+    code = population.grouped(a)
+    target = population.grouped(population.target(a, x))
+    sigma = length(code)
+    shrinkage = np.maximum(threshold.marginal_cost(sigma, population.lam), 0)
+    stays_silent = threshold.sigma(target, population.group_lam) == 0
+    u = np.where(
+        sigma[..., None] > 0, code * ratio(sigma + shrinkage, sigma)[..., None], target * stays_silent[..., None]
+    )
+    return u.reshape(a.shape)
+
+
+def _settling_steps(population: Population) -> int:
+    return SETTLING_STEPS if population.threshold.jumps else SMOOTH_SETTLING_STEPS
 
 
 def _empty(population: Population, samples: int) -> Code:
@@ -183,15 +262,24 @@ def _lengths(rows: np.ndarray) -> np.ndarray:
     return length(rows) if rows.shape[1] > 4 else np.sqrt(reduce(np.add, np.square(rows).T))
 
 
-def _warn_if_short(code: Code, population: Population, tol: float, where: str) -> None:
+def _why_unsettled(population: Population) -> str:
+    cause = f"They had not settled after {_settling_steps(population):,} steps."
+    if population.threshold.jumps:
+        return f"{cause} {stability.CHATTER}"
+    return (
+        f"{cause} With lateral weights of its own, a network may never rest."
+        if population.weights is not None
+        else cause
+    )
+
+
+def _why_stalled(code: Code) -> str:
+    fix = "use dtype='float64' or a larger tol" if code.a.dtype == np.float32 else "use a larger tol or lam"
+    return f"The largest gap is {code.gap.max():.1e}, where progress stopped in {code.a.dtype}; {fix}."
+
+
+def _warn_of_shortfall(code: Code, tol: float, where: str, cause: str) -> None:
     short = np.flatnonzero(~code.converged)
-    if not short.size:
-        return
-    if population.threshold.convex:
-        fix = "use dtype='float64' or a larger tol" if code.a.dtype == np.float32 else "use a larger tol or lam"
-        cause = f"The largest gap is {code.gap.max():.1e}, where progress stopped in {code.a.dtype}; {fix}."
-    else:
-        cause = f"They had not settled after {SETTLING_STEPS:,} steps. {stability.CHATTER}"
     checks.warn(
         f"tol: {short.size} of {len(code.a)} samples{where} are not converged to {tol:g} "
         f"(the first is sample {short[0]}). {cause}"

@@ -5,7 +5,7 @@ import numpy as np
 from slca_sim.backends.protocol import Backend
 from slca_sim.model.arrays import batches
 from slca_sim.model.network import Network
-from slca_sim.model.variables import TOTALS, Key, Recording, local_variable, total_variable
+from slca_sim.model.variables import OF_WHOLE_LAYER, Key, Recording, local_variable, total_variable
 
 
 def measure(recording: Recording, backend: Backend, times: np.ndarray, u: np.ndarray) -> dict[Key, np.ndarray]:
@@ -14,7 +14,7 @@ def measure(recording: Recording, backend: Backend, times: np.ndarray, u: np.nda
     u = u[:, samples]
     result = {}
     for layer, name in recording.keys:
-        states = u if name in TOTALS else _recorded_states(recording, layer, u)
+        states = u if name in OF_WHOLE_LAYER else _recorded_states(recording, layer, u)
         if name == "u":
             result[layer, name] = states
             continue
@@ -22,8 +22,9 @@ def measure(recording: Recording, backend: Backend, times: np.ndarray, u: np.nda
         for rows, network, x in recording.experiment.stretches(times):
             for part in batches(rows.stop - rows.start, u[0].size):
                 some = states[rows][part]
-                if name in TOTALS:
-                    values[rows][part] = _total(name, backend, network, layer, some, x[samples])
+                if name in OF_WHOLE_LAYER:
+                    flat = _total(name, backend, network, layer, some, x[samples])
+                    values[rows][part] = flat.reshape(len(some), *values.shape[1:])
                 else:
                     values[rows][part] = local_variable(name, network.populations[layer], some, recording.groups[layer])
         result[layer, name] = values
@@ -42,10 +43,10 @@ def _total(name: str, backend: Backend, network: Network, layer: int, u: np.ndar
     flat = u.reshape(-1, network.size)
     if name == "energy":
         own = np.ascontiguousarray(flat[:, network.slices[layer]])
-        return backend.energy(network.populations[layer], own, network.input_of(layer, flat, x)).reshape(u.shape[:2])
+        return backend.energy(network.populations[layer], own, network.input_of(layer, flat, x))
     inputs = np.arange(len(flat)) % len(x)
     parts = [
         total_variable(name, network, layer, flat[part], x[inputs[part]])
         for part in batches(len(flat), network.footprint)
     ]
-    return np.concatenate(parts).reshape(u.shape[:2])
+    return np.concatenate(parts)

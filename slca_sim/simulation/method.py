@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
+from slca_sim.integrators.own_solvers import OWN_SOLVER, imported_solver, solver_name
 from slca_sim.integrators.scipy_solvers import IMPLICIT_METHODS, SCIPY_METHODS
 from slca_sim.integrators.tableau import TABLEAUS, ButcherTable, table_as_json
 from slca_sim.model.experiment import Experiment
@@ -26,8 +27,8 @@ SETTLING_TIME_CONSTANTS = 1e4  # what a longer run is given, which can only mean
 MOST_STEPS = 2**32  # of one sample in one run
 ROUND_NUMBERS = (8, 5, 4, 2.5, 2, 1.25, 1)  # each divides a power of ten
 
-# A name, a table, or the arguments of a table by name or in order.
-MethodChoice: TypeAlias = str | ButcherTable | Mapping[str, Any] | Sequence[ArrayLike]
+# A name, a subclass of `OdeSolver`, a table, or the arguments of a table by name or in order.
+MethodChoice: TypeAlias = str | type | ButcherTable | Mapping[str, Any] | Sequence[ArrayLike]
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Method:
     settle_tol: float | None = None
     max_steps: int | None = None
     atol_follows_input: bool = False  # it is the default, which shrinks for a faint sample
+    own_solver: type | None = None  # left out, one of this name must have been defined by the time that it is needed
 
     @classmethod
     def from_json(cls, config: Mapping[str, Any]) -> "Method":
@@ -82,7 +84,9 @@ class Method:
 
 
 def as_table(method: MethodChoice) -> ButcherTable | None:
-    """The table that `method` names, is or spells out; None for one of SciPy's solvers."""
+    """The table that `method` names, is or spells out; None for SciPy's solvers and a user's own."""
+    if isinstance(method, type) or (isinstance(method, str) and method.startswith(OWN_SOLVER)):
+        return None
     if isinstance(method, ButcherTable):
         return method
     if isinstance(method, Mapping):
@@ -110,7 +114,9 @@ def resolve_method(experiment: Experiment, span: float, options: MethodOptions) 
     """Check the options, and fill in the defaults for a run that lasts `span`."""
     method = DEFAULT_METHOD if options.method is None else options.method
     table = as_table(method)
-    name = table.name if table else str(method)
+    if isinstance(method, str) and method.startswith(OWN_SOLVER):
+        method = imported_solver(method)
+    name = table.name if table else _solver_name(method)
     if experiment.conditions.noise:
         _check_suits_noise(name, table, options)
     settle_tol = None if options.settle_tol is None else checks.number("settle_tol", options.settle_tol, above=0)
@@ -137,6 +143,7 @@ def resolve_method(experiment: Experiment, span: float, options: MethodOptions) 
         settle_tol=settle_tol,
         max_steps=max_steps or _default_cap(experiment, span),
         atol_follows_input=options.atol is None or options.atol_follows_input,
+        own_solver=method if isinstance(method, type) and name not in SCIPY_METHODS else None,
     )
 
 
@@ -156,6 +163,10 @@ def tolerances(
     usual_atol = min(DEFAULT_ATOL, rtol) if settle_tol is None else 1e-10 * tightening
     atol = usual_atol * unit if atol is None else checks.number("atol", atol, at_least=0)
     return rtol, max(atol, LEAST_ATOL * (unit if dtype == np.float64 else 1))
+
+
+def _solver_name(method: MethodChoice) -> str:
+    return method if isinstance(method, str) else solver_name(method)
 
 
 def _warn_of_settling(settle_tol: float | None, dtype: np.dtype) -> None:
@@ -198,8 +209,8 @@ def _fixed_step(experiment: Experiment, span: float, table: ButcherTable, option
 
 
 def _default_cap(experiment: Experiment, span: float) -> int:
-    """Far more than a healthy run takes. It is lower under the hard threshold, whose chatter would go on for ever."""
-    extent = span / min(layer.tau for layer in experiment.model.layers) + len(experiment.changes)
+    """Far more than a healthy run takes. It is lower where chatter could go on for ever."""
+    extent = span / min(float(np.min(layer.tau)) for layer in experiment.model.layers) + len(experiment.changes)
     if extent > MOST_TIME_CONSTANTS:
         extent = SETTLING_TIME_CONSTANTS
     slack = 1 if experiment.ideal.can_chatter else 100

@@ -11,12 +11,15 @@ from slca_sim.interrupts import stoppable, uninterrupted
 from slca_sim.machine import require_memory
 from slca_sim.model.arrays import batches
 from slca_sim.model.variables import Key
-from slca_sim.results.record import Ending, Header, HeldRun
+from slca_sim.results.record import Ending, Header
 from slca_sim.simulation.clock import Clock
 from slca_sim.simulation.driver import Driver
 from slca_sim.simulation.measuring import measure
+from slca_sim.storage.runs.copying import BLOCK_BYTES, SMALLER
+from slca_sim.storage.runs.layout import Destination
+from slca_sim.storage.runs.memory import HeldRun
 from slca_sim.storage.runs.reader import StoredRun
-from slca_sim.storage.runs.writer import BLOCK_BYTES, SMALLER, Destination, RunWriter
+from slca_sim.storage.runs.writer import RunWriter
 
 COMMIT_SECONDS = 1.0  # blocks are sized to take about this long, which is what a kill can lose
 MOST_GROWTH = 8  # from one block's rows to the next one's

@@ -8,17 +8,18 @@ from numpy.typing import DTypeLike
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.integrators.control import grid_size
+from slca_sim.integrators.own_solvers import OWN_SOLVER, defined_solver
 from slca_sim.model.arrays import Shape
 from slca_sim.model.experiment import Experiment
+from slca_sim.model.stimulus import Frames, Input
 from slca_sim.model.times import same_time
 from slca_sim.results.record import Ending, beginning
 from slca_sim.results.run import Run, contents_of
 from slca_sim.simulation.method import MethodOptions, as_table, tolerances
 from slca_sim.simulation.start import StartingState
 from slca_sim.storage.files import FilePath, as_path
-from slca_sim.storage.runs.layout import whole_path
+from slca_sim.storage.runs.layout import Destination, whole_path
 from slca_sim.storage.runs.reader import load_run
-from slca_sim.storage.runs.writer import Destination
 
 
 def run_to_resume(resume: Run | FilePath, u0: StartingState, destination: Destination | None) -> Run:
@@ -34,6 +35,8 @@ def inherited_method(run: Run, given: MethodOptions, dtype: DTypeLike) -> Method
     """The options that are given, and otherwise those of `run` that suit the method."""
     config = run.config
     method = (config["table"] or config["method"]) if given.method is None else given.method
+    if given.method is None and config["method"].startswith(OWN_SOLVER) and not config["table"]:
+        method = defined_solver(config["method"])
     table = as_table(method)
     stored = MethodOptions(method, settle_tol=config["settle_tol"])
     if table is not None and not table.adaptive:
@@ -50,6 +53,18 @@ def inherited_method(run: Run, given: MethodOptions, dtype: DTypeLike) -> Method
     return replace(merged, atol_follows_input=given.atol is None and config.get("atol_follows_input", False))
 
 
+def inherited_mask(run: Run, x: Input) -> np.ndarray | None:
+    """The run's mask, unless `x` brings its own."""
+    values = x.frames if isinstance(x, Frames) else x
+    if run.mask is None or checks.has_masked_entries("x", values):
+        return None
+    if np.size(values) != run.mask.size:  # type: ignore[arg-type]
+        raise ArgumentError(
+            f"resume has a mask of shape {run.mask.shape}, which does not fit this x; pass mask=, or mask=1 for none"
+        )
+    return run.mask.reshape(np.shape(values))  # type: ignore[arg-type]
+
+
 def resumed_state(experiment: Experiment, run: Run) -> Ending:
     contents = contents_of(run)
     stored = _state_shapes(contents.experiment)
@@ -58,7 +73,8 @@ def resumed_state(experiment: Experiment, run: Run) -> Ending:
         raise ArgumentError(f"resume has states of shape {stored}, but this model and x need {needed}")
     if run.status == "unstable":
         raise ArgumentError("resume is a run that went unstable; start again with a smaller dt")
-    return contents.source.ending() or _last_row(run)
+    start = contents.source.ending() or _last_row(run)
+    return replace(start, u=start.u * experiment.ideal.real)
 
 
 def checked_end(start: Ending, t_end: float) -> float:

@@ -25,11 +25,11 @@ from slca_sim.simulation.config import describe_run
 from slca_sim.simulation.driver import Driver
 from slca_sim.simulation.method import MethodChoice, MethodOptions, resolve_method
 from slca_sim.simulation.recorder import Recorder
-from slca_sim.simulation.resuming import checked_end, inherited_method, resumed_state, run_to_resume
+from slca_sim.simulation.resuming import checked_end, inherited_mask, inherited_method, resumed_state, run_to_resume
 from slca_sim.simulation.save_times import clock_for
 from slca_sim.simulation.start import StartingState, initial_state
 from slca_sim.storage.files import FilePath
-from slca_sim.storage.runs.writer import Destination
+from slca_sim.storage.runs.layout import Destination
 
 
 def simulate(
@@ -37,6 +37,7 @@ def simulate(
     x: Input,
     t_end: float,
     *,
+    mask: ArrayLike | None = None,
     method: MethodChoice | None = None,
     dt: float | None = None,
     rtol: float | None = None,
@@ -70,13 +71,16 @@ def simulate(
         model: A `Layer`, `ConvLayer` or `Hierarchy`.
         x: (samples, *input_shape), the same with each sample flattened, one sample, or `Frames`.
         t_end: When to stop, in the unit of `tau`.
+        mask: A weight from 0 to 1 for each input value, broadcast to `x`. Where it is 0, `x` is never read and may be
+            NaN. A masked array brings its own.
         method: "rk23" (the default) or "rk45", with a step size for each sample; "euler", "heun", "rk4" or a
-            `ButcherTable`, with a fixed step; or "scipy:" and one of RK23, RK45, DOP853, Radau, BDF and LSODA.
+            `ButcherTable`, with a fixed step; "scipy:" and one of RK23, RK45, DOP853, Radau, BDF and LSODA; or
+            your own subclass of `scipy.integrate.OdeSolver`.
         dt: The fixed step; left out, a stable one is chosen. The last step is shortened to end on `t_end`.
         rtol, atol: Tolerances of the adaptive methods: 1e-4 and 1e-6, or tighter for `settle_tol` or faint inputs.
         save_at: A count of evenly spaced times, a list of times, or "steps" (fixed steps, or one sample).
             Save times never change the steps taken.
-        record: Which of u, a, theta, sigma, energy, gap and active to keep. The final state is always kept.
+        record: Which of u, a, theta, sigma, energy, gap, active and residual to keep. The final state always is.
         record_samples, record_groups: Keep only these. For a hierarchy, the groups are `{layer: groups}`.
         u0: The starting state, zero by default. For a hierarchy, a list with one a layer.
         resume: A `Run` or a run file to go on from. The new run starts where that one stopped, `t_end` is on the same
@@ -84,7 +88,8 @@ def simulate(
         settle_tol: Stop each sample once `tau·‖du/dt‖ ≤ settle_tol·max(‖Φx‖, ‖u0‖)` after the last change.
             It then holds its state.
         max_steps: A cap for each sample. Rows past it are NaN, and a warning says so.
-        lam_schedule: (time, lam) pairs; each `lam` holds from its time on. For a hierarchy, one `lam` a layer.
+        lam_schedule: (time, lam) pairs; each `lam` holds from its time on. It is a number or one a group, and for a
+            hierarchy a list with one of those a layer.
         lesions, currents: `Lesion` and `Current` objects, singly or in lists.
         noise: The strength `s` of membrane noise, `τ du = (…) dt + s √τ dB`. It needs method="euler".
         weight_bits: Round the lateral weights to signed integers of this many bits, times one scale a layer.
@@ -118,10 +123,11 @@ def simulate(
     if earlier is not None:
         dtype = earlier.config["dtype"] if dtype is None else dtype
         labels = earlier.labels if labels is None else labels
+        mask = inherited_mask(earlier, x) if mask is None else mask
         stepping = inherited_method(earlier, stepping, dtype)
         conditions = earlier.config | conditions
 
-    experiment = Experiment(model, x, dtype, Conditions.from_options(conditions))
+    experiment = Experiment(model, x, dtype, Conditions.from_options(conditions), mask=mask)
     recording = Recording.of(experiment, record, record_samples, record_groups)
     start = initial_state(experiment, u0) if earlier is None else resumed_state(experiment, earlier)
     t_end = checked_end(start, t_end)

@@ -13,8 +13,8 @@ LASTING_STEPS = 12
 NOTABLE_STEPS = 3
 
 CHATTER = (
-    "With the hard threshold a group can chatter, switching on and off for ever, when its atoms are longer than 1; "
-    "such a state never settles. Use orthonormal groups, the soft threshold or a fixed step."
+    "With a threshold that jumps, as the hard one does, a group can chatter, switching on and off for ever, when its "
+    "atoms are longer than 1; such a state never settles. Use orthonormal groups, the soft threshold or a fixed step."
 )
 
 
@@ -73,8 +73,13 @@ def overflow(network: Network, table: ButcherTable | None, dt: float | None, sam
         )
     if any(population.weights is not None for population in network.populations):
         return DivergenceError(
-            f"sample {sample} grew without bound, and the step is not the cause: quantised or mismatched weights made "
-            "the network itself unstable. Use more bits or less mismatch."
+            f"sample {sample} grew without bound, and the step is not the cause: its own, quantised or mismatched "
+            "weights made the network itself unstable. Use weaker excitation, more bits or less mismatch."
+        )
+    if any(population.threshold.outgrows for population in network.populations):
+        return DivergenceError(
+            f"threshold: sample {sample} grew without bound. The amplitude outgrows the length, so that the energy "
+            "has no least value."
         )
     return DivergenceError(
         f"x: sample {sample} overflowed {network.dtype}, or needs steps too short to take. Scale the input and the "

@@ -90,9 +90,9 @@ def kind_of(file: h5py.File) -> str:
     return text(file.attrs.get("slca_kind", ""))
 
 
-def stamp(file: h5py.File, kind: str) -> None:
+def stamp(file: h5py.File, kind: str, version: int | None = None) -> None:
     file.attrs["slca_kind"] = kind
-    file.attrs["format_version"] = NEWEST[kind]
+    file.attrs["format_version"] = version or NEWEST[kind]
 
 
 def check_format(file: h5py.File, kind: str) -> int:

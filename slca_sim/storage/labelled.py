@@ -41,9 +41,3 @@ class Labelled:
             scale = self.scales[axis] if axis in self.scales else self.axis(axis, np.arange(size))
             h5py.h5ds.attach_scale(dataset.id, scale.id, index)
         return dataset
-
-
-def image_axes(count: int, prefix: str = "") -> tuple[str, ...]:
-    """Names for the axes of a sample or an atom."""
-    named = {1: ("feature",), 2: ("height", "width"), 3: ("height", "width", "channel")}
-    return tuple(prefix + name for name in named.get(count, [f"axis_{index}" for index in range(count)]))

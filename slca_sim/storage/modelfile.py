@@ -10,12 +10,22 @@ import h5py
 import numpy as np
 
 from slca_sim.errors import ArgumentError, MissingFileError
+from slca_sim.model.arrays import image_axes
 from slca_sim.model.hierarchy import Hierarchy, Model, check_model
 from slca_sim.model.layers import BaseLayer, ConvLayer, Layer
 from slca_sim.model.link import Link
 from slca_sim.model.preprocessing import Preprocessing
+from slca_sim.model.thresholds.threshold import threshold_as_json
 from slca_sim.storage import files, hdf5
-from slca_sim.storage.labelled import Labelled, image_axes
+from slca_sim.storage.labelled import Labelled
+
+# What a layer may have as an array, since version 2. Each is then a dataset, and is left out of the settings.
+NEURON_ARRAYS = {
+    "lam": "threshold of the group",
+    "tau": "time constant",
+    "group_sizes": "atoms of the group that are not padding",
+    "lateral": "lateral weights",
+}
 
 
 def shipped_folder() -> Path:
@@ -34,7 +44,7 @@ def save_model(model: Model, path: files.FilePath, *, overwrite: bool = False) -
     check_model(model)
     target = files.atomic_path(files.as_path("path", path), overwrite=overwrite)
     with target as temporary, hdf5.create_hdf5(temporary) as file:
-        hdf5.stamp(file, "model")
+        hdf5.stamp(file, "model", model_version(model))
         write_model(Labelled(file), model)
 
 
@@ -49,6 +59,12 @@ def load_model(name_or_path: files.FilePath) -> Any:  # noqa: ANN401 (the file d
     with hdf5.reading(path) as file:
         hdf5.check_format(file, "run" if hdf5.kind_of(file) == "run" else "model")
         return read_model(file)
+
+
+def model_version(model: Model) -> int:
+    """The oldest version that can hold the model."""
+    is_new = [not isinstance(layer.threshold, str) or _neuron_arrays(layer) for layer in model.layers]
+    return 2 if any(is_new) else 1
 
 
 def write_model(root: Labelled, model: Model, group_axes: list[str] | None = None) -> list[Labelled]:
@@ -69,6 +85,9 @@ def write_model(root: Labelled, model: Model, group_axes: list[str] | None = Non
             prefix = "kernel_"
         axes = (group_axes[index] if group_axes else "group", "member", *image_axes(layer.basis.ndim - 2, prefix))
         place.add("basis", axes, "basis functions", data=layer.basis)
+        for name, values in _neuron_arrays(layer).items():
+            own_axes = ("target_neuron", "source_neuron") if name == "lateral" else axes[: values.ndim]
+            place.add(name, own_axes, NEURON_ARRAYS[name], data=values)
         if layer.preprocessing and layer.preprocessing.mean is not None:
             place.add("mean", ["mean_feature"], "mean subtracted from the input", data=layer.preprocessing.mean)
         if layer.preprocessing and layer.preprocessing.whitening is not None:
@@ -86,8 +105,19 @@ def read_model(root: h5py.Group) -> Model:
     return Hierarchy(layers, links=[Link(**link) for link in settings["links"]], info=settings["info"])
 
 
+def _neuron_arrays(layer: BaseLayer) -> dict[str, np.ndarray]:
+    values = {name: getattr(layer, name) for name in NEURON_ARRAYS}
+    return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+
 def _settings(layer: BaseLayer) -> dict[str, Any]:
-    result = {"kind": "dense", "lam": layer.lam, "tau": layer.tau, "threshold": layer.threshold, "info": layer.info}
+    numbers = {name: value for name, value in (("lam", layer.lam), ("tau", layer.tau)) if isinstance(value, float)}
+    result: dict[str, Any] = {
+        "kind": "dense",
+        **numbers,
+        "threshold": threshold_as_json(layer.threshold),
+        "info": layer.info,
+    }
     if isinstance(layer, ConvLayer):
         result |= {"kind": "conv", "stride": layer.stride, "padding": layer.padding}
     if layer.preprocessing:
@@ -96,7 +126,9 @@ def _settings(layer: BaseLayer) -> dict[str, Any]:
 
 
 def _layer(group: h5py.Group, settings: Mapping[str, Any]) -> BaseLayer:
-    options = dict(settings)
+    options: dict[str, Any] = dict(settings) | {
+        name: hdf5.read_whole(group[name]) for name in NEURON_ARRAYS if name in group
+    }
     if "preprocessing" in options:
         arrays = {name: hdf5.read_whole(group[name]) for name in ("mean", "whitening") if name in group}
         options["preprocessing"] = Preprocessing(**options["preprocessing"] | arrays)

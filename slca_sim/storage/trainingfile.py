@@ -10,10 +10,11 @@ import h5py
 import numpy as np
 
 from slca_sim.errors import FileContentError
+from slca_sim.model.arrays import image_axes
 from slca_sim.model.hierarchy import Model
 from slca_sim.storage import files, hdf5, modelfile
 from slca_sim.storage.files import FilePath
-from slca_sim.storage.labelled import Labelled, image_axes
+from slca_sim.storage.labelled import Labelled
 from slca_sim.storage.versions import NEWEST
 
 
@@ -91,7 +92,7 @@ def write_training(path: Path, record: TrainingRecord, *, overwrite: bool) -> No
         files.atomic_path(path, overwrite=overwrite) as temporary,
         hdf5.create_hdf5(temporary) as file,
     ):
-        hdf5.stamp(file, "model")
+        hdf5.stamp(file, "model", modelfile.model_version(record.model))
         modelfile.write_model(Labelled(file), record.model)
         root = file.create_group("training")
         root.attrs["format_version"] = NEWEST["history"]

@@ -3,10 +3,10 @@
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
 
-# What this release writes, and the newest that it reads.
+# The newest that this release reads. A run or a model is written in the oldest version that can hold it.
 NEWEST = {
-    "run": 1,
-    "model": 1,
+    "run": 2,
+    "model": 2,
     "history": 1,  # of training, inside a model file or a checkpoint
     "recipe": 1,
     "study": 1,

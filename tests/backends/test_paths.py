@@ -4,6 +4,8 @@ A new feature needs one entry in `SETUPS`, and a new path none.
 """
 
 from dataclasses import dataclass, fields, replace
+from functools import cache
+from inspect import signature
 from itertools import combinations
 
 import numpy as np
@@ -14,29 +16,39 @@ from slca_sim.backends import get_backend, paths
 from slca_sim.backends.protocol import Path
 from slca_sim.model.conditions import Conditions
 from slca_sim.model.features import Equation, Stepping
+from slca_sim.model.hierarchy import build_network
 from slca_sim.model.layers import population_of
 from slca_sim.model.population import Population
-from slca_sim.model.threshold import THRESHOLDS, Soft
+from slca_sim.model.thresholds.activation import Hard
 from tests.support.problems import close, conv_problem, hierarchy_problem, random_problem
 
 # What calls for each feature: the kind of problem, changes to its layers, and options of `simulate`.
 SETUPS = {
     Equation.SOFT: {"threshold": "soft"},
-    Equation.NONNEGATIVE: {"threshold": "nonnegative"},
     Equation.HARD: {"threshold": "hard"},
+    Equation.CONVEX_TABLE: {"threshold": "elastic:0.5"},
+    Equation.OTHER_TABLE: {"threshold": "garrote"},
+    Equation.NEVER_SILENT: {"threshold": slca.Threshold(lambda r: r**2 / (1 + r))},
+    Equation.NONNEGATIVE: {"nonnegative": True},
     Equation.CONVOLUTION: {"problem": conv_problem},
     Equation.HIERARCHY: {"problem": hierarchy_problem},
     Equation.UNEQUAL_LAM: {"mismatch": {"thresholds": 0.3}},
-    Equation.UNEQUAL_TAU: {"mismatch": {"taus": 0.3}},
-    Equation.LESION: {"lesions": slca.Lesion([0], start=0.7)},
+    Equation.LAM_BY_GROUP: {"lam": lambda layer: layer.lam * np.linspace(0.6, 1.3, layer.groups)},
+    Equation.FREE_GROUPS: {"lam": lambda layer: layer.lam * np.sign(np.arange(layer.groups))},
+    Equation.UNEQUAL_TAU: {"tau": lambda layer: layer.tau * np.linspace(0.7, 1.5, layer.groups)},
+    Equation.UNEQUAL_SIZES: {"group_sizes": lambda layer: np.where(np.arange(layer.groups) % 2, layer.members, 1)},
+    Equation.MASK: {"mask": lambda x: np.clip(np.sin(np.arange(x.size)) + 0.6, 0, 1).reshape(x.shape)},
+    Equation.SAMPLE_CURRENT: {"sample_current": True},
+    Equation.LESION: {"lesions": slca.Lesion([0], start=0.7, stop=1.2)},
     Equation.CURRENT: {"currents": slca.Current([0.4, -0.3], start=0.3)},
-    Equation.OWN_WEIGHTS: {"mismatch": {"weights": 0.2}},
+    Equation.OWN_WEIGHTS: {"lateral": True},
     Stepping.FIXED: {"method": "heun", "dt": 0.1},
     Stepping.ADAPTIVE: {"method": "rk45", "rtol": 1e-6},
     Stepping.SCIPY: {"method": "scipy:RK45", "rtol": 1e-6},
     Stepping.NOISE: {"method": "euler", "dt": 0.1, "noise": 0.2},
+    Stepping.RAMP: {"ramp": True},
 }
-LAYER_OPTIONS = ("threshold",)
+LAYER_OPTIONS = ("lam", "tau", "group_sizes")
 PATHS = {name: path for name, path in vars(paths).items() if isinstance(path, Path)}
 T_END = 1.5
 
@@ -54,18 +66,47 @@ def orthonormal(basis):
     return np.linalg.qr(columns)[0].swapaxes(1, 2).reshape(basis.shape)
 
 
+@cache
 def job_with(features):
     """None if the features rule each other out."""
+    if {Equation.MASK, Equation.OWN_WEIGHTS} <= set(features):
+        return None
     setup = {}
     for feature in features:
         for key, value in SETUPS[feature].items():
-            if key in setup and key != "mismatch":
+            if key in setup:
                 return None
-            setup[key] = setup.get(key, {}) | value if key == "mismatch" else value
+            setup[key] = value
     model, x = setup.pop("problem", random_problem)()
-    changes = {key: setup.pop(key) for key in LAYER_OPTIONS if key in setup}
-    layers = [replace(layer, basis=orthonormal(layer.basis), **changes) for layer in model.layers]
-    return Job(slca.Hierarchy(layers, links=model.links) if len(layers) > 1 else layers[0], x, setup)
+    layers = [changed(layer, setup) for layer in model.layers]
+    model = slca.Hierarchy(layers, links=model.links) if len(layers) > 1 else layers[0]
+    options = {key: value for key, value in setup.items() if key in signature(slca.simulate).parameters}
+    if "mask" in options:
+        options["mask"] = options["mask"](x)
+    if "lateral" in setup and isinstance(layers[0], slca.ConvLayer):
+        options["mismatch"] = options.get("mismatch", {}) | {"weights": 0.2}
+    if "sample_current" in setup:
+        shape = (len(x), *build_network(model, x.shape[1:], x.dtype).populations[-1].operator.state_shape)
+        own = slca.Current(np.cos(np.arange(np.prod(shape))).reshape(shape) / 2, 0.4, len(layers) - 1, stop=1.1)
+        options["currents"] = [own, *([options["currents"]] if "currents" in options else [])]
+    return Job(
+        model, slca.Frames([x, x[::-1], -x], [0, 0.55, 1.4], between="linear") if "ramp" in setup else x, options
+    )
+
+
+def changed(layer, setup):
+    changes = {key: setup[key](layer) for key in LAYER_OPTIONS if key in setup}
+    sizes = changes.get("group_sizes", layer.sizes)
+    is_real = (np.arange(layer.members) < sizes[:, None]).reshape(layer.basis.shape[:2] + (1,) * (layer.basis.ndim - 2))
+    threshold = setup.get("threshold", "soft")
+    if "nonnegative" in setup:
+        named = isinstance(threshold, str)
+        threshold = f"{threshold}:nonnegative" if named else slca.Threshold(threshold, nonnegative=True)
+    layer = replace(layer, basis=orthonormal(layer.basis) * is_real, threshold=threshold, **changes)
+    if "lateral" in setup and isinstance(layer, slca.Layer):
+        weights = layer.weights()
+        layer = replace(layer, lateral=weights * (1 + 0.2 * np.sin(np.arange(weights.size)).reshape(weights.shape)))
+    return layer
 
 
 def claims(path):
@@ -139,7 +180,7 @@ ADJOINT = [("numba", paths.SPARSE_ADJOINT), ("numpy", paths.ARRAY_ADJOINT)]
 def of_a_layer(parameters):
     """`encode` and gradients take a layer and no conditions."""
     jobs = [(case, job_with(case.values[2])) for case in parameters]
-    return [case for case, job in jobs if not job.options and len(job.model.layers) == 1]
+    return [case for case, job in jobs if set(job.options) <= {"mask"} and len(job.model.layers) == 1]
 
 
 @pytest.mark.parametrize(("engine", "path", "features"), cases(*HOST_STEPPING))
@@ -160,9 +201,11 @@ def test_a_gpu_path_matches_the_reference(cupy_backend, features, only, request)
 @pytest.mark.parametrize(("engine", "path", "features"), of_a_layer(cases(*STEADY)))
 def test_a_steady_path_finds_where_the_reference_rests(engine, path, features, only):
     job = job_with(features)
-    rest = slca.simulate(job.model, job.x, 1e4, settle_tol=1e-6, max_steps=5000, save_at=1, backend="numpy")
+    rest = slca.simulate(
+        job.model, job.x, 1e4, settle_tol=1e-6, max_steps=5000, save_at=1, backend="numpy", **job.options
+    )
     uses = only(path)
-    code = slca.encode(job.model, job.x, tol=1e-7, backend=engine)
+    code = slca.encode(job.model, job.x, tol=1e-7, backend=engine, **job.options)
     assert set(features) <= uses[0]
     close(code.energy, rest.energy[-1], 1e-6)
     close(code.a, rest.a[-1], 2e-3)
@@ -172,8 +215,8 @@ def test_a_steady_path_finds_where_the_reference_rests(engine, path, features, o
 def test_an_adjoint_path_matches_differences_of_the_reference(engine, path, features, only):
     job = job_with(features)
     layer = job.model
-    stepping = {"method": "heun", "dt": 0.125}
-    direction = np.random.default_rng(0).standard_normal(layer.basis.shape)
+    stepping = {"method": "heun", "dt": 0.125} | job.options
+    direction = np.random.default_rng(0).standard_normal(layer.basis.shape) * (layer.basis != 0)
     # A threshold that jumps has a gradient only with the code held.
     rule = "fixed-code" if Equation.HARD in features else "unrolled"
 
@@ -181,7 +224,7 @@ def test_an_adjoint_path_matches_differences_of_the_reference(engine, path, feat
         moved = replace(layer, basis=layer.basis + shift * direction)
         coding = layer if rule == "fixed-code" else moved
         a = slca.simulate(coding, job.x, 12 * 0.125, save_at=1, backend="numpy", **stepping).a[-1]
-        return 0.5 * ((job.x - moved.decode(a, like=job.x)) ** 2).sum() / len(job.x)
+        return 0.5 * (job.options.get("mask", 1) * (job.x - moved.decode(a, like=job.x)) ** 2).sum() / len(job.x)
 
     uses = only(path)
     found, gradient = slca.basis_gradient(layer, job.x, steps=12, rule=rule, backend=engine, **stepping)
@@ -202,7 +245,7 @@ def test_whatever_can_change_the_equation_has_been_thought_of():
     """A new field here must either count towards `features`, or be something that every path has."""
     assert {field.name for field in fields(Population)} == {
         *("operator", "threshold", "group_lam", "rates", "current", "weights", "link"),
-        *("lam", "tau"),
+        *("lam", "tau", "real", "masked", "has_sample_current"),
     }
     assert {field.name for field in fields(Conditions)} == {
         *("lesions", "currents", "noise", "weight_bits", "mismatch"),
@@ -222,8 +265,8 @@ def test_the_fastest_path_that_will_do_is_chosen(features, path):
 @pytest.fixture
 def unheard_of(monkeypatch):
     """A layer whose threshold no path has declared."""
-    monkeypatch.setitem(THRESHOLDS, "novel", Soft("novel", "a novel threshold"))
-    return random_problem(threshold="novel")
+    monkeypatch.setattr(Hard, "kind", "a novel threshold")
+    return random_problem(threshold="hard")
 
 
 def test_an_unknown_feature_is_refused_by_name(unheard_of, backend):
@@ -232,7 +275,7 @@ def test_an_unknown_feature_is_refused_by_name(unheard_of, backend):
         lambda: slca.simulate(layer, x, 1, backend=backend),
         lambda: slca.simulate(layer, x, 1, method="scipy:RK45", backend=backend),
         lambda: slca.encode(layer, x, backend=backend),
-        lambda: slca.basis_gradient(layer, x, steps=2, dt=0.1, backend=backend),
+        lambda: slca.basis_gradient(layer, x, steps=2, dt=0.1, rule="fixed-code", backend=backend),
         lambda: get_backend(backend).solve(population_of(layer, x.shape[1:], x.dtype), x, 1e-5),
     ):
         with pytest.raises(slca.SlcaError, match="no path that supports a novel threshold"):

@@ -8,14 +8,14 @@ from slca_sim.analysis.dynamics.crossings import crossings
 from slca_sim.analysis.dynamics.relaxation import Relaxation
 from slca_sim.analysis.dynamics.replay import Replay
 from slca_sim.analysis.dynamics.steps import find_knots, polynomials
-from slca_sim.model.threshold import THRESHOLDS
+from slca_sim.model.thresholds.threshold import activation_of
 
 # The steady state is taken where the speed, relative to the drive, is this share of `tol`, within these bounds.
 REST_SPEED_OVER_TOL = 1e-5
 REST_SPEEDS = (1e-12, 1e-10)
 SILENT = 1e-7  # a layer with this share of the network's state has no size of its own
 PEAK_LOOKS = 200
-EUCLIDEAN = THRESHOLDS["soft"]  # its strength is the plain length
+EUCLIDEAN = activation_of("soft")  # its strength is the plain length
 CAPPED_EARLY = "it reached max_steps too early"
 LOST = "it chatters on the hard threshold, or is too stiff"
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slca_sim.model.threshold import Threshold
+from slca_sim.model.thresholds.activation import Activation
 
 MOST_HALVINGS = 52  # the bits of a float64
 TIGHT = 1e-13  # relative; bounds this close are rounding
@@ -21,7 +21,7 @@ class Crossings(NamedTuple):
     rising: np.ndarray  # bool
 
 
-def crossings(knots: np.ndarray, control: np.ndarray, levels: np.ndarray, threshold: Threshold) -> Crossings:
+def crossings(knots: np.ndarray, control: np.ndarray, levels: np.ndarray, threshold: Activation) -> Crossings:
     """From control points (steps, degree + 1, groups, members). The length is the threshold's `strength`."""
     step, group = np.nonzero(threshold.strength(control).max(axis=1) > levels)
     points = control[step, :, group]

@@ -118,7 +118,7 @@ class Replay:
         conditions = conditions or experiment.conditions
         # Where it can, a variant shares the synapses, which can be slow to spell out.
         if dtype != experiment.dtype or conditions is not experiment.conditions:
-            other.experiment = Experiment(experiment.model, experiment.input, dtype, conditions, warn=False)
+            other.experiment = experiment.variant(dtype, conditions)
         return other
 
     def exact(self, rtol: float = EXACT_RTOL) -> "Replay":

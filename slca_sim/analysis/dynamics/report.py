@@ -23,6 +23,7 @@ from slca_sim.analysis.dynamics.switching import Switches, switches
 from slca_sim.analysis.noting import noted_warnings
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError, SlcaError
+from slca_sim.model.thresholds.threshold import activation_of
 from slca_sim.progress import progress_bar
 from slca_sim.results.run import Run, contents_of
 from slca_sim.storage.versions import NEWEST
@@ -193,6 +194,8 @@ def _notes(run: Run) -> tuple[str, ...]:
         notes.append("Energy and gap judge the code by the intact, ideal network's standard: the gap need not reach 0.")
     if not all(population.group_lam.all() for population in populations):
         notes.append("Where lam is 0, the duality gap certifies nothing.")
-    for name in sorted({population.threshold.name for population in populations if not population.threshold.convex}):
+    for name in sorted(
+        {str(layer.threshold) for layer in run.model.layers if not activation_of(layer.threshold).convex}
+    ):
         notes.append(f"The {name} threshold is not convex, so it has no duality gap.")
     return tuple(notes)

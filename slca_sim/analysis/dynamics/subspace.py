@@ -92,7 +92,7 @@ def group_path(
         rival_positions=rival_positions,
         rival_inhibition=course.by_group[:, rivals],
         rival_mean=mean[rivals],
-        threshold=population.threshold.name,
+        threshold=str(run.model.layers[0].threshold),
         group=int(own_group[0]),
         position=tuple(own_position[0].tolist()),
         sample=int(sample),

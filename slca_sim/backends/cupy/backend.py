@@ -56,10 +56,10 @@ class CupyBackend:
                 result[part] = card.download(on_card.energy(a, inputs))
         return result
 
-    def solve(self, population: Population, x: np.ndarray, tol: float) -> Solution:
+    def solve(self, population: Population, x: np.ndarray, tol: float, start: np.ndarray | None = None) -> Solution:
         paths.choose(self, population.features, self.steady_paths)
         with self.card.memory_guard():
-            return descent.solve(with_kernels(population), x, tol, self.card.upload, self.card.download)
+            return descent.solve(with_kernels(population), x, tol, start, self.card.upload, self.card.download)
 
     def gradient(self, population: Population, x: np.ndarray, unrolling: Unrolling) -> Gradient:
         paths.choose(self, population.features, self.adjoint_paths)

@@ -15,7 +15,7 @@ from slca_sim.model.experiment import Segment
 from slca_sim.model.features import Equation
 from slca_sim.model.network import Network
 from slca_sim.model.operators import Operator
-from slca_sim.model.threshold import Threshold
+from slca_sim.model.thresholds.activation import Activation
 
 MOST_THREADS = 512  # a block; that leaves each thread 128 registers
 PACK_BYTES = 16  # the widest load
@@ -142,8 +142,8 @@ def _layers(network: Network) -> np.ndarray:
     return np.array(layers, LAYER)
 
 
-def _threshold(threshold: Threshold) -> tuple[object, ...]:
-    return _filled(THRESHOLD, kind=THRESHOLD_KINDS[threshold.feature])
+def _threshold(threshold: Activation) -> tuple[object, ...]:
+    return _filled(THRESHOLD, kind=THRESHOLD_KINDS[Equation.NONNEGATIVE if threshold.nonnegative else threshold.kind])
 
 
 def plan(control: Control, segment: Segment, state: State, leg: Leg, *, factored: bool) -> np.ndarray:

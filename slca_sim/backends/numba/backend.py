@@ -46,7 +46,7 @@ class NumbaBackend:
             return NumpyBackend().energy(population, u, x)
         return energies(self._in_float64(population.operator).data(population), u, x, self.threads)
 
-    def solve(self, population: Population, x: np.ndarray, tol: float) -> Solution:
+    def solve(self, population: Population, x: np.ndarray, tol: float, start: np.ndarray | None = None) -> Solution:
         paths.choose(self, population.features, self.steady_paths)
         return solver.solve(self._in_float64(population.operator), population, x, tol)
 

@@ -38,10 +38,12 @@ def _accumulate(population: Population, x: Array, unrolling: Unrolling, by_atoms
     operator = population.operator
     last, tape, unstable_steps = _forward(population, x, unrolling)
 
-    residual = x - operator.synthesise(last.a)
-    loss = 0.5 * (residual.astype(np.float64) ** 2).sum(axis=1)
-    by_code = -operator.analyse(residual)
-    by_atoms -= operator.outer(last.a, residual)
+    given = population.given(x)
+    residual = given.x - operator.synthesise(last.a)
+    weighted = given.weighted(residual)
+    loss = 0.5 * (weighted.astype(np.float64) * residual).sum(axis=1)
+    by_code = -operator.analyse(weighted)
+    by_atoms -= operator.outer(last.a, weighted)
     if unrolling.penalised:
         groups = population.grouped(last.a)
         loss += population.threshold.penalty(groups, population.lam)
@@ -61,8 +63,8 @@ def _forward(population: Population, x: Array, unrolling: Unrolling) -> tuple[Po
     tape = []
     unstable_steps = xp.zeros(len(x), np.int64)
     for _ in range(unrolling.steps):
-        points = runge_kutta_step(network, x, unrolling.table, here, unrolling.dt)
-        unstable_steps += looks_unstable(points, unrolling.dt, unrolling.table)
+        points = runge_kutta_step(network, [x] * unrolling.table.stages, unrolling.table, here, unrolling.dt)
+        unstable_steps += looks_unstable(points, unrolling.dt, unrolling.table, network.steepest)
         here = points[-1]
         if unrolling.unrolled:
             tape.append([point.u for point in points[:-1]])
@@ -73,14 +75,24 @@ def _step_back(
     population: Population, x: Array, unrolling: Unrolling, stages: list[Array], adjoint: Array, by_atoms: Array
 ) -> Array:
     """Carry the adjoint from the end of a step to its start, and add the step's share of the gradient."""
-    operator = population.operator
-    step = unrolling.dt / population.tau
     weights = unrolling.table.extended.tolist()
     by_stage = {len(stages): adjoint}
     for stage, u in reversed(list(enumerate(stages))):
-        by_target = step * reduce(add, (weights[later][stage] * value for later, value in by_stage.items()))
-        a = population.activate(u)
-        image = operator.synthesise(by_target)
-        by_atoms += operator.outer(by_target, x - operator.synthesise(a)) - operator.outer(a, image)
-        by_stage[stage] = -by_target - population.derivative(u, operator.analyse(image) - by_target)
+        by_slope = unrolling.dt * reduce(add, (weights[later][stage] * value for later, value in by_stage.items()))
+        by_target = by_slope * population.rates
+        by_code = _through_target(population, x, population.activate(u), by_target, by_atoms)
+        by_stage[stage] = population.derivative(u, by_code) - by_target
     return reduce(add, by_stage.values())
+
+
+def _through_target(population: Population, x: Array, a: Array, by_target: Array, by_atoms: Array) -> Array:
+    """The transpose of `Population.target`: add its share to `by_atoms`, and return that of the code."""
+    operator = population.operator
+    given = population.given(x)
+    if population.weights is not None:
+        by_atoms += operator.outer(by_target, given.x)
+        return -by_target @ population.weights
+    image = given.weighted(operator.synthesise(by_target))
+    residual = given.weighted(given.x - operator.synthesise(a))
+    by_atoms += operator.outer(by_target, residual) - operator.outer(a, image)
+    return by_target - operator.analyse(image)

@@ -37,9 +37,9 @@ class NumpyBackend:
             result[part] = population.energy(population.activate(u[part]), x[inputs[part]])
         return result
 
-    def solve(self, population: Population, x: np.ndarray, tol: float) -> Solution:
+    def solve(self, population: Population, x: np.ndarray, tol: float, start: np.ndarray | None = None) -> Solution:
         paths.choose(self, population.features, self.steady_paths)
-        return descent.solve(population, x, tol)
+        return descent.solve(population, x, tol, start)
 
     def gradient(self, population: Population, x: np.ndarray, unrolling: Unrolling) -> Gradient:
         paths.choose(self, population.features, self.adjoint_paths)

@@ -31,6 +31,7 @@ def solve(
     population: Population,
     x: np.ndarray,
     tol: float,
+    start: np.ndarray | None = None,
     to_device: Callable[[np.ndarray], Array] = np.asarray,
     to_host: Callable[[Array], np.ndarray] = np.asarray,
 ) -> Solution:
@@ -40,20 +41,21 @@ def solve(
     parts = []
     for part in batches(len(x), population.operator.footprint):
         inputs = to_device(x[part].astype(np.float64))
-        a = _descend(double, inputs, step, tol, x.dtype).astype(x.dtype)
+        first = np.zeros((len(inputs), population.operator.neurons)) if start is None else start[part]
+        a = _descend(double, inputs, to_device(first.astype(np.float64)), step, tol, x.dtype).astype(x.dtype)
         parts.append(Solution(*map(to_host, (a, *double.certificate(a, inputs)))))
     return Solution.joined(parts)
 
 
-def _descend(population: Population, x: Array, step: float, tol: float, dtype: np.dtype) -> Array:
+def _descend(population: Population, x: Array, start: Array, step: float, tol: float, dtype: np.dtype) -> Array:
     xp = namespace(x)
     count = len(x)
     result = xp.zeros((count, population.operator.neurons))
     search = Search(
         samples=xp.arange(count),
         x=x,
-        a=result.copy(),
-        ahead=result.copy(),
+        a=start,
+        ahead=start,
         age=xp.zeros((count, 1)),
         best_gap=xp.full(count, np.inf),
         best_energy=xp.full(count, np.inf),
@@ -79,9 +81,9 @@ def _descend(population: Population, x: Array, step: float, tol: float, dtype: n
 
 def _iterate(population: Population, search: Search, step: float) -> Search:
     operator = population.operator
-    moved = search.ahead + step * operator.analyse(search.x - operator.synthesise(search.ahead))
-    # Shrinking by `step·lam` is the penalty's proximal map.
-    a = population.threshold.activate(population.grouped(moved), step * population.lam).reshape(moved.shape)
+    given = population.given(search.x)
+    moved = search.ahead + step * operator.analyse(given.weighted(given.x - operator.synthesise(search.ahead)))
+    a = population.threshold.proximal(population.grouped(moved), population.lam, step).reshape(moved.shape)
     # Momentum restarts where it points uphill.
     downhill = ((search.ahead - a) * (a - search.a)).sum(axis=1, keepdims=True) <= 0
     age = (search.age + 1) * downhill

@@ -1,5 +1,6 @@
 """One Runge-Kutta step in plain array code, for NumPy and CuPy alike."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -24,19 +25,27 @@ class Point(NamedTuple):
 
 
 def runge_kutta_step(
-    network: Network, x: Array, table: ButcherTable, start: Point, step: Array | float, noise: Array | None = None
+    network: Network,
+    inputs: Sequence[Array],
+    table: ButcherTable,
+    start: Point,
+    step: Array | float,
+    noise: Array | None = None,
 ) -> list[Point]:
-    """The step's stages, from `start` to the new state. `noise` is added to the first slope."""
+    """The step's stages, from `start` to the new state. `inputs` has the rows of each after the first.
+
+    `noise` is added to the first slope.
+    """
     points = [start]
     slopes = [start.slope if noise is None else start.slope + noise]
-    for row in table.extended[1:].tolist():
+    for row, x in zip(table.extended[1:].tolist(), inputs, strict=True):
         u = start.u + step * sum(weight * slope for weight, slope in zip(row, slopes, strict=False) if weight)
         points.append(Point.at(network, u, x))
         slopes.append(points[-1].slope)
     return points
 
 
-def looks_unstable(points: list[Point], step: Array | float, table: ButcherTable) -> Array:
+def looks_unstable(points: list[Point], step: Array | float, table: ButcherTable, steepest: float) -> Array:
     """For each sample, whether the step looked unstable. `integrators.control` explains the test."""
     xp = namespace(points[0].u)
     floor = (EVIDENCE_FLOOR * float(np.finfo(points[0].u.dtype).eps)) ** 2
@@ -44,7 +53,7 @@ def looks_unstable(points: list[Point], step: Array | float, table: ButcherTable
     for before, after in pairwise(points):
         change = after.a - before.a
         size = (change * change).sum(axis=1)
-        along = xp.maximum((change * (after.u - before.u)).sum(axis=1), size)
+        along = xp.maximum((change * (after.u - before.u)).sum(axis=1), size / steepest)
         decay = (change * (before.slope - after.slope)).sum(axis=1)
         evident = size > floor * (after.u * after.u * (change != 0)).sum(axis=1)
         result |= evident & (step * decay >= UNSTABLE_LEVEL * table.stability_limit * along)

@@ -38,21 +38,21 @@ class NumpyStepper:
         # An unstable run overflows before it is reported as such.
         with np.errstate(over="ignore", invalid="ignore"):
             for part in batches(len(state.t), segment.network.footprint, BATCH_NUMBERS):
-                self._advance(segment, segment.x[part], state.part(part), leg.part(part))
+                self._advance(segment.part(part), state.part(part), leg.part(part))
 
-    def _advance(self, segment: Segment, x: np.ndarray, state: State, leg: Leg) -> None:
+    def _advance(self, segment: Segment, state: State, leg: Leg) -> None:
         table = self.control.table
         live = np.flatnonzero(state.status == RUNNING)
         for sample in live:
             leg.out[leg.times == state.t[sample], sample] = state.u[sample]
-        here = Point.at(segment.network, state.u.copy(), x)
+        here = Point.at(segment.network, state.u.copy(), segment.x_at(state.t))
         while True:
             leg.tick()
             state.status[live] = self._status(segment, state, live, here.slope[live])
             live = live[(state.status[live] == RUNNING) & (state.t[live] < leg.until)]
             if not live.size:
                 return
-            attempt = self._attempt(segment, x, state, live, here)
+            attempt = self._attempt(segment, state, live, here)
             error = self._error(segment.network, attempt, state.atol_unit[live])
             accepted = error <= 1
             self._save(attempt, accepted, leg)
@@ -66,7 +66,8 @@ class NumpyStepper:
                     proposed = attempt.length * rules.step_factor(error, table.order)
                     state.next_step[live[~forgotten]] = proposed[~forgotten]
                 else:
-                    state.unstable_steps[live[kept]] += looks_unstable(attempt.points, attempt.length, table)[kept]
+                    unstable = looks_unstable(attempt.points, attempt.length, table, self.control.steepest)
+                    state.unstable_steps[live[kept]] += unstable[kept]
             live = live[~forgotten]
 
     def _status(self, segment: Segment, state: State, live: np.ndarray, slope: np.ndarray) -> np.ndarray:
@@ -79,7 +80,7 @@ class NumpyStepper:
         capped = (state.steps[live] >= self.control.max_steps) & unfinished
         return np.select([failed, settled, capped], [FAILED, SETTLED, CAPPED], RUNNING)
 
-    def _attempt(self, segment: Segment, x: np.ndarray, state: State, live: np.ndarray, here: Point) -> Attempt:
+    def _attempt(self, segment: Segment, state: State, live: np.ndarray, here: Point) -> Attempt:
         network = segment.network
         start = state.t[live]
         if self.control.table.adaptive:
@@ -87,9 +88,11 @@ class NumpyStepper:
         else:
             step, end = rules.grid_step(start, segment.origin, self.control.dt, segment.end)
         noise = self._noise(network, state, live, step) if self.control.noise else None
+        own = segment.part(live)
+        inputs = [own.x_at(start + node * step) for node in (*self.control.table.c[1:], 1.0)]
         first = Point(*(array[live] for array in here))
         points = runge_kutta_step(
-            network, x[live], self.control.table, first, step[:, None].astype(network.dtype), noise
+            network, inputs, self.control.table, first, step[:, None].astype(network.dtype), noise
         )
         slopes = np.array([point.slope for point in points])
         if noise is not None:
@@ -99,7 +102,9 @@ class NumpyStepper:
     def _noise(self, network: Network, state: State, live: np.ndarray, step: np.ndarray) -> np.ndarray:
         """Euler-Maruyama's noise as an addition to the slope, so that interpolation includes it."""
         draws = gaussian(state.noise_keys[live], state.steps[live], network.size)
-        return (self.control.noise * np.sqrt(network.rates / step[:, None]) * draws).astype(network.dtype)
+        return (self.control.noise * np.sqrt(network.rates / step[:, None]) * draws * network.real).astype(
+            network.dtype
+        )
 
     def _error(self, network: Network, attempt: Attempt, atol_unit: np.ndarray) -> np.ndarray:
         """The norm of `integrators.control`, by which a step passes at 1 or less. A fixed step always passes."""

@@ -16,7 +16,7 @@ from slca_sim.model.arrays import Shape
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import Layer
 from slca_sim.model.stimulus import Frames
-from slca_sim.model.threshold import THRESHOLDS
+from slca_sim.model.thresholds.threshold import PLAIN_NAMES
 from slca_sim.storage.files import as_path
 from slca_sim.storage.modelfile import load_model
 
@@ -26,7 +26,7 @@ def add_model(parser: argparse.ArgumentParser) -> argparse.Action:
     add = parser.add_argument_group("the model").add_argument
     add("--lam", type=number_list, help="the threshold; for a hierarchy, one a layer: 0.5,0.1,0.3")
     add("--tau", type=number_list, help="the time constant, for all layers or one a layer")
-    add("--threshold", choices=list(THRESHOLDS), help="the kind of threshold")
+    add("--threshold", choices=list(PLAIN_NAMES), help="the kind of threshold")
     add("--group-size", type=whole_number, metavar="N", help="your own basis: the atoms in each group")
     add("--atoms", choices=("rows", "columns"), help="your own basis: where its atoms lie, if unclear")
     return model

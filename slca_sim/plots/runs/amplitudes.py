@@ -32,7 +32,7 @@ def raster(run: Run, *, sample: int | None = None, layer: int = 0, ax: Axes | No
         ax.set(xticks=[], yticks=[])
         return figure
 
-    _colour_cells(figure, ax, _time_edges(view.run.t[rows], view.population.tau), sigma[:, units].T)
+    _colour_cells(figure, ax, _time_edges(view.run.t[rows], float(np.min(view.population.tau))), sigma[:, units].T)
     if len(units) <= MOST_NAMED_UNITS:
         ax.set_yticks(np.arange(len(units)) + 1, [view.unit_name(unit) for unit in units])
     else:

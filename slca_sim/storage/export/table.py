@@ -8,18 +8,26 @@ from pathlib import Path
 import numpy as np
 
 from slca_sim import checks
+from slca_sim.errors import ArgumentError
 from slca_sim.machine import require_disk
+from slca_sim.model.variables import OF_WHOLE_LAYER
 from slca_sim.progress import Report
 from slca_sim.results.contents import RunContents
 from slca_sim.storage.export.excerpt import CHOOSE_LESS, Excerpt
 from slca_sim.storage.spreadsheets import csv_text
 
+STATE_AXES = ("row", "col", "group", "member")
 LINES_AT_ONCE = 2**15
 SPREADSHEET_ROWS = 2**20
 NUMBER_CHARACTERS = {4: 12, 8: 21}  # by the size of the dtype, with the comma
 
 
 def write(excerpt: Excerpt, path: Path, report: Report) -> None:
+    if "residual" in excerpt.names and not set(excerpt.names) <= set(OF_WHOLE_LAYER):
+        raise ArgumentError(
+            "variables: a table can't hold residual, which has a line for each input value, beside a variable that "
+            "has one for each group. Export them to two files, or to .npz."
+        )
     table = Table(excerpt)
     require_disk(table.lines * table.line_length(), path.parent, "out", CHOOSE_LESS)
     # Excel takes a file for UTF-8 only if it starts with the mark.
@@ -43,7 +51,8 @@ class Table:
         self.excerpt = excerpt
         self.sample_cells = _sample_cells(excerpt)
         finest = [self._finest_axes(layer) for layer in excerpt.layers]
-        self.axes = [axis for axis in ("row", "col", "group", "member") if any(axis in axes for axes in finest)]
+        of_states = [axis for axis in STATE_AXES if any(axis in axes for axes in finest)]
+        self.axes = list(dict.fromkeys([*of_states, *(axis for axes in finest for axis in axes)]))
         entries = sum(math.prod(map(len, axes.values())) for axes in finest)
         self.lines = len(excerpt.rows) * len(excerpt.columns) * entries
 

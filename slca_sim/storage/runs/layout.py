@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,12 +10,15 @@ import h5py
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from slca_sim.model.arrays import Shape
+from slca_sim.errors import ArgumentError
+from slca_sim.integrators.own_solvers import OWN_SOLVER
+from slca_sim.model.arrays import Shape, image_axes
+from slca_sim.model.features import Equation
 from slca_sim.model.variables import LONG_NAMES, Key
 from slca_sim.results.record import Ending, Header
-from slca_sim.storage import hdf5
-from slca_sim.storage.labelled import Labelled, image_axes
-from slca_sim.storage.modelfile import write_model
+from slca_sim.storage import files, hdf5
+from slca_sim.storage.labelled import Labelled
+from slca_sim.storage.modelfile import model_version, write_model
 
 CHUNK_BYTES = 2**19
 
@@ -48,6 +52,37 @@ def whole_path(path: Path) -> Path:
     return path.with_suffix("") if path.suffix == ".partial" else path
 
 
+@dataclass(frozen=True)
+class Destination:
+    """Where a run is to be written."""
+
+    path: Path
+    overwrite: bool
+
+    @classmethod
+    def of(cls, out: files.FilePath, overwrite: bool, name: str = "out") -> "Destination":
+        path = files.as_path(name, out)
+        if path.suffix == ".partial":
+            raise ArgumentError(
+                f"{name} ends in .partial, which marks a run that did not finish; use {whole_path(path)}"
+            )
+        return cls(path, overwrite)
+
+
+def run_version(header: Header) -> int:
+    """The oldest version that can hold the run, so that an older release opens all that it can read right."""
+    experiment = header.recording.experiment
+    new_features = {Equation.MASK, Equation.SAMPLE_CURRENT, Equation.LAM_BY_GROUP}
+    is_new = (
+        bool(new_features & experiment.features)
+        or experiment.between != "hold"
+        or any(event.stop is not None for event in experiment.conditions.events)
+        or "residual" in header.recording.variables
+        or header.config["method"].startswith(OWN_SOLVER)
+    )
+    return max(model_version(experiment.model), 2 if is_new else 1)
+
+
 class Layout:
     """Creates every dataset and attribute of a run file up front, since SWMR allows no new ones, then fills them."""
 
@@ -63,7 +98,7 @@ class Layout:
         self._batch_axis = "sample" if recording.samples is None else "batch"
         self._group_axes = ["group" if groups is None else "basis_group" for groups in recording.groups]
 
-        hdf5.stamp(file, "run")
+        hdf5.stamp(file, "run", run_version(header))
         file.attrs["status"] = "running"
         file.attrs["config"] = json.dumps(header.config)
         root = Labelled(file)
@@ -129,6 +164,8 @@ class Layout:
         arrays = {"input": ("input, as given", experiment.frames)}
         if experiment.model.layers[0].preprocessing:
             arrays["preprocessed_input"] = ("input, as the neurons saw it", experiment.seen)
+        if experiment.masks is not None:
+            arrays["mask"] = ("weight of each input value; where it is 0, the input is stored as 0", experiment.masks)
         axes = [self._batch_axis, *image_axes(len(experiment.input_shape))]
         shape = experiment.frames.shape[1:]
         if experiment.frame_times is not None:

@@ -21,7 +21,8 @@ from slca_sim.results.run import Run
 from slca_sim.storage import files, hdf5
 from slca_sim.storage.claim import Claim
 from slca_sim.storage.modelfile import read_model
-from slca_sim.storage.runs.layout import ENDING_DATASETS, partial_path, whole_path
+from slca_sim.storage.runs.copying import write_whole
+from slca_sim.storage.runs.layout import ENDING_DATASETS, Destination, partial_path, whole_path
 
 RETRY_SECONDS = 0.05
 SETUP_SECONDS = 5.0  # how long a reader waits for a live writer to lay its file out
@@ -30,6 +31,7 @@ SETUP_SECONDS = 5.0  # how long a reader waits for a live writer to lay its file
 class StoredRun:
     """A run file as it stood when it was loaded. It is opened anew for each read, so it never blocks a writer."""
 
+    path: Path
     header: Header
     status: str
     rows: int
@@ -104,6 +106,9 @@ class StoredRun:
             u = _read_state(file, "final_u", self.header.recording.experiment)
         return None if u is None or np.isnan(values["t"]).any() else Ending(u, **values)
 
+    def save(self, path: files.FilePath, overwrite: bool) -> Path:
+        return write_whole(self, Destination.of(path, overwrite, "path"))
+
     @staticmethod
     def _dataset(file: h5py.File, layer: int, name: str) -> h5py.Dataset:
         return file.get(f"layer_{layer}", file)[name]
@@ -152,9 +157,10 @@ def _check_present(dataset: h5py.Dataset, row: int) -> None:
 def _read_header(file: h5py.File) -> Header:
     config = json.loads(file.attrs["config"])
     given = hdf5.read_whole(file["input"])
-    x = Frames(given, file["frame_time"][()]) if "frame_time" in file else given
+    x = Frames(given, file["frame_time"][()], between=config.get("between", "hold")) if "frame_time" in file else given
     conditions = Conditions.from_options(config)
-    experiment = Experiment(read_model(file), x, config["dtype"], conditions, warn=False)
+    mask = hdf5.read_whole(file["mask"]) if "mask" in file else None
+    experiment = Experiment(read_model(file), x, config["dtype"], conditions, mask=mask, warn=False)
     labels = None
     if "label" in file:
         stored = file["label"]

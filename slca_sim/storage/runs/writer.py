@@ -3,43 +3,19 @@
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from slca_sim.errors import ArgumentError, ExistingFileError, FileError
-from slca_sim.machine import require_disk
+from slca_sim.errors import ExistingFileError, FileError
 from slca_sim.model.variables import Key
 from slca_sim.results.record import Ending, Header
 from slca_sim.storage import files, hdf5
 from slca_sim.storage.claim import Claim
-from slca_sim.storage.runs.layout import Layout, partial_path, whole_path
+from slca_sim.storage.runs.copying import check_space, write_whole
+from slca_sim.storage.runs.layout import Destination, Layout, partial_path, whole_path
 from slca_sim.storage.runs.reader import StoredRun
-
-BLOCK_BYTES = 2**25
-
-
-SMALLER = (
-    "fewer save times (save_at), fewer variables (record=('energy', 'gap')), only some samples or groups "
-    "(record_samples, record_groups), or dtype='float32'"
-)
-
-
-@dataclass(frozen=True)
-class Destination:
-    """Where a run is to be written."""
-
-    path: Path
-    overwrite: bool
-
-    @classmethod
-    def of(cls, out: files.FilePath, overwrite: bool) -> "Destination":
-        path = files.as_path("out", out)
-        if path.suffix == ".partial":
-            raise ArgumentError(f"out ends in .partial, which marks a run that did not finish; use {whole_path(path)}")
-        return cls(path, overwrite)
 
 
 class RunWriter:
@@ -56,7 +32,7 @@ class RunWriter:
         self._claim = Claim(path)
         try:
             with files.writing(path):
-                _check_space(path, header, rows)
+                check_space(path, header, rows)
                 self._clear_leftover()
                 self._file = self._new_file()
         except BaseException:
@@ -130,14 +106,6 @@ class RunWriter:
         self._claim.release()
 
 
-def _check_space(path: Path, header: Header, rows: int) -> None:
-    experiment = header.recording.experiment
-    fixed = 2 * experiment.frames.nbytes + sum(layer.basis.nbytes for layer in experiment.model.layers)
-    states = 2 * experiment.samples * experiment.ideal.size * experiment.dtype.itemsize
-    needed = 1.02 * rows * header.recording.row_bytes + fixed + states + 2**16  # with room for HDF5's own tables
-    require_disk(needed, path.parent, f"out: the run in {path}", f"Use another disk, {SMALLER}.")
-
-
 def recover(partial: files.FilePath, *, out: files.FilePath | None = None, overwrite: bool = False) -> Path:
     """Copy the committed rows of a killed run's `NAME.partial` to `NAME`, or to `out`, and remove the leftover."""
     source = files.as_path("file", partial)
@@ -149,17 +117,7 @@ def recover(partial: files.FilePath, *, out: files.FilePath | None = None, overw
     target = whole_path(source) if out is None else files.as_path("out", out)
     if target.resolve() == source.resolve():
         raise FileError(f"{target} is the file to recover; give another name to write to")
-    recording = stored.header.recording
     with Claim(whole_path(source)):
-        with files.atomic_path(target, overwrite=overwrite) as temporary:
-            _check_space(target, stored.header, stored.rows)
-            with hdf5.create_hdf5(temporary) as file:
-                layout = Layout(file, stored.header, stored.rows)
-                size = max(1, BLOCK_BYTES // recording.row_bytes)
-                for start in range(0, stored.rows, size):
-                    rows = slice(start, min(start + size, stored.rows))
-                    layout.append(stored.times(rows), {key: stored.read(*key, (rows,)) for key in recording.keys})
-                killed = stored.status in ("running", "killed")
-                layout.finish("recovered" if killed else stored.status, stored.ending())
+        write_whole(stored, Destination(target, overwrite))
         source.unlink()
     return target

@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 import slca_sim as slca
 from slca_sim.analysis import convergence, switches
 from slca_sim.analysis.dynamics.crossings import crossings
-from slca_sim.model.threshold import THRESHOLDS
+from slca_sim.model.thresholds.threshold import activation_of
 from tests.support import problems
 from tests.support.problems import P_X, p_layer
 
@@ -79,7 +79,7 @@ def test_crossings_are_all_the_roots_of_the_polynomial():
     knots = np.array([2.0, 3.0])
     level = 0.6
     control = rng.standard_normal((1, 5, 200, 2))
-    times, groups, _ = crossings(knots, control, np.full(200, level), THRESHOLDS["soft"])
+    times, groups, _ = crossings(knots, control, np.full(200, level), activation_of("soft"))
     s = np.polynomial.Polynomial([0, 1])
     basis = [math.comb(4, k) * s**k * (1 - s) ** (4 - k) for k in range(5)]
     for group in range(200):
@@ -90,7 +90,7 @@ def test_crossings_are_all_the_roots_of_the_polynomial():
     assert np.bincount(groups).max() >= 4
 
 
-@pytest.mark.parametrize("threshold", problems.THRESHOLDS)
+@pytest.mark.parametrize("threshold", problems.PLAIN_NAMES)
 def test_switches_match_scipys_events(threshold):
     layer, x = problems.random_problem(3, members=1 if threshold == "hard" else 2, threshold=threshold)
 

@@ -29,7 +29,7 @@ from slca_sim.model.features import Equation
 from slca_sim.model.population import Population
 
 SOFT, HARD = range(2)
-_KINDS = {Equation.SOFT: SOFT, Equation.NONNEGATIVE: SOFT, Equation.HARD: HARD}
+_KINDS = {Equation.SOFT: SOFT, Equation.HARD: HARD}
 
 
 class ThresholdData(NamedTuple):
@@ -41,9 +41,9 @@ class ThresholdData(NamedTuple):
     @classmethod
     def of(cls, population: Population) -> "ThresholdData":
         return cls(
-            kind=_KINDS[population.threshold.feature],
+            kind=_KINDS[population.threshold.kind],
             nonnegative=population.threshold.nonnegative,
-            lam=population.lam,
+            lam=float(population.lam),
             members=population.operator.members,
         )
 
