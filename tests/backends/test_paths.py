@@ -290,5 +290,4 @@ def test_a_new_feature_of_the_equation_runs_on_the_general_paths_alone(unheard_o
     reference = slca.simulate(layer, x, 1, backend="numpy")
     general = slca.simulate(layer, x, 1, method="scipy:RK45", backend="numba")
     close(general.energy, reference.energy, 1e-2)
-    with pytest.raises(slca.SlcaError, match="'numba' has no path that supports a novel threshold"):
-        slca.simulate(layer, x, 1, backend="numba")
+    assert slca.simulate(layer, x, 1, backend="numba").config["path"] == "reference"

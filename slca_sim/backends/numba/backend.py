@@ -1,4 +1,4 @@
-"""The entry points of the Numba back end."""
+"""The entry points of the Numba back end. What no kernel has runs on the model's own array code."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from slca_sim.backends.numba.runtime.llvm import VECTOR_BYTES
 from slca_sim.backends.numba.steady import solver
 from slca_sim.backends.numba.stepping.stepper import NumbaStepper
 from slca_sim.backends.numpy.backend import NumpyBackend
-from slca_sim.backends.protocol import Gradient, Path, Solution, Unrolling
+from slca_sim.backends.protocol import Gradient, Path, Solution, Stepper, Unrolling
 from slca_sim.integrators.control import Control
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.network import Network
@@ -25,8 +25,8 @@ KEPT_LAYERS = 4
 
 class NumbaBackend:
     name = "numba"
-    steady_paths: Sequence[Path] = (paths.COORDINATE_DESCENT,)
-    adjoint_paths: Sequence[Path] = (paths.SPARSE_ADJOINT,)
+    steady_paths: Sequence[Path] = (paths.COORDINATE_DESCENT, paths.PROXIMAL_DESCENT)
+    adjoint_paths: Sequence[Path] = (paths.SPARSE_ADJOINT, paths.ARRAY_ADJOINT)
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -36,9 +36,11 @@ class NumbaBackend:
         return {"cpu": machine.cpu_name(), "threads": self.threads, "vector_bits": 8 * VECTOR_BYTES}
 
     def stepping_paths(self, network: Network, table: ButcherTable, samples: int) -> Sequence[Path]:
-        return (paths.WORKING_SET, paths.DENSE)
+        return (paths.WORKING_SET, paths.DENSE, paths.REFERENCE)
 
-    def stepper(self, path: Path, control: Control) -> NumbaStepper:
+    def stepper(self, path: Path, control: Control) -> Stepper:
+        if path is paths.REFERENCE:
+            return NumpyBackend().stepper(path, control)
         return NumbaStepper(path, control, self.threads)
 
     def energy(self, population: Population, u: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -47,11 +49,13 @@ class NumbaBackend:
         return energies(self._in_float64(population.operator).data(population), u, x, self.threads)
 
     def solve(self, population: Population, x: np.ndarray, tol: float, start: np.ndarray | None = None) -> Solution:
-        paths.choose(self, population.features, self.steady_paths)
+        if paths.choose(self, population.features, self.steady_paths) is paths.PROXIMAL_DESCENT or start is not None:
+            return NumpyBackend().solve(population, x, tol, start)
         return solver.solve(self._in_float64(population.operator), population, x, tol)
 
     def gradient(self, population: Population, x: np.ndarray, unrolling: Unrolling) -> Gradient:
-        paths.choose(self, population.features, self.adjoint_paths)
+        if paths.choose(self, population.features, self.adjoint_paths) is paths.ARRAY_ADJOINT:
+            return NumpyBackend().gradient(population, x, unrolling)
         return gradient.differentiate(population, x, unrolling, self.threads)
 
     def _in_float64(self, operator: Operator) -> PreparedLayer:
