@@ -26,3 +26,4 @@ from .scoring import evaluation as evaluation
 from .selectivity import gratings as gratings
 from .studies import sweep as sweep
 from .training import learning as learning
+from .truth import recovery as recovery
