@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Modules are compiled when first used, which is quicker than compiling every one at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test quick lint bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/slca demo
@@ -14,6 +14,11 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(BIN)/python tests/support/compile_kernels.py
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+
+# For use while editing: the core on the CPU back ends, without the pairs of features.
+quick: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile -m "not stand_in and not long" \
+		tests/model tests/integrators tests/simulation tests/storage tests/release tests/test_package.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

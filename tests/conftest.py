@@ -1,7 +1,7 @@
 """The back end and the dtype are fixtures, so that one suite checks every combination.
 
-The CuPy back end takes each of its two paths in turn: over the stand-in of tests/gpu, except in tests that are marked
-`long`, and on a real GPU under `pytest -m gpu`.
+The CuPy back end takes each of its two paths in turn: over the stand-in of tests/support/cuda, except in tests that
+are marked `long`, and on a real GPU under `pytest -m gpu`.
 """
 
 import os

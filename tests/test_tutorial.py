@@ -38,3 +38,10 @@ def test_the_tutorial(tmp_path, monkeypatch):
     report = json.loads(Path("waves-report.json").read_text("utf-8"))
     assert report["layers"][0]["switches"]["t"] == pytest.approx(names["events"].t)
     assert set(load_sweep("waves").table["status"]) == {"settled"}
+
+
+@pytest.mark.parametrize("name", ["own-models.md", "conditions.md"])
+def test_a_pages_examples_run_as_printed(name):
+    blocks = re.findall(r"^```python\n(.*?)^```", PAGE.with_name(name).read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    assert len(blocks) > 3
+    exec(compile("".join(blocks), name, "exec"), {})

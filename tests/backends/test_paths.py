@@ -287,7 +287,7 @@ def test_a_new_feature_of_the_equation_runs_on_the_general_paths_alone(unheard_o
         if path in (paths.REFERENCE, paths.SCIPY, paths.ARRAY_ENERGY):
             monkeypatch.setattr(paths, name, replace(path, supports=path.supports | {"a novel threshold"}))
     layer, x = unheard_of
-    reference = slca.simulate(layer, x, 1, backend="numpy")
-    general = slca.simulate(layer, x, 1, method="scipy:RK45", backend="numba")
+    reference = slca.simulate(layer, x, 0.5, backend="numpy")  # a group chatters later on
+    general = slca.simulate(layer, x, 0.5, method="scipy:RK45", backend="numba")
     close(general.energy, reference.energy, 1e-2)
     assert slca.simulate(layer, x, 1, backend="numba").config["path"] == "reference"

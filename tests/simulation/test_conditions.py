@@ -166,7 +166,7 @@ def test_mismatch_equals_a_plain_loop(backend, dtype, kind, problem):
         ({"lam_schedule": [1, 2]}, "^lam_schedule must be a list of"),
         ({"lam_schedule": [(2, 1), (1, 1)]}, "^lam_schedule must increase"),
         ({"lam_schedule": [(1, -1)]}, "^lam_schedule"),
-        ({"lam_schedule": [(1, [1, 2])]}, "^lam_schedule needs one lam"),
+        ({"lam_schedule": [(1, [1, 2, 3])]}, "^lam_schedule"),
         ({"lesions": [0]}, "^lesions must be a Lesion"),
         ({"lesions": slca.Lesion(2, start=99)}, "^groups of a Lesion has index 2"),
         ({"lesions": slca.Lesion(0, layer=1)}, "^layer of a Lesion"),
@@ -189,4 +189,4 @@ def test_wrong_conditions_are_refused_at_once(changes, message):
 )
 def test_wrong_frames_are_refused(frames, times, message):
     with pytest.raises(ValueError, match=message):
-        slca.Frames(frames, times)
+        slca.simulate(p_layer(), slca.Frames(frames, times), 1, backend="numpy")

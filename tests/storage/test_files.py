@@ -41,8 +41,8 @@ def test_truncated_foreign_and_newer_files_get_one_clear_error(write, load, tmp_
     write(path)
     whole = path.read_bytes()
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 2
-    refused("has format version 2.*Upgrade")
+        file.attrs["format_version"] = 99
+    refused("has format version 99.*Upgrade")
     for size in (100, len(whole) // 2, len(whole) - 1):
         path.write_bytes(whole[:size])
         refused("truncated")
