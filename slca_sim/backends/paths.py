@@ -28,8 +28,15 @@ _RUNGE_KUTTA = frozenset({Stepping.FIXED, Stepping.ADAPTIVE})
 REFERENCE = Path("reference", _ANY_EQUATION | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
 WORKING_SET = Path("working set", _THRESHOLDS | _GROUP_CONDITIONS | _RUNGE_KUTTA)
 DENSE = Path("dense", _ANY_LAYERS | _RUNGE_KUTTA | {Stepping.NOISE})
-GPU_BLOCK = Path("block", _ONE_DENSE_LAYER | _RUNGE_KUTTA | {Stepping.NOISE})
-GPU_ARRAY = Path("array", _ANY_LAYERS | _RUNGE_KUTTA | {Stepping.NOISE})
+GPU_BLOCK = Path(
+    "block",
+    _ONE_DENSE_LAYER
+    | _TABULATED
+    | _UNLIKE_GROUPS
+    | _RUNGE_KUTTA
+    | {Equation.FREE_GROUPS, Equation.SAMPLE_CURRENT, Stepping.NOISE, Stepping.RAMP},
+)
+GPU_ARRAY = Path("array", GPU_BLOCK.supports | {Equation.CONVOLUTION, Equation.HIERARCHY, Equation.MASK})
 SCIPY_ACTIVE_COLUMNS = Path(
     "scipy, active columns",
     _ONE_DENSE_LAYER | _TABULATED | _UNLIKE_GROUPS | {Equation.FREE_GROUPS, Equation.SAMPLE_CURRENT, Stepping.SCIPY},

@@ -11,6 +11,7 @@ from slca_sim.backends import protocol
 from slca_sim.backends.cupy import layout
 from slca_sim.integrators import control
 from slca_sim.model import noise
+from slca_sim.model.thresholds.activation import LEAST_LAM
 
 # Each uses only those before it.
 FILES = (
@@ -63,6 +64,7 @@ def _constants() -> list[str]:
     }
     return [
         *(f"constexpr double {name} = {getattr(control, name)!r};" for name in STEP_RULES),
+        f"constexpr double LEAST_LAM = {LEAST_LAM!r};",
         *(f"[[maybe_unused]] constexpr int {name} = {value};" for name, value in integers.items()),
         *(f"constexpr unsigned long long {name} = {int(value)}ull;" for name, value in hash_keys.items()),
     ]

@@ -32,6 +32,7 @@ class Arguments(NamedTuple):
     progress: DeviceArray
     u: DeviceArray
     drive: DeviceArray | None
+    drive_ramp: DeviceArray | None
 
     def flat(self) -> tuple[object, ...]:
         plan, tables, *arrays = self

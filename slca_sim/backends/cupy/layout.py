@@ -12,16 +12,15 @@ from slca_sim.backends.protocol import RUNNING, Leg, State
 from slca_sim.integrators.control import EVIDENCE_FLOOR, UNSTABLE_LEVEL, Control
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.experiment import Segment
-from slca_sim.model.features import Equation
 from slca_sim.model.network import Network
 from slca_sim.model.operators import Operator
-from slca_sim.model.thresholds.activation import Activation
+from slca_sim.model.thresholds.activation import Activation, Hard, Soft, Tabulated
 
 MOST_THREADS = 512  # a block; that leaves each thread 128 registers
 PACK_BYTES = 16  # the widest load
 SCRATCH_NUMBERS = 5  # the most that a block reduces at once
 NO_STAGE = -1  # what the array kernel is told to finish at the start of a leg
-THRESHOLD_KINDS = {Equation.SOFT: 0, Equation.NONNEGATIVE: 1, Equation.HARD: 2}
+THRESHOLD_KINDS = {Soft: 0, Hard: 1, Tabulated: 2}
 
 # The kernels know these by the same names.
 INTEGERS = {
@@ -29,7 +28,7 @@ INTEGERS = {
     "PACK_BYTES": PACK_BYTES,
     "SCRATCH_NUMBERS": SCRATCH_NUMBERS,
     "NO_STAGE": NO_STAGE,
-    **{feature.name: kind for feature, kind in THRESHOLD_KINDS.items()},
+    **{rule.__name__.upper(): kind for rule, kind in THRESHOLD_KINDS.items()},
 }
 
 
@@ -37,7 +36,13 @@ def _struct(**fields: DTypeLike) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
-THRESHOLD = _struct(kind=np.int32)
+THRESHOLD = _struct(
+    kind=np.int32,
+    nonnegative=np.int32,
+    first_number=np.int32,
+    pieces=np.int32,
+    row_length=np.int32,
+)
 LAYER = _struct(
     first_neuron=np.int32,
     end_neuron=np.int32,
@@ -56,6 +61,7 @@ PLAN = _struct(
     until=np.float64,
     unstable_decay=np.float64,
     evidence_floor=np.float64,
+    steepest=np.float64,
     error_exponent=np.float64,
     max_steps=np.int64,
     logged_steps=np.int64,
@@ -109,7 +115,9 @@ class Tables(NamedTuple):
     """What stays the same throughout a segment, in the order of the kernels' parameters."""
 
     table: np.ndarray
+    nodes: np.ndarray
     layers: np.ndarray
+    curves: np.ndarray
     group_lam: np.ndarray
     rates: np.ndarray
 
@@ -117,33 +125,53 @@ class Tables(NamedTuple):
 def tables(table: ButcherTable, network: Network) -> Tables:
     error = np.zeros(table.stages + 1) if table.error is None else table.error
     weights = np.concatenate([table.extended.ravel(), error, table.dense.ravel()])
+    curves = [_curve_rows(population.threshold) for population in network.populations]
     return Tables(
         table=weights.astype(network.dtype),
-        layers=as_words(_layers(network)),
+        nodes=np.array([0.0, *table.c[1:], 1.0]),
+        layers=as_words(_layers(network, curves)),
+        curves=np.concatenate([rows.ravel() for rows in curves]),
         group_lam=np.concatenate([population.group_lam for population in network.populations]),
-        rates=network.rates,
+        rates=network.rates * network.real,
     )
 
 
-def _layers(network: Network) -> np.ndarray:
+def _curve_rows(threshold: Activation) -> np.ndarray:
+    """The pieces beyond the silent zone, as threshold.cuh reads them. A closed form has none."""
+    if not isinstance(threshold, Tabulated):
+        return np.empty((0, 0))
+    curve = threshold.curve
+    return np.column_stack([curve.starts, curve.widths, curve.amplitudes])[curve.starts >= curve.silent_up_to]
+
+
+def _layers(network: Network, curves: list[np.ndarray]) -> np.ndarray:
     layers = []
     first_group = 0
-    for population, part in zip(network.populations, network.slices, strict=True):
+    first_number = 0
+    for population, part, rows in zip(network.populations, network.slices, curves, strict=True):
         layer = _filled(
             LAYER,
             first_neuron=part.start,
             end_neuron=part.stop,
             members=population.operator.members,
             first_group=first_group,
-            threshold=_threshold(population.threshold),
+            threshold=_threshold(population.threshold, rows, first_number),
         )
         layers.append(layer)
         first_group += population.operator.groups
+        first_number += rows.size
     return np.array(layers, LAYER)
 
 
-def _threshold(threshold: Activation) -> tuple[object, ...]:
-    return _filled(THRESHOLD, kind=THRESHOLD_KINDS[Equation.NONNEGATIVE if threshold.nonnegative else threshold.kind])
+def _threshold(threshold: Activation, rows: np.ndarray, first_number: int) -> tuple[object, ...]:
+    return _filled(
+        THRESHOLD,
+        kind=THRESHOLD_KINDS[type(threshold)],
+        nonnegative=threshold.nonnegative,
+        first_number=first_number,
+        pieces=len(rows),
+        row_length=rows.shape[1],
+    )
 
 
 def plan(control: Control, segment: Segment, state: State, leg: Leg, *, factored: bool) -> np.ndarray:
@@ -162,6 +190,7 @@ def plan(control: Control, segment: Segment, state: State, leg: Leg, *, factored
         until=leg.until,
         unstable_decay=0.0 if table.adaptive else UNSTABLE_LEVEL * table.stability_limit,
         evidence_floor=(EVIDENCE_FLOOR * float(np.finfo(network.dtype).eps)) ** 2,
+        steepest=control.steepest,
         error_exponent=-1 / table.order,
         max_steps=control.max_steps,
         logged_steps=state.step_times.shape[1],

@@ -26,14 +26,15 @@ DETAIL_LENGTH = 200  # characters of another library's message
 
 class Trial(NamedTuple):
     dtype: str
+    threshold: str
     control: Control
     tolerance: float
 
 
 # In float32, an adaptive step may differ by rounding.
 TRIALS = (
-    Trial("float32", Control(TABLEAUS["heun"], dt=0.1), 1e-4),
-    Trial("float64", Control(TABLEAUS["rk23"], rtol=1e-2), 1e-8),
+    Trial("float32", "soft", Control(TABLEAUS["heun"], dt=0.1), 1e-4),
+    Trial("float64", "scad", Control(TABLEAUS["rk23"], rtol=1e-2), 1e-8),
 )
 
 
@@ -90,12 +91,12 @@ def _probe() -> None:
 
 
 def _match_reference(backend: CupyBackend) -> None:
-    """Both paths in both dtypes, with blocks of several warps."""
+    """Both paths in both dtypes, with a closed form and a table, and with blocks of several warps."""
     random = np.random.default_rng(0)
-    layer = Layer(random.standard_normal((50, 3, 8)) / 12, lam=0.1)
+    basis = random.standard_normal((50, 3, 8)) / 12
     x = random.standard_normal((2, 8))
-    for dtype, control, tolerance in TRIALS:
-        experiment = Experiment(layer, x, dtype)
+    for dtype, threshold, control, tolerance in TRIALS:
+        experiment = Experiment(Layer(basis, lam=0.1, threshold=threshold), x, dtype)
         expected = _trajectory(NumpyStepper(control), experiment)
         for path in (paths.GPU_BLOCK, paths.GPU_ARRAY):
             found = _trajectory(backend.stepper(path, control), experiment)

@@ -24,6 +24,7 @@ class Batch:
 
     u: DeviceArray
     source: DeviceArray  # what the wiring keeps of their input
+    drive_ramp: DeviceArray | None  # like `u`: how fast the drive changes while the input moves
 
 
 class SegmentOnCard:
@@ -45,13 +46,20 @@ class SegmentOnCard:
         self.window_numbers = min(WINDOW_BYTES // network.dtype.itemsize, share // 2)
 
         source_numbers = max(network.size, segment.x.shape[1])
-        self._all_fit = samples * (network.size + source_numbers) <= share
+        ramp_numbers = 0 if segment.ramp is None else network.size
+        self._all_fit = samples * (network.size + source_numbers + ramp_numbers) <= share
         self._batches: dict[int, Batch] = {}
 
     def batch(self, part: slice) -> Batch:
         batch = self._batches.get(part.start)
         if batch is None:
-            batch = Batch(self.card.upload(self.host_u[part]), self.wiring.source(self.segment.x[part]))
+            batch = self._uploaded(part)
         if self._all_fit:
             self._batches[part.start] = batch
         return batch
+
+    def _uploaded(self, part: slice) -> Batch:
+        segment = self.segment.part(part)
+        source = self.wiring.source(segment.x)
+        drive_ramp = None if segment.ramp is None else self.wiring.drive_ramp(source, segment.ramp)
+        return Batch(self.card.upload(self.host_u[part]), source, drive_ramp)

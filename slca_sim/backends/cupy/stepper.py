@@ -126,6 +126,7 @@ class CupyStepper:
             progress=card.upload(progress_words),
             u=work.batch.u,
             drive=on_card.wiring.drive(work.batch.source),
+            drive_ramp=work.batch.drive_ramp,
         )
 
     def _launches(self, work: BatchUnderWay, arguments: launches.Arguments, progress: np.ndarray) -> Iterator[None]:

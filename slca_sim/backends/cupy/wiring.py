@@ -22,10 +22,17 @@ DENSE_WIRING = Path(
             Equation.SOFT,
             Equation.NONNEGATIVE,
             Equation.HARD,
+            Equation.CONVEX_TABLE,
+            Equation.OTHER_TABLE,
+            Equation.NEVER_SILENT,
+            Equation.LAM_BY_GROUP,
+            Equation.FREE_GROUPS,
             Equation.UNEQUAL_LAM,
+            Equation.UNEQUAL_SIZES,
             Equation.UNEQUAL_TAU,
             Equation.LESION,
             Equation.CURRENT,
+            Equation.SAMPLE_CURRENT,
             Equation.OWN_WEIGHTS,
         }
     ),
@@ -77,12 +84,18 @@ class DenseWiring:
 
     def source(self, x: np.ndarray) -> DeviceArray:
         """What a batch keeps of its input: the drive."""
-        drive = self.card.upload(x) @ self.atoms.T
-        current = self.population.current
-        return drive if current is None else drive + self.card.upload(current)
+        given = self.population.given(x)
+        drive = self.card.upload(given.x) @ self.atoms.T
+        for current in (self.population.current, given.current):
+            if current is not None:
+                drive += self.card.upload(current)
+        return drive
 
     def drive(self, source: DeviceArray) -> DeviceArray:
         return source
+
+    def drive_ramp(self, source: DeviceArray, ramp: np.ndarray) -> DeviceArray:
+        return self.card.upload(self.population.given(ramp).x) @ self.atoms.T
 
     def inflow(self, u: DeviceArray, a: DeviceArray, source: DeviceArray, out: DeviceArray) -> None:
         if self.factored:
@@ -106,6 +119,16 @@ class GeneralWiring:
 
     def drive(self, source: DeviceArray) -> None:
         """There is none apart from the inflow."""
+
+    def drive_ramp(self, source: DeviceArray, ramp: np.ndarray) -> DeviceArray:
+        """Only the lowest layer sees the input, and its mask stands still."""
+        network = self.network
+        lowest = network.populations[0]
+        result = self.card.cupy.zeros((len(ramp), network.size), network.dtype)
+        given = lowest.given(network.input_of(0, result, source))
+        speed = self.card.upload(ramp[:, : lowest.operator.inputs])
+        result[:, network.slices[0]] = lowest.operator.analyse(given.weighted(speed))
+        return result
 
     def inflow(self, u: DeviceArray, a: DeviceArray, source: DeviceArray, out: DeviceArray) -> None:
         network = self.network

@@ -79,7 +79,7 @@ def test_a_struct_that_differs_from_the_hosts_is_caught(old, new):
     [
         (lambda args: (*args[:-1], int(args[-1])), "takes int, but was given int64"),
         (lambda args: (*args[:-1], 1.0), "takes int, but was given float64"),
-        (lambda args: args[:-1], "takes 13 arguments"),
+        (lambda args: args[:-1], "takes 16 arguments"),
         (lambda args: (np.zeros(1, layout.GEOMETRY), *args[1:]), "takes Plan"),
         (
             lambda args: (*args[:-2], args[-2].astype("float32"), args[-1]),

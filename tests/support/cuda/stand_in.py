@@ -14,7 +14,7 @@ import numpy as np
 
 from slca_sim.backends.cupy import layout
 from tests.support.cuda import emulator
-from tests.support.cuda.strict_array import Ledger, OutOfMemoryError, apply, ndarray
+from tests.support.cuda.strict_array import Ledger, OutOfMemoryError, apply, ndarray, operand
 
 NAME = "CPU stand-in for CuPy (not a GPU)"
 DEFAULT_SHARED_BYTES = 48 * 1024
@@ -168,8 +168,13 @@ class StandIn:
         def array(obj, dtype=None, *, order="K"):
             return made(np.array(obj, dtype, order=order))
 
+        def asarray(a, dtype=None):
+            """CuPy would also copy a host array, and so hide one that was left behind."""
+            return a.astype(dtype or a.dtype, copy=False) if type(a) is ndarray else array(operand(a), dtype)
+
         return {
             "array": array,
+            "asarray": asarray,
             "empty": lambda shape, dtype=float: made(_poisoned(shape, dtype)),
             "zeros": lambda shape, dtype=float: made(np.zeros(shape, dtype)),
             "full": lambda shape, fill_value, dtype=None: made(np.full(shape, fill_value, dtype)),
@@ -187,13 +192,19 @@ class StandIn:
         def flatnonzero(a):
             return ndarray(np.flatnonzero(a.get()), self.ledger)
 
+        def searchsorted(a, v):
+            if type(a) is not ndarray:
+                raise NotImplementedError("Only int or ndarray are supported for a")
+            return apply(np.searchsorted, a, v)
+
         def module(*, code):
             return SimpleNamespace(get_function=lambda name: Kernel(self, code, name))
 
         names = ("sqrt", "sign", "maximum", "minimum", "where", "ascontiguousarray")
         return {name: elementwise(getattr(np, name)) for name in names} | {
             "flatnonzero": flatnonzero,
-            "concatenate": lambda tup: apply(lambda *arrays: np.concatenate(arrays), *tup),
+            "searchsorted": searchsorted,
+            "concatenate": lambda tup, axis=0: apply(lambda *arrays: np.concatenate(arrays, axis), *tup),
             "RawModule": module,
             "get_default_memory_pool": self._pool,
         }

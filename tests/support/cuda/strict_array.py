@@ -122,6 +122,9 @@ class ndarray:
     def max(self, axis=None):
         return apply(np.max, self, axis=axis)
 
+    def min(self, axis=None):
+        return apply(np.min, self, axis=axis)
+
     def dot(self, b, out=None):
         if type(b) is not ndarray or self.ndim != 2 or b.ndim != 2:
             raise TypeError("a product needs two 2-D device arrays; any other takes CuPy's slow batched path")
@@ -149,6 +152,9 @@ class ndarray:
     def __neg__(self):
         return apply(operator.neg, self)
 
+    def __invert__(self):
+        return apply(operator.invert, self)
+
 
 def _add_operators():
     def forward(function):
@@ -157,7 +163,7 @@ def _add_operators():
     def backward(function):
         return lambda self, other: apply(function, other, self)
 
-    for name in ("add", "sub", "mul", "truediv", "pow", "and", "or"):
+    for name in ("add", "sub", "mul", "truediv", "mod", "pow", "and", "or"):
         setattr(ndarray, f"__{name}__", forward(getattr(operator, f"__{name}__")))
         setattr(ndarray, f"__r{name}__", backward(getattr(operator, f"__{name}__")))
         setattr(ndarray, f"__i{name}__", forward(getattr(operator, f"__i{name}__")))

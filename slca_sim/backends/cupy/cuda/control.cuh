@@ -15,7 +15,7 @@ INLINE void add_evidence(const Sample& sample, int stage, int neuron, real u, re
 // Whether the motion between the last two points decays faster than a fixed step can follow.
 INLINE bool looks_unstable(const Sample& sample, const real* sums) {
     bool evident = sums[CHANGE_SQUARED] > real(sample.plan.evidence_floor) * sums[U_SQUARED];
-    real motion = larger(sums[CHANGE_ALONG_U], sums[CHANGE_SQUARED]);
+    real motion = larger(sums[CHANGE_ALONG_U], sums[CHANGE_SQUARED] / real(sample.plan.steepest));
     return evident && sample.progress.step * sums[CHANGE_ALONG_DECAY] >= sample.plan.unstable_decay * motion;
 }
 

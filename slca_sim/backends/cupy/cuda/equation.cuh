@@ -10,15 +10,21 @@ INLINE void activate(const Sample& sample) {
         const real* group_u = sample.point.u + layer->first_neuron + group * members;
         real strength = strength_of(layer->threshold, group_u, members);
         real lam = sample.group_lam[layer->first_group + group];
-        sample.point.a[neuron] = code_of(layer->threshold, sample.point.u[neuron], strength, lam);
+        sample.point.a[neuron] = code_of(layer->threshold, sample.curves, sample.point.u[neuron], strength, lam);
     }
 }
 
-// tau du/dt at the current point, once its inflow is there.
-INLINE real distance_to_target(const Sample& sample, int neuron) {
+// How long after the segment's origin a stage of the step under way lies.
+INLINE real elapsed_at(const Sample& sample, int stage) {
+    return real(sample.progress.t + sample.nodes[stage] * sample.progress.step - sample.plan.origin);
+}
+
+// tau du/dt at the current point, once its inflow is there. The target is linear in the input, and so in a ramp.
+INLINE real distance_to_target(const Sample& sample, int neuron, real elapsed) {
     real u = sample.point.u[neuron];
     real target = (sample.drive ? sample.drive[neuron] : 0) + sample.inflow[neuron];
     if (sample.plan.factored) target += sample.point.a[neuron];
+    if (sample.drive_ramp) target += elapsed * sample.drive_ramp[neuron];
     return target - u;
 }
 

@@ -12,6 +12,7 @@ struct Plan {
     double until;           // the end of the leg
     double unstable_decay;  // the step times a decay rate, from which on a fixed step counts as unstable
     double evidence_floor;  // the least squared change in the code, relative to `u`, that is more than rounding
+    double steepest;        // a bound on the slope of every threshold
     double error_exponent;  // turns a step's error into a factor for the next step
     long long max_steps;
     long long logged_steps;  // the length of a sample's `step_times`
@@ -63,10 +64,13 @@ struct Sample {
     Plan plan;
     Progress progress;
 
-    const real* table;  // the Butcher table: see the three functions below
+    const real* table;    // the Butcher table: see the three functions below
+    const double* nodes;  // the fraction of a step at which each of its points lies
     const Layer* layers;
+    const double* curves;  // of the tabulated thresholds
     const real* group_lam;
-    const real* rates;  // 1 / tau
+    const real* rates;       // 1 / tau, but 0 for padding, which neither its target nor noise can then move
+    const real* drive_ramp;  // how fast this sample's drive changes, or null
 
     const double* save_times;
     real* saved_u;  // this sample's part of the first row, or null
@@ -100,10 +104,12 @@ INLINE real& slope(const Sample& sample, int stage, int neuron) {
 }
 
 // Both stepping kernels start with these parameters, which are `Arguments` in launches.py.
-#define RUN_PARAMETERS                                                                           \
-    Plan plan, const real* table, const Layer* layers, const real* group_lam, const real* rates, \
-        const double* save_times, real* saved_u, double* step_times, Progress* progress, real* u, const real* drive
-#define RUN_ARGUMENTS plan, table, layers, group_lam, rates, save_times, saved_u, step_times, progress, u, drive
+#define RUN_PARAMETERS                                                                                         \
+    Plan plan, const real* table, const double* nodes, const Layer* layers, const double* curves,              \
+        const real* group_lam, const real* rates, const double* save_times, real* saved_u, double* step_times, \
+        Progress* progress, real* u, const real* drive, const real* drive_ramp
+#define RUN_ARGUMENTS \
+    plan, table, nodes, layers, curves, group_lam, rates, save_times, saved_u, step_times, progress, u, drive, drive_ramp
 
 // Where this block's sample starts in an array of (samples, neurons).
 INLINE long long sample_offset(const Plan& plan) { return (long long)blockIdx.x * plan.neurons; }
@@ -114,9 +120,12 @@ INLINE Sample this_sample(RUN_PARAMETERS) {
     sample.plan = plan;
     sample.progress = progress[blockIdx.x];
     sample.table = table;
+    sample.nodes = nodes;
     sample.layers = layers;
+    sample.curves = curves;
     sample.group_lam = group_lam;
     sample.rates = rates;
+    sample.drive_ramp = drive_ramp ? drive_ramp + sample_offset(plan) : nullptr;
     sample.save_times = save_times;
     sample.saved_u = saved_u ? saved_u + sample_offset(plan) : nullptr;
     sample.step_times = step_times ? step_times + blockIdx.x * plan.logged_steps : nullptr;

@@ -32,10 +32,11 @@ INLINE void begin_stage(Sample& sample, int stage) {
 // At either end of a step it is a barrier, and returns the length of tau du/dt.
 INLINE real store_slope(Sample& sample, int stage) {
     bool watching = stage > 0 && !sample.plan.adaptive;
+    real elapsed = sample.drive_ramp ? elapsed_at(sample, stage) : 0;
     real sums[POINT_SUMS] = {};
     EACH_OWN_NEURON(neuron, sample) {
         real u = sample.point.u[neuron];
-        real distance = distance_to_target(sample, neuron);
+        real distance = distance_to_target(sample, neuron, elapsed);
         real new_slope = slope_towards(sample, neuron, distance);
         slope(sample, stage, neuron) = new_slope;
         sums[SPEED_SQUARED] += distance * distance;

@@ -1,14 +1,22 @@
-// The thresholds of model/threshold.py. No other file looks inside a `Threshold`, which layout.py fills.
+// The thresholds of model/thresholds/. No other file looks inside a `Threshold` or a curve, which layout.py fills.
 
 struct Threshold {
-    int kind;  // SOFT, NONNEGATIVE or HARD
+    int kind;         // SOFT, HARD or TABULATED
+    int nonnegative;  // only the positive part of `u` counts
+    // Where a tabulated one has its rows in `curves`. The first row starts where the silent zone ends.
+    int first_number;
+    int pieces;
+    int row_length;
 };
 
+// A row is one piece of a curve. It ends in the coefficients of 1, z, z^2, ..., with z = (r - start) / width.
+enum { PIECE_START, PIECE_WIDTH, FIRST_COEFFICIENT };
+
 // The part of `u` that counts towards the threshold.
-INLINE real rectify(Threshold threshold, real u) { return threshold.kind == NONNEGATIVE && u < 0 ? 0 : u; }
+INLINE real rectify(const Threshold& threshold, real u) { return threshold.nonnegative && u < 0 ? 0 : u; }
 
 // The quantity that a group compares with `lam`.
-INLINE real strength_of(Threshold threshold, const real* group_u, int members) {
+INLINE real strength_of(const Threshold& threshold, const real* group_u, int members) {
     real square = 0;
     for (int member = 0; member < members; ++member) {
         real part = rectify(threshold, group_u[member]);
@@ -17,9 +25,42 @@ INLINE real strength_of(Threshold threshold, const real* group_u, int members) {
     return sqrt(square);
 }
 
-// The code `a` of a neuron at `u`, in a group of this strength. An infinite `lam` silences the group.
-INLINE real code_of(Threshold threshold, real u, real strength, real lam) {
+// The last row that starts below `r`, by bisection. The first one does.
+INLINE const double* piece_at(const Threshold& threshold, const double* row, double r) {
+    for (int candidates = threshold.pieces; candidates > 1; candidates -= candidates / 2) {
+        const double* middle = row + candidates / 2 * threshold.row_length;
+        if (middle[PIECE_START] < r) row = middle;
+    }
+    return row;
+}
+
+// g(r) / r. It is in double whatever `real` is, as on the host: a piece's terms can cancel.
+INLINE double tabulated_gain(const Threshold& threshold, const double* curves, double r) {
+    const double* first_row = curves + threshold.first_number;
+    bool active = r > first_row[PIECE_START];
+    if (!active) return 0;
+    const double* row = piece_at(threshold, first_row, r);
+    double z = (r - row[PIECE_START]) / row[PIECE_WIDTH];
+    double amplitude = 0;
+#pragma unroll 1  // unrolled, it takes more registers
+    for (int column = threshold.row_length - 1; column >= FIRST_COEFFICIENT; --column) {
+        amplitude = amplitude * z + row[column];
+    }
+    return amplitude < 0 ? 0 : amplitude / r;
+}
+
+// A group's amplitude over its strength. An infinite `lam` silences the group.
+INLINE real gain_of(const Threshold& threshold, const double* curves, real strength, real lam) {
+    if (threshold.kind == TABULATED) {
+        double unit = lam > LEAST_LAM ? lam : LEAST_LAM;
+        return real(tabulated_gain(threshold, curves, strength / unit));
+    }
     bool active = strength > lam;
     if (!active) return 0;
-    return rectify(threshold, u) * (threshold.kind == HARD ? 1 : (strength - lam) / strength);
+    return threshold.kind == HARD ? 1 : (strength - lam) / strength;
+}
+
+// The code `a` of a neuron at `u`, in a group of this strength.
+INLINE real code_of(const Threshold& threshold, const double* curves, real u, real strength, real lam) {
+    return rectify(threshold, u) * gain_of(threshold, curves, strength, lam);
 }
