@@ -18,6 +18,7 @@ from tests.support.problems import (
     random_problem,
     rounding,
 )
+from tests.support.thresholds import OWN
 
 RALSTON = slca.ButcherTable([[0, 0], [2 / 3, 0]], [1 / 4, 3 / 4], error=[-3 / 4, 3 / 4])
 
@@ -55,6 +56,24 @@ def test_methods(cupy_backend, dtype, method):
 def test_thresholds_and_group_sizes(cupy_backend, threshold, groups, members, features):
     layer, x = wide_problem(groups=groups, members=members, features=features, threshold=threshold, lam=0.7)
     agree(layer, x, 0.8, method="heun", dt=0.05)
+
+
+@pytest.mark.parametrize("name", ["scad", "garrote:nonnegative", "hard:nonnegative", "sigmoid:6", "clipped", "stairs"])
+def test_tables_with_free_and_lesioned_groups(cupy_backend, dtype, name):
+    lam = np.append(0, np.geomspace(0.05, 2, 24))
+    layer, x = wide_problem(threshold=OWN.get(name, name), lam=lam, dtype=dtype)
+    agree(layer, x, 0.6, method="heun", dt=0.05, lesions=slca.Lesion([0, 1], start=0.2, stop=0.4))
+
+
+@pytest.mark.parametrize("mask", [None, np.linspace(0, 1, 40)], ids=["whole", "masked"])
+@pytest.mark.parametrize("method", ["rk4", "rk45", RALSTON], ids=["rk4", "rk45", "ralston"])
+def test_a_ramp_and_currents_follow_their_samples_into_batches(cupy_backend, monkeypatch, dtype, method, mask):
+    monkeypatch.setattr(residence, "BATCH_NUMBERS", 2 * 75)
+    layer, x = wide_problem(samples=3, dtype=dtype)
+    frames = slca.Frames([x, -x[::-1]], [0.1, 0.9], between="linear")
+    currents = slca.Current(np.reshape([0.5, -1, 2], (3, 1, 1)), start=0.45)
+    options = {"dt": 0.13} if method == "rk4" else {"rtol": 1e-2 if dtype == "float64" else 1e-4}
+    agree(layer, frames, 1.0, method=method, currents=currents, mask=mask, **options)
 
 
 def test_rejected_steps(cupy_backend):
@@ -98,6 +117,13 @@ def test_hierarchy_of_unlike_layers(cupy_backend):
     model, x = hierarchy_problem(link=slca.Link(pool=3, power=0.5, normalize=True))
     layers = [replace(model.layers[0], threshold="nonnegative"), *model.layers[1:]]
     agree(slca.Hierarchy(layers, links=model.links), x, 2.0, rtol=1e-3)
+
+
+def test_each_layer_of_a_hierarchy_reads_its_own_table(cupy_backend):
+    model, x = hierarchy_problem()
+    names = ("garrote", "hard:nonnegative", "scad")
+    layers = [replace(layer, threshold=name) for layer, name in zip(model.layers, names, strict=True)]
+    agree(slca.Hierarchy(layers, links=model.links), x, 2.0, method="heun", dt=0.1)
 
 
 @pytest.mark.parametrize("method", ["rk4", "rk23"])

@@ -1,5 +1,7 @@
 """Real launches, replayed under ASan with UBSan and under TSan; and planted faults, which the checks must catch."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -19,7 +21,10 @@ def record(stand_in, dtype):
         layer, x = random_problem(groups=groups, members=3, features=20, samples=2, lam=0.3, dtype=dtype)
         options = {"backend": "cupy", "record": "u", "save_at": 3}
         slca.simulate(layer, x, 0.3, method="euler", dt=0.1, noise=0.1, **options)
-        slca.simulate(layer, x, 0.2, method="heun", dt=0.1, **options)
+        # A low `lam` reaches the table's last row.
+        tabulated = replace(layer, threshold="scad", lam=np.geomspace(1e-3, 0.3, groups))
+        ramp = slca.Frames([x, -x], [0, 1], between="linear")
+        slca.simulate(tabulated, ramp, 0.2, method="heun", dt=0.1, **options)
         slca.simulate(layer, x[:1], 0.3, rtol=0.05, **options | {"save_at": "steps"})
     slca.simulate(*hierarchy_problem(), 0.02, rtol=0.1, dtype=dtype, **options)
     (source,) = {source for source, _ in launches}
