@@ -1,14 +1,14 @@
 """The model and the data of each point of a study, and the key that changes whenever they or its settings do."""
 
-import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import h5py
 import numpy as np
 
 from slca_sim import checks
+from slca_sim.analysis.studies.digest import digest
 from slca_sim.analysis.studies.study import (
     DATA_SETTINGS,
     MODEL_SETTINGS,
@@ -44,10 +44,7 @@ class ChosenData(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """What many points share. It is read once, where the sweep starts, so workers need no access to the files.
-
-    The keys of stored points rest on its name and on the order of its fields.
-    """
+    """What many points share. It is read once, where the sweep starts, so workers need no access to the files."""
 
     model: Model
     x: np.ndarray | Frames
@@ -72,9 +69,9 @@ class Inputs:
 
     def key(self, point: Table) -> str:
         """The model and the data count by their contents, so that they can be moved or renamed."""
-        contents = self._once("contents", among(point, PROBLEM_SETTINGS), lambda: _digest(self.problem(point)))
+        contents = self._once("contents", among(point, PROBLEM_SETTINGS), lambda: digest(self.problem(point)))
         others = {name: value for name, value in point.items() if name not in PROBLEM_SETTINGS}
-        return _digest(canonical([contents, others, self._study.error]))[:KEY_DIGITS]
+        return digest(canonical([contents, others, self._study.error]))[:KEY_DIGITS]
 
     def _once(self, kind: str, settings: object, read: Callable[[], Value]) -> Value:
         """What `read` gave, or raised, the first time that it was asked for."""
@@ -169,18 +166,3 @@ def _regrouped(model: Model, size: object) -> Model:
     if atoms % size:
         raise ArgumentError(f"group_size is {size}, which does not divide the model's {atoms} atoms")
     return replace(model, basis=model.basis.reshape(-1, size, *model.basis.shape[2:]))
-
-
-def _digest(value: object) -> str:
-    """A hash of the contents of arrays, models and whatever they are made of."""
-    if isinstance(value, np.ndarray):
-        digest = hashlib.sha256(f"{value.dtype.str}{value.shape}".encode())
-        digest.update(np.ascontiguousarray(value).view(np.uint8).data)
-        return digest.hexdigest()
-    if isinstance(value, Hierarchy):
-        value = value.layers, value.links
-    elif is_dataclass(value):
-        parts = [getattr(value, field.name) for field in fields(value) if field.name != "info"]
-        value = type(value).__name__, *parts
-    text = " ".join(map(_digest, value)) if isinstance(value, tuple) else repr(value)
-    return hashlib.sha256(text.encode()).hexdigest()
