@@ -19,5 +19,6 @@ OWN = {
     "saturating": lambda r: 3 * np.tanh(np.maximum(r - 1, 0) / 3),
     "stairs": lambda r: np.minimum(np.floor(r), 3),
     "irrational kink": lambda r: np.maximum(r - 1, 0) / 2 + np.maximum(r - np.pi / 2, 0) / 3,
+    "softplus": lambda r: (np.logaddexp(0, 5 * (r - 1)) - np.logaddexp(0, -5)) / 5,
     "root": lambda r: np.sqrt(1 + np.maximum(r - 1, 0)) - 1,
 }

@@ -18,6 +18,7 @@ Function: TypeAlias = Callable[[np.ndarray], ArrayLike]
 
 TABLE_END = 2.0**40  # beyond it, the curve goes straight on
 TOLERANCE = 3e-11  # of the amplitude, or of `r` up to 1 if that is more
+LEAST_SCALE = 1e-4  # a formula that subtracts its value at 0 has only rounding errors to show below TOLERANCE of this
 DEGREE = 7
 MOST_PIECES = 1000
 NARROWEST = 1e-13  # of `r`, or of 1 if that is more; such a piece is a straight line, whatever the function does on it
@@ -63,6 +64,10 @@ def _run_straight_on(starts: list[float], pieces: list[np.ndarray]) -> None:
         pieces.append(np.array([last.sum(), slope]))
 
 
+def _allowed_error(r: ArrayLike, amplitude: ArrayLike) -> np.ndarray:
+    return TOLERANCE * np.maximum(amplitude, np.clip(r, LEAST_SCALE, 1.0))
+
+
 def _refusal(fault: str) -> ArgumentError:
     return ArgumentError(f"threshold {fault}.")
 
@@ -90,7 +95,7 @@ class _Fitter:
     def longest_piece(self, start: float, stop: float) -> tuple[float, np.ndarray]:
         """The end of the longest piece from `start` that fits, and its coefficients."""
         at_start, just_after = self._values(np.array([start, np.nextafter(start, np.inf)]))
-        jumps = just_after - at_start > TOLERANCE * max(just_after, min(start, 1.0)) and start > 0
+        jumps = just_after - at_start > _allowed_error(start, just_after) and start > 0
         first = just_after if jumps else at_start
         if (piece := self._piece(start, first, stop)) is not None:
             return stop, piece
@@ -116,7 +121,7 @@ class _Fitter:
         r = np.append(own, _SURVEY[within])
         values = np.append(own_values, self._surveyed[within])
         z = (r - start) / width
-        allowed = TOLERANCE * np.maximum(values, np.minimum(r, 1.0))
+        allowed = _allowed_error(r, values)
 
         line = np.array([first, own_values[-1] - first])
         if (np.abs(line[0] + line[1] * z - values) <= allowed).all():
@@ -151,7 +156,7 @@ def _check_values(r: np.ndarray, values: np.ndarray) -> None:
         if wrong.any():
             raise _refusal(f"{fault} at r = {r[wrong][0]:.6g}, where it gives {values[wrong][0]:g}")
     highest = np.maximum.accumulate(values)
-    fallen = np.flatnonzero(highest - values > TOLERANCE * np.maximum(highest, np.minimum(r, 1.0)))
+    fallen = np.flatnonzero(highest - values > _allowed_error(r, highest))
     if fallen.size:
         after = fallen[0]
         before = int(np.argmax(values[:after]))
