@@ -108,8 +108,9 @@ INLINE real& slope(const Sample& sample, int stage, int neuron) {
     Plan plan, const real* table, const double* nodes, const Layer* layers, const double* curves,              \
         const real* group_lam, const real* rates, const double* save_times, real* saved_u, double* step_times, \
         Progress* progress, real* u, const real* drive, const real* drive_ramp
-#define RUN_ARGUMENTS \
-    plan, table, nodes, layers, curves, group_lam, rates, save_times, saved_u, step_times, progress, u, drive, drive_ramp
+#define RUN_ARGUMENTS                                                                                          \
+    plan, table, nodes, layers, curves, group_lam, rates, save_times, saved_u, step_times, progress, u, drive, \
+        drive_ramp
 
 // Where this block's sample starts in an array of (samples, neurons).
 INLINE long long sample_offset(const Plan& plan) { return (long long)blockIdx.x * plan.neurons; }
