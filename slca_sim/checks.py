@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim.errors import ArgumentError, SlcaWarning
+from slca_sim.packing import why_undecoded
 
 # Positions along an axis: one index, a list of them, a slice or a mask.
 Indices: TypeAlias = ArrayLike | slice
@@ -122,15 +123,9 @@ def _holds_masked(value: object, axes: int) -> bool:
 
 
 def refuse_undecoded(name: str, value: object, array: np.ndarray) -> None:
-    """An array of h5py or xarray may say, by the CF conventions, that its numbers are not its values."""
-    attributes = getattr(value, "attrs", {})
-    fix = "Read its file with load_data, which decodes it."
-    for key, neutral in (("scale_factor", 1), ("add_offset", 0)):
-        if np.any(attributes.get(key, neutral) != neutral):
-            raise ArgumentError(f"{name} has the attribute {key!r}, so its numbers are not yet its values. {fix}")
-    for key in ("_FillValue", "missing_value"):
-        if key in attributes and (missing := array[np.isin(array, attributes[key])]).size:
-            raise ArgumentError(f"{name} holds {missing[0]:g}, its {key}, which stands for a missing value. {fix}")
+    """An array of h5py, Zarr or xarray may say, as the readers would heed, that its numbers are not its values."""
+    if cause := why_undecoded(name, value, array):
+        raise ArgumentError(f"{name} {cause}. Read its file with load_data, which decodes it.")
 
 
 def finite_copy(name: str, array: np.ndarray, dtype: DTypeLike, *, item: str | None = None) -> np.ndarray:

@@ -19,28 +19,32 @@ from slca_sim.errors import ArgumentError
 from slca_sim.learning.train import train
 from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model
 from slca_sim.model.layers import as_samples
+from slca_sim.model.masks import split_mask
+from slca_sim.model.thresholds.threshold import ThresholdChoice, as_threshold
 from slca_sim.simulation.encode import encode
 from slca_sim.storage.files import FilePath
 from slca_sim.storage.modelfile import load_model
 
 __all__ = ["SubspaceLCA"]
 
-_LEARNING_DEFAULTS = {"groups": 32, "members": 2, "threshold": "soft", "updates": 200, "batch_size": 64}
-_DEFAULT_LAM = 0.1
+_LEARNING_DEFAULTS = {"groups": 32, "members": 2, "updates": 200, "batch_size": 64}
+_DEFAULT_NEURONS = {"lam": 0.1, "threshold": "soft"}
 
 
 class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Turns samples into their steady-state amplitudes or codes, under a given model or a layer that `fit` learns.
 
+    `X` may be a masked array, whose masked values are never read.
+
     Args:
         model: A layer, a hierarchy, a shipped name or a model file, which `fit` leaves as it is. Left out, `fit`
             learns a dense layer with `slca_sim.train`, by the fixed-code rule.
-        lam: The threshold. By default it is the model's, or 0.1 for a layer that is learned. With a hierarchy, it
-            replaces that of `layer`.
+        lam, threshold: As in `slca_sim.Layer`. By default they are the model's, or 0.1 and "soft" for a layer that is
+            learned. With a hierarchy, they replace those of `layer`.
         output: "sigma" for one feature a group, or "a" for one a neuron.
         layer: Which layer of a hierarchy gives the features; by default the top one.
-        groups, members, threshold, updates, batch_size: What to learn, and for how long: by default 32 groups of 2
-            with the soft threshold, in 200 updates of 64 samples. They are refused together with `model`.
+        groups, members, updates, batch_size: What to learn, and for how long: by default 32 groups of 2,
+            in 200 updates of 64 samples. They are refused together with `model`.
         tol, backend, threads: As in `slca_sim.encode`.
         random_state: Seeds the learning.
 
@@ -52,12 +56,12 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self,
         model: Model | FilePath | None = None,
         *,
-        lam: float | None = None,
+        lam: ArrayLike | None = None,
         output: str = "sigma",
         layer: int = -1,
         groups: int | None = None,
         members: int | None = None,
-        threshold: str | None = None,
+        threshold: ThresholdChoice | None = None,
         updates: int | None = None,
         batch_size: int | None = None,
         tol: float = 1e-4,
@@ -105,20 +109,29 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return features
 
     def _validated(self, X: ArrayLike, *, reset: bool) -> np.ndarray:
-        _refuse_masks(X)
-        return validate_data(self, X, dtype=[np.float64, np.float32], allow_nd=True, reset=reset)
+        """scikit-learn's validation would drop a mask and judge the numbers under it, so the mask goes round it."""
+        known = None
+        if isinstance(X, np.ma.MaskedArray | list | tuple):
+            X, known = split_mask("X", X)
+        if known is not None:
+            X = np.where(known, X, 0)
+        x = validate_data(self, X, dtype=[np.float64, np.float32], allow_nd=True, reset=reset)
+        return x if known is None else np.ma.array(x, mask=~known)
 
     def _learn(self, x: np.ndarray, given: dict[str, Any]) -> Model:
-        layer = _LEARNING_DEFAULTS | given | {"lam": _DEFAULT_LAM if self.lam is None else self.lam}
+        layer = _LEARNING_DEFAULTS | _DEFAULT_NEURONS | given | self._neurons()
         phase = {"rule": "fixed-code", "updates": layer.pop("updates"), "batch_size": layer.pop("batch_size")}
-        if layer["threshold"] == "hard":
-            raise ArgumentError("threshold must be soft or nonnegative to be learned here; for hard, write a recipe")
+        if as_threshold(layer["threshold"]).name == "hard":
+            raise ArgumentError("threshold is hard, which can't be learned here; use soft or firm, or write a recipe")
         # A group can't have more orthonormal atoms than a sample has values.
         fit_in_a_sample = checks.integer("members", layer["members"]) <= x[0].size
         layer |= {"phases": [phase], "constraint": "orthonormal" if fit_in_a_sample else "unit"}
         seed = int(check_random_state(self.random_state).randint(np.iinfo(np.int32).max))
         recipe = {"seed": seed, "dtype": x.dtype.name, "reports": 1, "data": {"held_out": 0}, "layers": [layer]}
         return train(recipe, x, backend=self.backend, threads=self.threads)
+
+    def _neurons(self) -> dict[str, Any]:
+        return checks.given(lam=self.lam, threshold=self.threshold)
 
     def _given(self, learning: dict[str, Any]) -> Model:
         if learning:
@@ -129,7 +142,7 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """Layers feed forward only, so those above the chosen one need not be solved."""
         count = len(model.layers)
         index = checks.integer("layer", self.layer, at_least=-count, at_most=count - 1) % count
-        top = model.layers[index] if self.lam is None else replace(model.layers[index], lam=self.lam)
+        top = replace(model.layers[index], **neurons) if (neurons := self._neurons()) else model.layers[index]
         if not isinstance(model, Hierarchy):
             return top
         return Hierarchy([*model.layers[:index], top], links=model.links[:index], info=model.info)
@@ -140,17 +153,11 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return tags
 
 
-def _refuse_masks(X: ArrayLike) -> None:
-    """scikit-learn's validation would drop a mask, and keep the numbers under it. Other faults are left to it."""
-    if isinstance(X, np.ma.MaskedArray | list | tuple):
-        checks.unmasked_array("X", X)
-
-
 def _samples(model: Model, x: np.ndarray) -> np.ndarray:
     """In scikit-learn the first axis always counts samples, even where the whole array could pass for one image."""
-    samples = as_samples(model.layers[0], x, "X")
+    samples = as_samples(model.layers[0], np.ma.getdata(x), "X")
     if len(samples) != len(x):
         raise ArgumentError(
             f"X has shape {x.shape}, which this model takes for one image; pass (samples, height, width)"
         )
-    return samples
+    return x.reshape(samples.shape)

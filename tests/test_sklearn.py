@@ -67,9 +67,20 @@ def test_mistakes_are_refused_in_fit(options, message):
 
 
 @pytest.mark.parametrize("form", [lambda rows: rows, list])
-def test_a_mask_is_refused_rather_than_dropped(form):
-    masked = form(np.ma.masked_equal([[3, 4, -999, 0.4]], -999))
-    with pytest.raises(ValueError, match="X has masked entries"):
-        SubspaceLCA(p_layer()).fit(masked)
-    with pytest.raises(ValueError, match="X has masked entries"):
-        SubspaceLCA(p_layer()).fit([P_X]).transform(masked)
+@pytest.mark.parametrize("hidden", [-999, np.nan])
+def test_a_mask_is_honoured(form, hidden):
+    masked = form(np.ma.array([[3, 4, hidden, 0.4]], mask=[[0, 0, 1, 0]]))
+    features = SubspaceLCA(p_layer(), output="a", backend="numpy").fit_transform(masked)
+    np.testing.assert_allclose(features, [[2.4, 3.2, 0, 0]], atol=1e-4)
+
+
+def test_a_masked_value_is_not_taken_for_zero():
+    layer = slca.Layer(np.array([[[0.6, 0.8]]]), 0.36)
+    masked = np.ma.masked_invalid([[3, np.nan]])
+    features = SubspaceLCA(layer, tol=1e-10, backend="numpy").fit_transform(masked)
+    np.testing.assert_allclose(features, [[(0.6 * 3 - 0.36) / 0.6**2]], atol=1e-3)
+
+
+def test_a_threshold_and_a_lam_by_group_replace_the_models():
+    transformer = SubspaceLCA(p_layer(), lam=[1, 0.1], threshold="elastic:1", tol=1e-10, backend="numpy")
+    np.testing.assert_allclose(transformer.fit_transform([P_X]), [[2, 0.2]], atol=1e-4)

@@ -12,6 +12,7 @@ from slca_sim.version import __version__
 COMMANDS = {
     "demo": "simulate shipped digits, draw the result, and say what to try next",
     "simulate": "integrate a model on data, and log the trajectories",
+    "encode": "find the steady-state codes of data",
     "info": "describe a run, a model or data; alone, list what is available",
     "plot": "draw a run, a model or a sweep",
     "export": "convert a run to .npz, .mat or .csv",

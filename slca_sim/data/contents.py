@@ -8,12 +8,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from slca_sim.checks import number, set_fields
+from slca_sim.checks import choice, number, set_fields
 from slca_sim.data.rows import Rows
 from slca_sim.errors import ArgumentError
 from slca_sim.storage.files import FilePath
 
 LABEL_NAMES = ("label", "labels")  # of an array or a column that holds the labels
+MISSING_CHOICES = ("refuse", "mask")
+HOW_TO_MASK = 'mask it with missing="mask" (--mask missing)'
 
 # A table's column, by its name or its position.
 Column: TypeAlias = str | int
@@ -29,8 +31,10 @@ class ReadOptions:
     folder: FilePath | None = None
     columns: Iterable[Column] | None = None
     label_column: Column | None = None
+    missing: str = "refuse"
 
     def __post_init__(self) -> None:
+        choice("missing", self.missing, MISSING_CHOICES)
         if self.divide_by is not None:
             number("divide_by", self.divide_by, above=0)
         if self.label_column is not None:
@@ -42,6 +46,10 @@ class ReadOptions:
         """For a source that is not a table, whose reader would pass these options over."""
         if self.columns is not None or self.label_column is not None:
             raise ArgumentError(f"{source}: is {kind}, but columns and label_column are for text tables")
+
+    @property
+    def masks_missing(self) -> bool:
+        return self.missing == "mask"
 
     @property
     def divisor(self) -> float:

@@ -1,17 +1,47 @@
-"""From what a reader returns to finite floats with the samples first."""
+"""From what a reader returns to floats with the samples first, each of them finite or masked."""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from slca_sim.checks import integer
 from slca_sim.data.axes import check_first_axis
-from slca_sim.data.contents import Contents, ReadOptions
-from slca_sim.data.rows import Rows, float_type, to_grey
+from slca_sim.data.contents import HOW_TO_MASK, Contents, ReadOptions
+from slca_sim.data.rows import Rows, to_grey
 from slca_sim.errors import FileContentError
 from slca_sim.model.arrays import Shape, batches
+from slca_sim.packing import float_type
+
+
+@dataclass(frozen=True)
+class Screen:
+    """The one place that decides about missing values, which readers hand on as NaN, and about infinite ones."""
+
+    name: str
+    missing_marks: str
+    masks_missing: bool
+
+    def apply(self, samples: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """`positions` are those of `samples` in their source. NaN stays under a mask, in case that is dropped."""
+        for part in batches(len(samples), samples[0].size):
+            block = samples[part]
+            refused = np.isinf(block) if self.masks_missing else ~np.isfinite(block)
+            if refused.any():
+                row, *within = map(int, np.unravel_index(refused.argmax(), refused.shape))
+                place = f"in sample {positions[part][row]}" + (f", at {within}" if within else "")
+                raise FileContentError(f"{self.name}: has {self._fault(block[row, *within], place)}")
+        return np.ma.array(samples, mask=np.isnan(samples)) if self.masks_missing else samples
+
+    def _fault(self, value: float, place: str) -> str:
+        if np.isinf(value):
+            return f"a non-finite value ({value}) {place}"
+        if not self.missing_marks:
+            return f"a non-finite value ({value}) {place}. If it stands for a missing one, {HOW_TO_MASK}"
+        fix = f"Fill it in, leave that sample out, or {HOW_TO_MASK}"
+        return f"a missing value {place}, marked by {self.missing_marks}. {fix}"
 
 
 def float_rows(name: str, contents: Contents, options: ReadOptions) -> Rows:
@@ -29,15 +59,12 @@ def float_rows(name: str, contents: Contents, options: ReadOptions) -> Rows:
     is_colour = values.shape[3:] == (3,)
     shape = values.shape[:3] if options.grey and is_colour else values.shape
     convert = partial(_convert, values, shape[1:], contents.white * options.divisor)
-    return Rows(name, shape, float_type(values.dtype), partial(_read_checked, name, convert, contents.missing_marks))
+    screen = Screen(name, contents.missing_marks, options.masks_missing)
+    return Rows(name, shape, float_type(values.dtype), partial(_read_screened, convert, screen))
 
 
-def _read_checked(
-    name: str, convert: Callable[[np.ndarray], np.ndarray], missing_marks: str, rows: np.ndarray
-) -> np.ndarray:
-    samples = convert(rows)
-    refuse_missing(name, samples, rows, missing_marks)
-    return samples
+def _read_screened(convert: Callable[[np.ndarray], np.ndarray], screen: Screen, rows: np.ndarray) -> np.ndarray:
+    return screen.apply(convert(rows), rows)
 
 
 def _convert(values: np.ndarray | Rows, shape: Shape, divisor: float, rows: np.ndarray) -> np.ndarray:
@@ -51,22 +78,3 @@ def _convert(values: np.ndarray | Rows, shape: Shape, divisor: float, rows: np.n
             if divisor != 1:
                 block /= result.dtype.type(divisor)
     return result
-
-
-def refuse_missing(name: str, samples: np.ndarray, positions: np.ndarray, missing_marks: str) -> None:
-    """The one place that decides about missing values, which readers hand on as NaN, and about infinite ones.
-
-    `positions` are those of `samples` in their source.
-    """
-    for part in batches(len(samples), samples[0].size):
-        finite = np.isfinite(samples[part])
-        if finite.all():
-            continue
-        row, *within = map(int, np.unravel_index(finite.argmin(), finite.shape))
-        value = samples[part][row, *within]
-        place = f"in sample {positions[part][row]}" + (f", at {within}" if within else "")
-        if missing_marks and np.isnan(value):
-            raise FileContentError(
-                f"{name}: has a missing value {place}, marked by {missing_marks}. Fill it in, or leave that sample out"
-            )
-        raise FileContentError(f"{name}: has a non-finite value ({value}) {place}")

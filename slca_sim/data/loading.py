@@ -11,7 +11,7 @@ import numpy as np
 from slca_sim.checks import number
 from slca_sim.data import datasets, image_folders, sources
 from slca_sim.data.contents import Column, ReadOptions
-from slca_sim.data.conversion import float_rows, refuse_missing
+from slca_sim.data.conversion import Screen, float_rows
 from slca_sim.data.formats import images
 from slca_sim.data.labels import labels_of
 from slca_sim.data.rows import Rows
@@ -29,6 +29,7 @@ class Keywords(TypedDict, total=False):
     folder: FilePath | None
     columns: Iterable[Column] | None
     label_column: Column | None
+    missing: str
 
 
 @overload
@@ -58,6 +59,7 @@ def load_data(  # type: ignore[misc]
     folder: FilePath | None = None,
     columns: Iterable[Column] | None = None,
     label_column: Column | None = None,
+    missing: str = "refuse",
 ) -> np.ndarray | Frames | tuple[np.ndarray | Frames, np.ndarray | None]:
     """Read a file, a folder of images or a named data set as a float array with the samples first.
 
@@ -84,6 +86,9 @@ def load_data(  # type: ignore[misc]
         The columns of a text table that hold the data: names, positions from 0, or ranges such as `"1:785"`.
     label_column
         The name or position of the column of a text table that holds the labels.
+    missing
+        `"mask"` returns a masked array, which `simulate` and `encode` take as it is. It masks NaN, what the file marks
+        as missing, and a table's empty cells.
     """
     if frame_time is not None:
         frame_time = number("frame_time", frame_time, above=0)
@@ -94,6 +99,7 @@ def load_data(  # type: ignore[misc]
         folder=folder,
         columns=columns,
         label_column=label_column,
+        missing=missing,
     )
     contents = sources.read(source, options)
     rows = float_rows(os.fspath(source), contents, options)
@@ -136,9 +142,11 @@ def load_images(source: FilePath, **keywords: Unpack[Keywords]) -> list[np.ndarr
     if isinstance(place, Path) and key is None and sources.is_image_folder(place) and not options.sample_axis:
         options.require_no_columns(source, "a folder of images")
         pictures = image_folders.read_each(place, grey=options.grey)
-        for position, picture in enumerate(pictures):
-            refuse_missing(os.fspath(source), picture[None], np.array([position]), images.MISSING_MARKS)
-        return [picture / np.float32(options.divisor) for picture in pictures]
+        screen = Screen(os.fspath(source), images.MISSING_MARKS, options.masks_missing)
+        return [
+            screen.apply(picture[None] / np.float32(options.divisor), np.array([position]))[0]
+            for position, picture in enumerate(pictures)
+        ]
     x = load_data(source, **keywords)
     if x.ndim not in (2, 3, 4):
         raise FileContentError(f"{source}: has shape {x.shape}, but pictures are (count, height, width[, channels])")

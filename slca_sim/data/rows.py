@@ -73,12 +73,6 @@ def require_room(name: object, shape: Shape, dtype: DTypeLike) -> None:
     )
 
 
-def float_type(stored: np.dtype) -> np.dtype:
-    """float32 where it holds every value exactly, as it does integers of up to 16 bits."""
-    most_bytes = 4 if stored.kind == "f" else 2
-    return np.dtype(np.float32 if stored.itemsize <= most_bytes else np.float64)
-
-
 def to_grey(colour: np.ndarray) -> np.ndarray:
     """Luma by ITU-R BT.601, from a last axis of red, green and blue."""
     return colour @ np.array([0.299, 0.587, 0.114])

@@ -54,7 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     out = None if args.out is None else picture_target("--out", args.out, args.overwrite)
-    x, labels = read_data(args)
+    x, labels, _ = read_data(args)
     model = read_model(args, x)
     labels = _required(labels, args.data)
     test = None if args.test is None else _test_set(args)

@@ -20,6 +20,7 @@ from slca_sim.cli.flags.data import (
 from slca_sim.cli.flags.general import (
     add_json,
 )
+from slca_sim.cli.flags.masks import add_mask
 from slca_sim.cli.paths import kind_named
 from slca_sim.cli.printing import report, shown
 from slca_sim.data.loading import open_data
@@ -39,7 +40,9 @@ EXAMPLES = """
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", metavar="FILE", help="a run, a model, or anything that DATA may be")
     add_json(parser)
-    add_reader_flags(parser.add_argument_group("for data"))
+    group = parser.add_argument_group("for data")
+    add_reader_flags(group)
+    add_mask(group, weights=False)
 
 
 def run(args: argparse.Namespace) -> None:

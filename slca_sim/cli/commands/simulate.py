@@ -4,12 +4,12 @@ Ctrl-C and SIGTERM keep the rows so far. After a kill, `slca recover` rescues th
 """
 
 import argparse
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slca_sim.cli.describe.runs import describe_run
-from slca_sim.cli.flags.conditions import add_conditions, condition_options, condition_starts, layer_of, picked_groups
+from slca_sim.cli.flags.conditions import add_conditions, condition_options, last_changes
 from slca_sim.cli.flags.data import (
     CHOOSING_FLAGS,
     READER_FLAGS,
@@ -25,8 +25,9 @@ from slca_sim.cli.flags.general import (
     backend_options,
     given,
 )
+from slca_sim.cli.flags.layers import once_a_layer, picked_groups
 from slca_sim.cli.flags.model import add_model, read_model
-from slca_sim.cli.flags.values import Placed, index_list, name_list, number_list, pick, placed, whole_number
+from slca_sim.cli.flags.values import index_list, name_list, number_list, pick, placed, whole_number
 from slca_sim.cli.printing import report
 from slca_sim.data.loading import load_stored
 from slca_sim.errors import ArgumentError
@@ -45,6 +46,7 @@ EXAMPLES = """
   slca simulate mnist-slca digits --first 16 --out runs/a.h5
   slca simulate mnist-slca digits --label 7 --first 4 --method euler --noise 0.05 --out runs/noisy.h5
   slca simulate mnist-slca digits --first 4 --lesions 0:50@5 --lam-schedule 0.3@8 --out runs/lesion.h5
+  slca simulate mnist-slca digits --first 4 --threshold scad --currents 0.1@2:3 --out runs/scad.h5
   slca simulate mnist-slca digits --first 1000 --record energy,gap --out runs/light.h5
   slca simulate basis.mat:Phi patches.npy --group-size 4 --lam 0.5 --out runs/own.h5
   slca simulate --resume runs/a.h5 --t-end 30 --out runs/a-continued.h5
@@ -52,11 +54,17 @@ EXAMPLES = """
 DEFAULT_SPAN = 10.0  # in time constants
 
 
+class _Input(NamedTuple):
+    x: np.ndarray | Frames
+    labels: np.ndarray | None = None
+    mask: np.ndarray | None = None
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "slca simulate MODEL DATA --out RUN.h5 [options]\n       slca simulate --resume RUN.h5 --out NEW.h5"
     # With --resume they may be left out. nargs="?" would forbid a flag between the two.
     add_model(parser).required = False
-    add_data(parser, frames=True).required = False
+    add_data(parser, frames=True, mask=True).required = False
     parser.add_argument("--out", required=True, metavar="RUN.h5", help="the file to write")
     add_overwrite(parser)
     add_json(parser)
@@ -102,7 +110,7 @@ def _save_at(text: str) -> str | int | list[float]:
 
 def run(args: argparse.Namespace) -> None:
     earlier = None if args.resume is None else load_run(args.resume)
-    x, labels = _input(args, earlier)
+    x, labels, mask = _input(args, earlier)
     if args.model is None and earlier is not None:
         args.model = str(earlier.path)
     model = read_model(args, x)
@@ -110,6 +118,7 @@ def run(args: argparse.Namespace) -> None:
         model,
         x,
         _default_end(args, model, x, earlier) if args.t_end is None else args.t_end,
+        mask=mask,
         labels=labels,
         resume=earlier,
         **_integration_options(args, model),
@@ -121,17 +130,21 @@ def run(args: argparse.Namespace) -> None:
     report(args, *describe_run(result))
 
 
-def _input(args: argparse.Namespace, earlier: Run | None) -> tuple[np.ndarray | Frames, np.ndarray | None]:
-    """`x` and its labels."""
+def _input(args: argparse.Namespace, earlier: Run | None) -> _Input:
+    if args.between is not None and args.frame_time is None:
+        raise ArgumentError("--between is for an input that changes; give DATA with --frame-time")
     if args.data is not None:
         samples = read_data(args)
-        return samples if args.frame_time is None else (shown_in_turn(samples.x, args.frame_time), None)
+        if args.frame_time is None:
+            return _Input(*samples)
+        frames, mask = shown_in_turn(samples, args)
+        return _Input(frames, mask=mask)
     if earlier is None:
         raise ArgumentError("MODEL and DATA are both needed, as in `slca simulate mnist-slca digits --first 16 ...`")
-    if data_flags := list(given(args, *CHOOSING_FLAGS, *READER_FLAGS)):
+    if data_flags := list(given(args, *CHOOSING_FLAGS, *READER_FLAGS, "mask")):
         flag = "--" + data_flags[0].replace("_", "-")
         raise ArgumentError(f"{flag} needs DATA; without it, the resumed run's own input is used")
-    return earlier.input, None
+    return _Input(earlier.input)
 
 
 def _default_end(args: argparse.Namespace, model: Model, x: np.ndarray | Frames, earlier: Run | None) -> float:
@@ -142,8 +155,8 @@ def _default_end(args: argparse.Namespace, model: Model, x: np.ndarray | Frames,
         return earlier.config["t_end"]
     start = 0.0 if earlier is None else earlier.config["t_end"]
     last_frame = x.times[-1] if isinstance(x, Frames) else 0.0
-    last_change = max(start, last_frame, *condition_starts(args))
-    return last_change + DEFAULT_SPAN * max(layer.tau for layer in model.layers)
+    last_change = max(start, last_frame, *last_changes(args))
+    return last_change + DEFAULT_SPAN * max(float(np.max(layer.tau)) for layer in model.layers)
 
 
 def _integration_options(args: argparse.Namespace, model: Model) -> dict[str, Any]:
@@ -151,7 +164,7 @@ def _integration_options(args: argparse.Namespace, model: Model) -> dict[str, An
     if args.method is not None and args.method.endswith(".toml"):
         options["method"] = read_toml(as_path("--method", args.method))
     if args.u0:
-        states = {layer: load_stored(file.value) for layer, file in _by_layer("--u0", args.u0, model).items()}
+        states = {layer: load_stored(file.value) for layer, file in once_a_layer("--u0", args.u0, model).items()}
         by_layer = [states.get(layer) for layer in range(len(model.layers))]
         options["u0"] = by_layer if isinstance(model, Hierarchy) else by_layer[0]
     return options
@@ -165,13 +178,6 @@ def _recording_options(args: argparse.Namespace, model: Model, x: np.ndarray | F
     if args.record_groups:
         options["record_groups"] = {
             layer: picked_groups("--record-groups", groups, model)
-            for layer, groups in _by_layer("--record-groups", args.record_groups, model).items()
+            for layer, groups in once_a_layer("--record-groups", args.record_groups, model).items()
         }
     return options
-
-
-def _by_layer(flag: str, values: list[Placed], model: Model) -> dict[int, Placed]:
-    by_layer = {layer_of(flag, value, model): value for value in values}
-    if len(by_layer) < len(values):
-        raise ArgumentError(f"{flag} is given twice for one layer")
-    return by_layer

@@ -22,6 +22,7 @@ from slca_sim.cli.flags.general import (
     backend_options,
     given,
 )
+from slca_sim.cli.flags.masks import add_mask
 from slca_sim.cli.flags.values import whole_number
 from slca_sim.cli.printing import report, shown
 from slca_sim.errors import ArgumentError
@@ -61,7 +62,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_overwrite(parser)
     add_progress(parser)
     add_json(parser)
-    add_reader_flags(parser.add_argument_group("the data"))
+    group = parser.add_argument_group("the data")
+    add_reader_flags(group)
+    add_mask(group, weights=False)
     add_backend(parser, dtype=False)
 
 

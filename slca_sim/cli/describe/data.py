@@ -27,10 +27,11 @@ def describe_data(name: str, rows: Rows, labels: np.ndarray | None) -> Descripti
         "labels": counts,
     }
     part = f", in the first {values['samples']:,} samples" if values["samples"] < len(rows) else ""
+    missing = f"; {values['missing']:,} missing" if values["missing"] else ""
     lines = [
         ("data", name),
         ("samples", f"{len(rows):,} of shape {rows.shape[1:]}, read as {rows.dtype}"),
-        ("values", f"{cell(values['min'])} to {cell(values['max'])}, mean {cell(values['mean'])}{part}"),
+        ("values", f"{cell(values['min'])} to {cell(values['max'])}, mean {cell(values['mean'])}{missing}{part}"),
         ("labels", _listed(counts) if counts else "none"),
     ]
     return Description(facts, table(lines))
@@ -43,12 +44,15 @@ def _values(rows: Rows) -> Facts:
     low = math.inf
     high = -math.inf
     total = 0.0
+    known = 0
     for part in batches(scanned, size):
-        block = rows[part]
-        low = min(low, block.min())
-        high = max(high, block.max())
+        block = np.ma.compressed(rows[part])
+        known += block.size
+        low = min(low, block.min(initial=np.inf))
+        high = max(high, block.max(initial=-np.inf))
         total += block.sum(dtype=np.float64)
-    return {"min": low, "max": high, "mean": total / (scanned * size), "samples": scanned}
+    spread = {"min": low, "max": high, "mean": total / known} if known else dict.fromkeys(("min", "max", "mean"))
+    return spread | {"samples": scanned, "missing": scanned * size - known}
 
 
 def _listed(counts: Mapping[object, int]) -> str:

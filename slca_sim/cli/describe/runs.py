@@ -11,6 +11,7 @@ from slca_sim.cli.describe.models import model_facts
 from slca_sim.cli.printing import shown
 from slca_sim.machine import describe_bytes
 from slca_sim.model.conditions import CONDITION_OPTIONS
+from slca_sim.model.neurons import describe
 from slca_sim.model.variables import TOTALS
 from slca_sim.results.run import Run, contents_of
 from slca_sim.text_tables import cell, table
@@ -29,12 +30,12 @@ ADVICE = {
 def describe_run(run: Run) -> Description:
     facts = _facts(run)
     config = run.config
-    frames = contents_of(run).experiment.frame_times
     rows = [
         *_file_rows(run, facts),
         *_under("model", [repr(layer) for layer in run.model.layers]),
         ("samples", _samples(facts)),
-        ("input", "" if frames is None else f"{len(frames):,} frames"),
+        ("input", _frames(facts)),
+        ("mask", _mask(facts["mask"])),
         ("times", _times(run)),
         ("recorded", _recorded(run)),
         ("method", _method(config)),
@@ -48,6 +49,7 @@ def describe_run(run: Run) -> Description:
 
 def _facts(run: Run) -> Facts:
     stats = run.stats
+    experiment = contents_of(run).experiment
     costs_known = (stats.steps >= 0).all()
     return {
         "kind": "run",
@@ -58,6 +60,9 @@ def _facts(run: Run) -> Facts:
         "last_time": run.t[-1] if len(run.t) else None,
         "samples": len(stats.status),
         "recorded_samples": len(run.samples),
+        "frames": None if experiment.frame_times is None else len(experiment.frame_times),
+        "between": experiment.between,
+        "mask": None if run.mask is None else {"unknown": np.mean(run.mask == 0), "mean": run.mask.mean(dtype=float)},
         "sample_status": Counter(stats.status.tolist()),
         **{f"mean_{name}": stats[name].mean() if costs_known else None for name in COSTS},
         "last_means": [{name: _last_mean(layer, name) for name in TOTALS} for layer in run.layers],
@@ -89,6 +94,18 @@ def _file_rows(run: Run, facts: Facts) -> list[Row]:
 def _samples(facts: Facts) -> str:
     endings = [f"{count:,} {status}" for status, count in facts["sample_status"].items() if status != "unknown"]
     return f"{facts['samples']:,}" + (f" ({', '.join(endings)})" if endings else "")
+
+
+def _frames(facts: Facts) -> str:
+    if facts["frames"] is None:
+        return ""
+    return f"{facts['frames']:,} frames" + (", linear between" if facts["between"] == "linear" else "")
+
+
+def _mask(mask: Facts | None) -> str:
+    if mask is None:
+        return ""
+    return f"{100 * mask['unknown']:.3g}% of the values unknown, mean weight {cell(mask['mean'])}"
 
 
 def _times(run: Run) -> str:
@@ -131,7 +148,7 @@ def _acts(condition: object) -> bool:
 
 def _condition(config: Mapping[str, Any], name: str) -> str:
     if name == "lam_schedule":
-        events = [f"{', '.join(map(cell, lams))} from t = {time:g}" for time, lams in config[name]]
+        events = [f"{', '.join(map(_scheduled_lam, lams))} from t = {time:g}" for time, lams in config[name]]
     elif name == "lesions":
         events = [f"groups {brief(lesion['groups'])}{_onset(lesion)}" for lesion in config[name]]
     elif name == "currents":
@@ -141,9 +158,14 @@ def _condition(config: Mapping[str, Any], name: str) -> str:
     return brief("; ".join(events))
 
 
+def _scheduled_lam(lam: float | list[float]) -> str:
+    return f"{describe(np.array(lam))} by group" if isinstance(lam, list | tuple) else cell(lam)
+
+
 def _onset(event: Mapping[str, Any]) -> str:
     layer = f" of layer {event['layer']}" if event["layer"] else ""
-    return f"{layer} from t = {event['start']:g}"
+    end = f" to {event['stop']:g}" if event.get("stop") else ""
+    return f"{layer} from t = {event['start']:g}{end}"
 
 
 def _cost(facts: Facts) -> str:

@@ -3,43 +3,71 @@
 import argparse
 import os
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from slca_sim.cli.flags.arrays import by_layer, entry_list, one_a_layer, read_vector
 from slca_sim.cli.flags.general import given
-from slca_sim.cli.flags.values import number_list, whole_number
+from slca_sim.cli.flags.layers import once_a_layer
+from slca_sim.cli.flags.values import name_list, placed, whole_number
 from slca_sim.cli.paths import kind_named
+from slca_sim.data.loading import load_stored
 from slca_sim.data.sources import split_source
 from slca_sim.data.user_basis import load_basis
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Shape
 from slca_sim.model.hierarchy import Hierarchy, Model
-from slca_sim.model.layers import Layer
+from slca_sim.model.layers import BaseLayer, Layer
+from slca_sim.model.neurons import grouped_atoms
 from slca_sim.model.stimulus import Frames
-from slca_sim.model.thresholds.threshold import PLAIN_NAMES
+from slca_sim.model.thresholds.threshold import Threshold, as_threshold
 from slca_sim.storage.files import as_path
 from slca_sim.storage.modelfile import load_model
+
+THRESHOLD_FORMS = "soft, nonnegative, hard, firm:GAMMA, scad[:GAMMA], elastic:RIDGE, garrote or sigmoid:STEEPNESS"
 
 
 def add_model(parser: argparse.ArgumentParser) -> argparse.Action:
     model = parser.add_argument("model", metavar="MODEL", help="a shipped name, a model or run file, or your own basis")
-    add = parser.add_argument_group("the model").add_argument
-    add("--lam", type=number_list, help="the threshold; for a hierarchy, one a layer: 0.5,0.1,0.3")
-    add("--tau", type=number_list, help="the time constant, for all layers or one a layer")
-    add("--threshold", choices=list(PLAIN_NAMES), help="the kind of threshold")
-    add("--group-size", type=whole_number, metavar="N", help="your own basis: the atoms in each group")
+    group = parser.add_argument_group(
+        "the model",
+        "--lam and --tau take a number, a list or an array file.\n"
+        "For a hierarchy, the list has a number or a file for each layer: --lam 0.5,0.1,0.3.",
+    )
+    add = group.add_argument
+    add("--lam", type=entry_list, help="the threshold: one, or one a group")
+    add("--tau", type=entry_list, help="the time constant: one, one a group, or one a neuron")
+    add("--threshold", type=_thresholds, metavar="KIND", help=f"{THRESHOLD_FORMS}; any may end in :nonnegative")
+    weights = placed(str, timed=False)
+    add(
+        "--lateral", action="append", type=weights, metavar="[LAYER=]FILE", help="your own lateral weights, W[to, from]"
+    )
+    either = group.add_mutually_exclusive_group().add_argument
+    either("--group-size", type=whole_number, metavar="N", help="your own basis: the atoms in each group")
+    either("--groups", metavar="A,A,B|FILE", help="your own basis: each atom's group, for groups of any sizes")
     add("--atoms", choices=("rows", "columns"), help="your own basis: where its atoms lie, if unclear")
     return model
+
+
+def _thresholds(text: str) -> list[Threshold]:
+    try:
+        return [as_threshold(name) for name in name_list(text)]
+    except ArgumentError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def read_model(args: argparse.Namespace, x: np.ndarray | Frames) -> Model:
     """The data `x` tells whether a bare basis has its atoms in rows or columns."""
     if _is_bare_basis(args.model):
-        return _altered(_own_layer(args, x), args)
+        return _own_layer(args, x)
     model = load_model(args.model)
-    if given(args, "group_size", "atoms"):
-        raise ArgumentError(f"--group-size and --atoms are for a bare basis, but {args.model} is a whole model")
-    return _altered(model, args)
+    if given(args, "group_size", "groups", "atoms"):
+        raise ArgumentError(
+            f"--groups, --group-size and --atoms are for a bare basis, but {args.model} is a whole model"
+        )
+    layers = [_altered(layer, changes) for layer, changes in zip(model.layers, _changes(args, model), strict=True)]
+    return Hierarchy(layers, links=model.links, info=model.info) if isinstance(model, Hierarchy) else layers[0]
 
 
 def _is_bare_basis(name: str) -> bool:
@@ -47,11 +75,21 @@ def _is_bare_basis(name: str) -> bool:
     return os.path.exists(as_path("MODEL", path)) and (key is not None or not kind_named(name))
 
 
-def _own_layer(args: argparse.Namespace, x: np.ndarray | Frames) -> Layer:
-    if args.group_size is None or args.lam is None:
-        raise ArgumentError(f"{args.model} is not a model file. If it holds a basis, give its --group-size and --lam")
-    basis = load_basis(args.model, group_size=args.group_size, atoms=args.atoms, input_shape=_sample_shape(x))
-    return Layer(basis, args.lam[0])
+def _own_layer(args: argparse.Namespace, x: np.ndarray | Frames) -> BaseLayer:
+    if args.lam is None or not given(args, "group_size", "groups"):
+        raise ArgumentError(
+            f"{args.model} is not a model file. If it holds a basis, give its --group-size and --lam, "
+            "or --groups and --lam"
+        )
+    group_size = args.group_size if args.groups is None else 1
+    basis = load_basis(args.model, group_size=group_size, atoms=args.atoms, input_shape=_sample_shape(x))
+    # `--lam` takes the place of the 0.
+    if args.groups is None:
+        layer = Layer(basis, 0.0)
+        return _altered(layer, _changes(args, layer)[0])
+    labels = _group_labels(args.groups)
+    layer = Layer.from_atoms(basis[:, 0], 0.0, groups=labels)
+    return _altered(layer, _regrouped(_changes(args, layer)[0], labels))
 
 
 def _sample_shape(x: np.ndarray | Frames) -> Shape:
@@ -60,21 +98,57 @@ def _sample_shape(x: np.ndarray | Frames) -> Shape:
     return x.shape[1:] or x.shape  # a lone vector is one sample
 
 
-def _altered(model: Model, args: argparse.Namespace) -> Model:
-    layers = list(model.layers)
-    for name, setting in given(args, "lam", "tau", "threshold").items():
-        values = _one_a_layer(name, setting, len(layers))
-        layers = [replace(layer, **{name: value}) for layer, value in zip(layers, values, strict=True)]
-    if isinstance(model, Hierarchy):
-        return Hierarchy(layers, links=model.links, info=model.info)
-    return layers[0]
+def _group_labels(text: str) -> np.ndarray:
+    if "," not in text or os.path.isfile(text):
+        return np.atleast_1d(read_vector(text))
+    labels = np.array([label.strip() for label in text.split(",")])
+    if "" in labels:
+        raise ArgumentError(f"--groups has an empty label in {text!r}")
+    try:
+        return labels.astype(np.float64)  # so that 10 sorts after 9
+    except ValueError:
+        return labels
 
 
-def _one_a_layer(name: str, setting: str | list[float], layers: int) -> list:
-    values: list = setting if isinstance(setting, list) else [setting]
+def _changes(args: argparse.Namespace, model: Model) -> list[dict[str, Any]]:
+    """For each layer, the fields that the flags replace."""
+    count = len(model.layers)
+    fields: dict[str, list] = {}
     # Each layer's lam is on a scale of its own, so one value for all would be a slip.
-    if len(values) == 1 and name != "lam":
-        return values * layers
-    if len(values) != layers:
-        raise ArgumentError(f"--{name} needs one value for each of the model's {layers} layers, not {len(values)}")
-    return values
+    if args.lam:
+        fields["lam"] = by_layer("--lam", args.lam, model)
+    if args.tau:
+        fields["tau"] = by_layer("--tau", _shared(args.tau, count), model)
+    if args.threshold:
+        fields["threshold"] = one_a_layer("--threshold", _shared(args.threshold, count), model)
+    changes = [{name: values[layer] for name, values in fields.items()} for layer in range(count)]
+    for layer, file in once_a_layer("--lateral", args.lateral or [], model).items():
+        changes[layer]["lateral"] = load_stored(file.value)
+    return changes
+
+
+def _shared(values: list, layers: int) -> list:
+    return values * layers if len(values) == 1 else values
+
+
+def _regrouped(changes: dict[str, Any], labels: np.ndarray) -> dict[str, Any]:
+    """What follows the atoms of the user's file, in the order of the layer's neurons."""
+    count = len(labels)
+    # Padding comes as atom 0. It is never active, so what it gets has no effect.
+    grouped, sizes = grouped_atoms(np.arange(count)[:, None], labels)
+    atom_of = grouped.ravel()
+    regrouped = dict(changes)
+    if np.shape(changes.get("tau", 1)) == (count,) and count > len(sizes):
+        regrouped["tau"] = changes["tau"][atom_of]
+    if "lateral" in changes:
+        weights = changes["lateral"]
+        if weights.shape != (count, count):
+            raise ArgumentError(f"--lateral has shape {weights.shape}, but {count} atoms need {(count, count)}")
+        regrouped["lateral"] = weights[np.ix_(atom_of, atom_of)]
+    return regrouped
+
+
+def _altered(layer: BaseLayer, changes: dict[str, Any]) -> BaseLayer:
+    if np.shape(changes.get("tau", 1)) == (layer.groups * layer.members,):
+        changes = changes | {"tau": changes["tau"].reshape(layer.groups, layer.members)}
+    return replace(layer, **changes) if changes else layer

@@ -85,11 +85,12 @@ def pick(flag: str, picks: Picks, count: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Placed(Generic[Value]):
-    """A value with the layer that it acts on and the time at which it starts: `[LAYER=]VALUE[@T]`."""
+    """A value with the layer that it acts on and the times at which it starts and stops: `[LAYER=]VALUE[@T[:END]]`."""
 
     value: Value
     layer: int
     start: float
+    stop: float | None
 
 
 def placed(read: Callable[[str], Value], *, layered: bool = True, timed: bool = True) -> Callable[[str], Placed[Value]]:
@@ -98,12 +99,14 @@ def placed(read: Callable[[str], Value], *, layered: bool = True, timed: bool = 
     def placed_value(text: str) -> Placed[Value]:
         layer = 0
         start = 0.0
+        stop = None
         if layered and (match := re.fullmatch(r"(\d+)=(.*)", text)):
             layer = whole_number(match[1])
             text = match[2]
-        if timed and (match := re.fullmatch(rf"(.*)@({DECIMAL})", text)):
+        if timed and (match := re.fullmatch(rf"(.*)@({DECIMAL})(?::({DECIMAL}))?", text)):
             text = match[1]
             start = float(match[2])
-        return Placed(read(text), layer, start)
+            stop = float(match[3]) if match[3] else None
+        return Placed(read(text), layer, start, stop)
 
     return placed_value

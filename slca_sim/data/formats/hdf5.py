@@ -12,6 +12,7 @@ from slca_sim.data.formats import conventions, keys
 from slca_sim.data.formats.faults import decoding
 from slca_sim.data.rows import Rows
 from slca_sim.errors import FileContentError
+from slca_sim.packing import attributes_of, channel_gains
 from slca_sim.storage.hdf5 import open_hdf5
 
 KIND = "an HDF5 file"
@@ -54,23 +55,8 @@ def _described(path: Path, name: str) -> Contents:
         item = file[name]
         if _is_column_major(item):
             return Contents(np.asarray(stored).T)
-        attributes = {key: item.attrs[key] for key in conventions.ATTRIBUTES if key in item.attrs}
-        fill = conventions.DEFAULT_FILLS.get(item.dtype.str[1:])
-        if fill and item.fillvalue == item.dtype.type(fill):
-            attributes.setdefault("_FillValue", fill)
-        contents = conventions.decoded(f"{path}:{name}", stored, attributes, _channel_gains(path, item))
+        contents = conventions.decoded(f"{path}:{name}", stored, attributes_of(item), channel_gains(str(path), item))
         return replace(contents, axes=_axis_names(item))
-
-
-def _channel_gains(path: Path, item: h5py.Dataset) -> np.ndarray | None:
-    """NWB may give a recording one more factor for each channel, which its second axis counts."""
-    if not item.name.endswith("/data") or "channel_conversion" not in item.parent:
-        return None
-    gains = item.parent["channel_conversion"]
-    channels = item.shape[1] if item.ndim > 1 else 1
-    if gains.shape != (channels,):
-        raise FileContentError(f"{path}:{gains.name} has shape {gains.shape}, but there are {channels} channels")
-    return gains[()].reshape(channels, *[1] * (item.ndim - 2))
 
 
 def _axis_names(item: h5py.Dataset) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from scipy.io import netcdf_file
 
+from slca_sim import packing
 from slca_sim.data.contents import LABEL_NAMES, Contents, Request
 from slca_sim.data.formats import conventions, keys
 from slca_sim.data.formats.faults import decoding
@@ -24,8 +25,8 @@ def read(request: Request) -> Contents:
 
     def fetch(name: str) -> Contents:
         variable = variables[name]
-        attributes = {key: getattr(variable, key) for key in conventions.ATTRIBUTES if hasattr(variable, key)}
-        if fill := conventions.DEFAULT_FILLS.get(variable.data.dtype.str[1:]):
+        attributes = {key: getattr(variable, key) for key in packing.ATTRIBUTES if hasattr(variable, key)}
+        if fill := packing.DEFAULT_FILLS.get(variable.data.dtype.str[1:]):
             attributes.setdefault("_FillValue", fill)
         return replace(conventions.decoded(f"{path}:{name}", variable.data, attributes), axes=variable.dimensions)
 

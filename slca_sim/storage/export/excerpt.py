@@ -15,6 +15,8 @@ from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Shape
 from slca_sim.model.hierarchy import Hierarchy
+from slca_sim.model.layers import BaseLayer
+from slca_sim.model.stimulus import Frames
 from slca_sim.model.variables import LONG_NAMES
 from slca_sim.results.choosing import check_run, sample_columns, time_rows
 from slca_sim.results.contents import RunContents, Trajectory
@@ -122,7 +124,32 @@ class Excerpt:
             entries[f"{self._prefix(layer)}{name}_axes"] = np.array(["time", "sample", *axes])
             if "group" in axes:
                 entries[f"{self._prefix(layer)}group"] = axes["group"]
+        for layer in self.layers:
+            entries |= {self._prefix(layer) + name: value for name, value in self._neurons(layer).items()}
+        if run.mask is not None:
+            entries["mask"] = run.mask[:, self.samples] if isinstance(run.input, Frames) else run.mask[self.samples]
         return entries | {"status": run.status, "config": json.dumps(run.config), "format_version": NEWEST["export"]}
+
+    def group_sizes(self, layer: RunContents) -> np.ndarray:
+        """For each recorded group, how many of its members are neurons. The rest are padding."""
+        return self._model(layer).sizes[self._groups(layer)]
+
+    def _neurons(self, layer: RunContents) -> dict[str, ArrayLike]:
+        """What the model says of the recorded groups."""
+        model = self._model(layer)
+        groups = self._groups(layer)
+        return {
+            "threshold": str(model.threshold),
+            "lam": model.lam[groups] if isinstance(model.lam, np.ndarray) else model.lam,
+            "tau": model.tau[groups] if isinstance(model.tau, np.ndarray) else model.tau,
+            "group_size": self.group_sizes(layer),
+        }
+
+    def _model(self, layer: RunContents) -> BaseLayer:
+        return layer.experiment.model.layers[layer.own_layer("model")]
+
+    def _groups(self, layer: RunContents) -> np.ndarray:
+        return self.axes(layer, "sigma")["group"]
 
     def _prefix(self, layer: RunContents) -> str:
         return f"layer_{layer.layer}_" if self.is_hierarchy else ""

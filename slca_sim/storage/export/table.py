@@ -1,7 +1,9 @@
-"""A tidy .csv table: one line for each entry of the finest variable, and one column a variable. Coarser ones repeat."""
+"""A tidy .csv table: one line for each entry of the finest variable, and one column a variable. Coarser ones repeat.
+
+The padding of smaller groups gets no line.
+"""
 
 import itertools
-import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -53,7 +55,7 @@ class Table:
         finest = [self._finest_axes(layer) for layer in excerpt.layers]
         of_states = [axis for axis in STATE_AXES if any(axis in axes for axes in finest)]
         self.axes = list(dict.fromkeys([*of_states, *(axis for axes in finest for axis in axes)]))
-        entries = sum(math.prod(map(len, axes.values())) for axes in finest)
+        entries = sum(int(self._is_listed(layer).sum()) for layer in excerpt.layers)
         self.lines = len(excerpt.rows) * len(excerpt.columns) * entries
 
     def header(self) -> list[str]:
@@ -72,21 +74,29 @@ class Table:
         """The lines of one layer, some thousands at a time."""
         excerpt = self.excerpt
         lead = f"{layer.layer}," if excerpt.is_hierarchy else ""
-        places = self._place_cells(layer)
+        is_listed = self._is_listed(layer).ravel()
+        places = list(itertools.compress(self._place_cells(layer), is_listed))
         variables = [layer.variable(name) for name in excerpt.names]
-        for block in excerpt.blocks(len(places)):
+        for block in excerpt.blocks(is_listed.size):
             times = [f"{lead}{time:.15g}" for time in excerpt.run.t[excerpt.rows[block.times]].tolist()]
             samples = self.sample_cells[block.samples]
             keys = (f"{time},{sample}{place}" for time, sample, place in itertools.product(times, samples, places))
-            count = len(times) * len(samples) * len(places)
+            count = len(times) * len(samples) * is_listed.size
+            listed = np.flatnonzero(np.tile(is_listed, len(times) * len(samples)))
             columns = [excerpt.read(variable, block).reshape(-1) for variable in variables]
-            for start in range(0, count, LINES_AT_ONCE):
-                lines = np.arange(start, min(start + LINES_AT_ONCE, count))
+            for start in range(0, len(listed), LINES_AT_ONCE):
+                lines = listed[start : start + LINES_AT_ONCE]
                 cells = [_number_cells(column, lines // (count // column.size)) for column in columns]
                 yield list(map(",".join, zip(itertools.islice(keys, len(lines)), *cells, strict=True)))
 
     def _finest_axes(self, layer: RunContents) -> dict[str, np.ndarray]:
         return max((self.excerpt.axes(layer, name) for name in self.excerpt.names), key=len)
+
+    def _is_listed(self, layer: RunContents) -> np.ndarray:
+        """For each entry of one sample, whether it gets a line."""
+        axes = self._finest_axes(layer)
+        is_real = axes["member"] < self.excerpt.group_sizes(layer)[:, None] if "member" in axes else True
+        return np.broadcast_to(is_real, tuple(map(len, axes.values())))
 
     def _place_cells(self, layer: RunContents) -> list[str]:
         """For each entry of one sample, its indices. An axis that only other layers have is left empty."""

@@ -6,10 +6,19 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import ArrayLike
 
-from slca_sim.data.contents import Contents, Request
+from slca_sim.data.contents import HOW_TO_MASK, Contents, Request
 from slca_sim.data.formats.faults import decoding
 from slca_sim.data.formats.tables import rules
-from slca_sim.data.formats.tables.cells import Line, filled_width, has_thousands, is_value, number_in, read_lines, split
+from slca_sim.data.formats.tables.cells import (
+    Line,
+    filled_width,
+    has_thousands,
+    is_missing,
+    is_value,
+    number_in,
+    read_lines,
+    split,
+)
 from slca_sim.data.formats.tables.columns import Columns, choose_columns, label_names, warn_of_labels_among_pixels
 from slca_sim.data.formats.tables.layout import Layout, find_layout
 from slca_sim.data.rows import require_room
@@ -25,7 +34,7 @@ def read(request: Request) -> Contents:
     with decoding(path, "a text table"):
         require_memory(_COPIES_OF_THE_TEXT * path.stat().st_size, f"{path}: its text", "Save it as .npy or HDF5")
         lines, comments = read_lines(path)
-        layout = find_layout(path, lines, label_names(request.options))
+        layout = find_layout(path, lines, label_names(request.options), masks_missing=request.options.masks_missing)
         table = rules.split_header(layout, lines, comments)
         columns = choose_columns(table, request.options)
         rules.refuse_rows_taken_for_titles(table)
@@ -44,7 +53,7 @@ def _read_body(layout: Layout, body: list[Line], columns: Columns) -> tuple[np.n
     values = np.empty(shape)
     labels = []
     marks = rules.DecimalMarks(layout)
-    least_width = 1 + max(*columns.data, columns.label or 0)
+    least_width = 0 if layout.masks_missing else 1 + max(*columns.data, columns.label or 0)
     for row, line in enumerate(body):
         cells = _full_row(layout, line, least_width)
         if columns.label is not None:
@@ -63,10 +72,12 @@ def _full_row(layout: Layout, line: Line, least_width: int) -> list[str]:
     cells = split(line.text, layout.delimiter)
     filled = filled_width(cells)
     if len(cells) < layout.width or not least_width <= filled <= layout.width:
+        ends_empty = filled < layout.width <= len(cells)
+        fix = f"fill in the empty cell, or {HOW_TO_MASK}" if ends_empty else "start a remark with #"
         raise layout.error(
             line,
             f"has {filled} values ({line.text.strip()[:30]!r}), but other rows have {layout.width}. A value "
-            "is missing or extra, or the file is truncated; start a remark with #",
+            f"is missing or extra, or the file is truncated; {fix}",
         )
     return cells
 
@@ -84,9 +95,13 @@ def _number(layout: Layout, line: Line, cell: str, column: int) -> float:
     number = number_in(cell)
     if number is not None and math.isfinite(number):
         return number
+    if layout.masks_missing and is_missing(cell):
+        return math.nan
     if has_thousands(cell):
         problem = "has thousands separators; save the table without them"
-    elif not cell or is_value(cell):
+    elif is_missing(cell):
+        problem = f"is a missing or non-finite value; fill it in, delete the row, or {HOW_TO_MASK}"
+    elif is_value(cell):
         problem = "is a missing or non-finite value; fill it in or delete the row"
     else:
         problem = "is not a number. Correct it, or choose the columns with --columns and --label-column"

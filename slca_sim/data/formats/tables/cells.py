@@ -105,6 +105,11 @@ def is_value(cell: str) -> bool:
     return is_number(cell) or bool(_MISSING.fullmatch(cell))
 
 
+def is_missing(cell: str) -> bool:
+    """Whether a cell is empty, or says that it has no number. Infinity is not missing."""
+    return not cell or (bool(_MISSING.fullmatch(cell)) and "inf" not in cell.lower())
+
+
 def has_thousands(cell: str) -> bool:
     """Whether a cell is a number whose digits are grouped."""
     return bool(_GROUPED.fullmatch(cell))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from slca_sim.data.formats.tables.cells import SPACE, Line, is_number, is_value, split, stripped
+from slca_sim.data.formats.tables.cells import SPACE, Line, filled_width, is_number, is_value, split, stripped
 from slca_sim.errors import FileContentError
 
 SAMPLED_LINES = 20
@@ -21,6 +21,7 @@ class Layout:
     delimiter: str
     width: int
     label_names: tuple[str, ...]  # in lower case
+    masks_missing: bool  # whether a cell of data may be empty
 
     def cells(self, line: Line) -> list[str]:
         return stripped(line, self.delimiter)
@@ -35,7 +36,7 @@ class Layout:
         return FileContentError(f"{self.path}: line {line.number} {problem}")
 
 
-def find_layout(path: Path, lines: list[Line], label_names: tuple[str, ...]) -> Layout:
+def find_layout(path: Path, lines: list[Line], label_names: tuple[str, ...], *, masks_missing: bool) -> Layout:
     # From the end, since titles and headers come first.
     sample = lines[:: -max(1, len(lines) // SAMPLED_LINES)]
     delimiter = _find_delimiter(sample)
@@ -47,7 +48,16 @@ def find_layout(path: Path, lines: list[Line], label_names: tuple[str, ...]) -> 
         raise FileContentError(f"{path}: has no rows of numbers{example}")
     widths = Counter(map(len, mostly_values or with_values))
     usual_width = max(widths, key=lambda width: (widths[width], width))
-    return Layout(path, delimiter, max(usual_width, _named_width(lines, delimiter)), label_names)
+    if masks_missing:  # the last columns may be empty in most rows
+        usual_width = max(usual_width, _filled_width(lines, delimiter))
+    return Layout(path, delimiter, max(usual_width, _named_width(lines, delimiter)), label_names, masks_missing)
+
+
+def _filled_width(lines: list[Line], delimiter: str) -> int:
+    """The most cells that are filled in any line with as many delimiters as the last."""
+    rows = (split(line.text, delimiter) for line in lines)
+    cells = len(split(lines[-1].text, delimiter))
+    return max(filled_width(row) for row in rows if len(row) == cells)
 
 
 def _named_width(lines: list[Line], delimiter: str) -> int:
