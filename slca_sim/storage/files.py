@@ -14,6 +14,9 @@ from slca_sim.storage.hdf5 import open_hdf5
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
+MOST_NAME_BYTES = 255  # on the usual file systems
+KEPT_LETTERS = 40  # of a name, in its temporary file's; each may take four bytes
+
 
 def as_path(name: str, value: object) -> Path:
     """A path that the system can at least look up. Every path that a user gives comes through here."""
@@ -52,8 +55,17 @@ def writing(path: Path) -> Iterator[None]:
         raise FileError(f"{path} can't be written: {os.strerror(error.errno) if error.errno else error}") from error
 
 
+def check_name(path: Path, companion: Path | None = None) -> None:
+    """Refuse a name that is too long, or that makes the longer name of its `companion` so."""
+    size = len(os.fsencode(path.name))
+    most = MOST_NAME_BYTES - (len(os.fsencode(companion.name)) - size if companion else 0)
+    if size > most:
+        raise FileError(f"{path} can't be written: its name has {size} bytes, and the limit is {most}")
+
+
 def check_target(path: Path, overwrite: bool) -> None:
     """Refuse a path that must not or can't be written, and make its folder."""
+    check_name(path)
     with writing(path):
         if path.is_dir():
             raise FileError(f"{path} is a folder; give the name of a file")
@@ -94,7 +106,7 @@ def atomic_path(path: FilePath, *, overwrite: bool) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which becomes `path` if the block succeeds and vanishes if not."""
     path = as_path("out", path)
     check_target(path, overwrite)
-    temporary = path.with_name(f".{path.stem[:100]}.{uuid.uuid4().hex[:8]}{path.suffix}")
+    temporary = path.with_name(f".{path.stem[:KEPT_LETTERS]}.{uuid.uuid4().hex[:8]}{path.suffix}")
     try:
         with writing(path):
             yield temporary

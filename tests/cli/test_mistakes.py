@@ -92,3 +92,16 @@ def test_flags(refused, line, message):
 def test_an_empty_record_keeps_only_the_final_state(shell):
     assert "nothing" in shell.ok(f"{SIMULATE} --record= --t-end 1")
     assert np.isfinite(slca.load_run("new.h5").final_u).all()
+
+
+def test_long_names_are_written_or_refused_with_the_limit(shell):
+    longest = "a" * 244 + ".h5"
+    shell.refuses(f"simulate p.h5 x.npy --out a{longest}", "has 248 bytes, and the limit is 247")
+    shell.refuses(f"train mnist-slca --out {longest}", "has 247 bytes, and the limit is 244")
+    shell.ok(f"simulate p.h5 x.npy --backend numpy --out {longest}")
+    shell.refuses(f"analyze {longest}", "the limit is 255")
+    shell.ok(f"export {longest} --out {'中' * 83}.npz")
+
+
+def test_too_many_angles_are_refused_at_once(shell):
+    shell.refuses(f"parse p.h5 x.npy --steering s.png --angles {','.join(['1'] * 3000)}", "at most 361")

@@ -41,6 +41,7 @@ EXAMPLES = """
 """
 PICTURES = ("out", "reconstructions", "atlas", "steering")
 STEERING = ("layer", "capsule", "direction", "angles")
+MOST_ANGLES = 361  # each whole degree of a turn; more could not be seen in the picture
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -88,6 +89,8 @@ def _check_steering(args: argparse.Namespace) -> None:
     flags = list(given(args, *STEERING))
     if flags and args.steering is None:
         raise ArgumentError(f"--{flags[0]} is for steering; name its picture with --steering FILE")
+    if args.angles is not None and len(args.angles) > MOST_ANGLES:
+        raise ArgumentError(f"--angles has {len(args.angles):,} values, but a picture shows at most {MOST_ANGLES}")
     if args.capsule is not None and args.layer is None:
         raise ArgumentError("--capsule needs the --layer that it is in")
 

@@ -72,6 +72,7 @@ def run(args: argparse.Namespace) -> None:
     out = files.as_path("--out", args.out)
     if out.is_dir():
         raise ArgumentError(f"--out is the folder {out}; give the name of a file")
+    files.check_name(out, checkpoint_path(out))
     began = time.monotonic()
     model = _train(args, out)
     seconds = time.monotonic() - began

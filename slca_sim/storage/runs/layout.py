@@ -66,6 +66,7 @@ class Destination:
             raise ArgumentError(
                 f"{name} ends in .partial, which marks a run that did not finish; use {whole_path(path)}"
             )
+        files.check_name(path, partial_path(path))
         return cls(path, overwrite)
 
 
