@@ -58,7 +58,7 @@ class Cache:
             return
         start = block * self._block_size
         positions = np.arange(start, min(start + self._block_size, self._below.count))
-        amplitudes = self._encode(self._below.read(positions))
+        amplitudes = self._encode(self._below.rows(positions))
         rows = np.ascontiguousarray(amplitudes, self._dtype).reshape(len(positions), -1)
         if self._file is None:
             self._rows[positions] = rows

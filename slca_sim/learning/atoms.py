@@ -7,8 +7,21 @@ from slca_sim.model.arrays import length
 LEAST_EIGENVALUE = 0.05  # of a group's Gram matrix, over its largest: below this the group counts as nearly singular
 
 
-def constrained(basis: np.ndarray, constraint: str) -> np.ndarray:
-    """The nearest basis of unit atoms, or of orthonormal groups (each group's polar factor)."""
+def constrained(basis: np.ndarray, constraint: str, sizes: np.ndarray | None = None) -> np.ndarray:
+    """The nearest basis of unit atoms, or of orthonormal groups (each group's polar factor).
+
+    A group's atoms beyond its entry in `sizes` are padding, and become 0.
+    """
+    if sizes is None or sizes.min() == basis.shape[1]:
+        return _constrained_groups(basis, constraint)
+    result = np.zeros_like(basis)
+    for size in np.unique(sizes):
+        alike = sizes == size
+        result[alike, :size] = _constrained_groups(basis[alike, :size], constraint)
+    return result
+
+
+def _constrained_groups(basis: np.ndarray, constraint: str) -> np.ndarray:
     if constraint == "unit":
         return basis / length(basis)[..., None]
     # The small Gram matrices are far cheaper to decompose than the groups, and as good unless nearly singular.

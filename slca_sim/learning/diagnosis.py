@@ -9,6 +9,7 @@ from slca_sim.errors import ArgumentError
 from slca_sim.learning.recipe import Phase
 from slca_sim.learning.samples import Samples
 from slca_sim.model.layers import BaseLayer
+from slca_sim.model.neurons import describe
 from slca_sim.model.population import Population
 from slca_sim.storage.trainingfile import History
 
@@ -22,16 +23,16 @@ SENSIBLE_STEPS = (1e-4, 1e2)  # as multiples of a Newton step
 
 def silence(index: int, population: Population, x: np.ndarray, updates: int) -> ArgumentError:
     """The error for a layer that nothing has woken for so many updates, the last of them on `x`."""
-    drives = population.grouped(population.operator.analyse(x))
-    drive = float(population.threshold.strength(drives).max())
+    drives = population.threshold.strength(population.grouped(population.drive(x)))
+    drive = float(drives.max())
     if drive == 0:
         why = "The input gives no drive at all: check that the data, and any layer below, is not all zero."
-    elif drive <= population.lam:
+    elif (drives <= population.threshold.silent_up_to * population.lam).all():
         why = f"The last batch's strongest drive ‖Φx‖ is {drive:.3g}: go well below that, or scale the data."
     else:
         why = f"The drive reaches {drive:.3g}, but the steps end before u does: use more steps, or a lower lam."
     return ArgumentError(
-        f"layers[{index}].lam is {population.lam:g}, and no group was active in {updates} updates in a row, "
+        f"layers[{index}].lam is {describe(population.lam)}, and no group was active in {updates} updates in a row, "
         f"so nothing can be learned. {why}"
     )
 
@@ -65,10 +66,11 @@ def warn_of_pixels(layer: BaseLayer, samples: Samples) -> None:
     _, peak = layer.info["input_range"]
     x = next(samples.first(GLANCE_SAMPLES).blocks())
     input_length = math.sqrt(np.square(x, dtype=np.float64).mean() * layer.basis[0, 0].size)
-    if PIXEL_PEAKS[0] < peak <= PIXEL_PEAKS[1] and layer.lam < TINY_LAM * input_length:
+    if PIXEL_PEAKS[0] < peak <= PIXEL_PEAKS[1] and np.max(layer.lam) < TINY_LAM * input_length:
         checks.warn(
-            f"data reaches {peak:g}, and lam = {layer.lam:g} is tiny beside inputs of length {input_length:.3g}, so "
-            "the code will not be sparse. If these are pixels in 0-255, divide them by 255 (--divide-by 255)."
+            f"data reaches {peak:g}, and lam = {describe(layer.lam)} is tiny beside inputs of length "
+            f"{input_length:.3g}, so the code will not be sparse. "
+            "If these are pixels in 0-255, divide them by 255 (--divide-by 255)."
         )
 
 

@@ -16,7 +16,7 @@ from slca_sim.learning.recipe import Phase, Recipe
 from slca_sim.learning.rules import BatchGradient, batch_gradient
 from slca_sim.learning.samples import Draw, Samples, batch_positions, stream
 from slca_sim.model.arrays import length
-from slca_sim.model.layers import BaseLayer, population_of
+from slca_sim.model.layers import BaseLayer
 from slca_sim.model.operators import Operator
 from slca_sim.model.population import Population
 from slca_sim.storage.trainingfile import Checkpoint
@@ -94,7 +94,7 @@ class Learner:
         self._samples = samples
         self._engine = engine
         self._first_layer = layer
-        self._first_population = population_of(layer, samples.shape, layer.dtype)
+        self._first_population = samples.population(layer)
         self._state = State(layer.basis.reshape(layer.groups, layer.members, -1), np.zeros(layer.groups, np.int64))
         phases = self._settings.phases
         self._phase_starts = list(accumulate((phase.length(samples.count) for phase in phases), initial=0))
@@ -137,7 +137,7 @@ class Learner:
         if position.update == 0:
             state.memory.clear()
             counters.distrust_lipschitz()
-        x = self._samples.read(self._batches[position.phase_index](position.update))
+        x = self._samples.rows(self._batches[position.phase_index](position.update))
 
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             gradient = self._gradient(state, position.phase, x)
@@ -148,7 +148,7 @@ class Learner:
         if counters.silent >= self._patience(position.phase):
             raise diagnosis.silence(self.index, self._population(state.basis), x, counters.silent)
 
-        state.basis = atoms.constrained(moved, self._settings.constraint)
+        state.basis = atoms.constrained(moved, self._settings.constraint, self._first_layer.sizes)
         state.usage += np.count_nonzero(sigma, axis=0)
         counters.update += 1
         redrawn = self._redraw_dead_groups(state)
@@ -207,9 +207,8 @@ class Learner:
         power = np.square(sigma, dtype=np.float64).sum(axis=0) / samples
         if position.update == 0:
             diagnosis.warn_of_rate(f"layers[{self.index}].phases[{position.phase_index}]", position.phase, power)
-        direction = optimisers.direction(
-            position.phase, position.update, tangent, power, state.memory, self._settings.lam
-        )
+        typical_lam = float(np.mean(self._settings.lam))
+        direction = optimisers.direction(position.phase, position.update, tangent, power, state.memory, typical_lam)
         moved = state.basis - position.learning_rate * direction
         if not np.isfinite(length(moved.reshape(len(moved), -1))).all():
             raise self._divergence(
@@ -238,7 +237,7 @@ class Learner:
             return []
         rng = stream(self._seed, Draw.REDRAW, self.index, update)
         groups = drawn_groups(settings, self._samples, self._first_population.operator, rng, state.basis[~dead])
-        state.basis[dead] = atoms.constrained(groups, settings.constraint)
+        state.basis[dead] = atoms.constrained(groups, settings.constraint, self._first_layer.sizes[dead])
         optimisers.forget(state.memory, dead)
         state.counters.distrust_lipschitz(WAIT_AFTER_REDRAW)
         return np.flatnonzero(dead).tolist()

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from slca_sim.errors import ExistingFileError
+from slca_sim.errors import ExistingFileError, FileError
 from slca_sim.interrupts import uninterrupted
 from slca_sim.storage import files
 from slca_sim.storage.trainingfile import TrainingRecord, checkpoint_path, read_training, write_training
@@ -11,6 +11,8 @@ from slca_sim.storage.trainingfile import TrainingRecord, checkpoint_path, read_
 
 class Output:
     def __init__(self, path: Path, *, overwrite: bool, resume: bool) -> None:
+        if path.is_dir():  # such as ".", which has no name to make the checkpoint's from
+            raise FileError(f"out: {path} is a folder; give the name of a file")
         self.path = path
         self.checkpoint = checkpoint_path(path)
         self.has_state = False  # the checkpoint is this run's

@@ -7,14 +7,19 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
+import numpy as np
+
 from slca_sim import checks
 from slca_sim.data import datasets
 from slca_sim.data.contents import Column, checked_column, checked_columns
 from slca_sim.errors import ArgumentError, MissingFileError
 from slca_sim.integrators.tableau import TABLEAUS
+from slca_sim.learning import neurons
 from slca_sim.learning.gradient import LOSSES, MOST_TRAINING_STEPS, RULES
+from slca_sim.model.arrays import Shape
 from slca_sim.model.link import Link
-from slca_sim.model.thresholds.threshold import PLAIN_NAMES
+from slca_sim.model.neurons import checked_values
+from slca_sim.model.thresholds.threshold import Threshold, activation_of
 from slca_sim.storage import files
 from slca_sim.storage.files import FilePath
 from slca_sim.storage.modelfile import shipped_folder
@@ -81,6 +86,7 @@ GroupCount: TypeAlias = Annotated[int, Check(_whole, at_most=MOST_GROUPS)]
 SampleCount: TypeAlias = Annotated[int, Check(_whole, at_most=MOST_SAMPLES)]
 Natural: TypeAlias = Annotated[int, Check(_whole, at_least=0, at_most=LARGEST_INTEGER)]
 Positive: TypeAlias = Annotated[float, Check(checks.number, above=0)]
+NeuronValues: TypeAlias = Annotated[float | tuple[Any, ...], Check(neurons.positive_values)]
 Fraction: TypeAlias = Annotated[float, Check(_fraction, at_least=0)]
 Tolerance: TypeAlias = Annotated[float, Check(_fraction, above=0)]
 Size: TypeAlias = Annotated[tuple[int, int], Check(_pair, at_least=1)]
@@ -132,9 +138,11 @@ class LayerRecipe(Section):
 
     groups: GroupCount
     members: GroupCount
-    lam: Positive
-    tau: Positive = 1.0
-    threshold: Annotated[str, _one_of(*PLAIN_NAMES)] = "soft"
+    group_sizes: Annotated[tuple[int, ...], Check(neurons.checked_group_sizes)] | None = None
+    lam: NeuronValues
+    tau: NeuronValues = 1.0
+    threshold: Annotated[str | Threshold, Check(neurons.checked_threshold)] = "soft"
+    lateral: Annotated[object, Check(neurons.refuse_lateral)] | None = None
     kernel: Size | None = None
     stride: Size | None = None
     padding: Padding | None = None
@@ -152,19 +160,40 @@ class LayerRecipe(Section):
         spacing = checks.given(stride=self.stride, padding=self.padding)
         if spacing and self.kernel is None:
             raise ArgumentError(f"{next(iter(spacing))} needs a kernel; a layer without one is dense")
+        self._check_neurons()
         for index, phase in enumerate(self.phases):
+            self._check_rule(f"phases[{index}]", phase)
             # A long step is cut into stable ones, of about a time constant at the longest.
-            span = (phase.steps or 0) * (phase.dt or 0) / self.tau
+            span = (phase.steps or 0) * (phase.dt or 0) / np.min(self.tau)
             if span > MOST_TRAINING_STEPS:
                 raise ArgumentError(
                     f"phases[{index}].dt makes its steps last {span:.3g} time constants; "
                     f"the most is {MOST_TRAINING_STEPS:,}"
                 )
-            if self.threshold == "hard" and (phase.rule == "unrolled" or phase.steps is None):
-                raise ArgumentError(
-                    f"phases[{index}] needs rule = 'fixed-code' and steps: the hard threshold jumps, so it has no "
-                    "derivative to unroll and may have no steady state"
-                )
+
+    def _check_neurons(self) -> None:
+        by_group: dict[Shape, str] = {(self.groups,): "one a group"}
+        checked_values("lam", self.lam, by_group, positive=True)
+        checked_values("tau", self.tau, by_group | {(self.groups, self.members): "one a neuron"}, positive=True)
+        sizes = self.group_sizes
+        if sizes is not None and (len(sizes) != self.groups or max(sizes) != self.members):
+            raise ArgumentError(
+                f"group_sizes needs a size for each of the {self.groups} groups, "
+                f"of which the largest is members, {self.members}"
+            )
+
+    def _check_rule(self, place: str, phase: Phase) -> None:
+        activation = activation_of(self.threshold)
+        if activation.jumps and (phase.rule == "unrolled" or phase.steps is None):
+            raise ArgumentError(
+                f"{place} needs rule = 'fixed-code' and steps: the {self.threshold} threshold jumps, so it has no "
+                "derivative to unroll and may have no steady state"
+            )
+        if not activation.convex and phase.steps is None:
+            raise ArgumentError(
+                f"{place} needs steps: the energy of the {self.threshold} threshold is not convex, so it may have "
+                "several steady states, and only the dynamics tell which is reached"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,7 +248,10 @@ class Recipe(Section):
     def as_dict(self) -> dict[str, Any]:
         """Every setting as plain values, from which `Recipe(**values)` makes this recipe again."""
         # TOML has no word for None, so what is not set is left out.
-        return plain(asdict(self, dict_factory=lambda pairs: checks.given(**dict(pairs))))
+        settings = plain(asdict(self, dict_factory=lambda pairs: checks.given(**dict(pairs))))
+        for table, layer in zip(settings["layers"], self.layers, strict=True):
+            table["threshold"] = neurons.spelt_threshold(layer.threshold)
+        return settings
 
 
 # A shipped name, a TOML file, a recipe, or a dict with a recipe file's keys.

@@ -8,7 +8,7 @@ from slca_sim.backends.protocol import Backend
 from slca_sim.learning.recipe import LayerRecipe, Phase
 from slca_sim.learning.rules import batch_gradient
 from slca_sim.learning.samples import Samples
-from slca_sim.model.layers import BaseLayer, population_of
+from slca_sim.model.layers import BaseLayer
 from slca_sim.model.population import Population
 
 # What a history shows of the samples and of the basis: so many, or fewer if they would pass a budget of numbers.
@@ -29,20 +29,22 @@ class Reporter:
 
     def report(self, layer: BaseLayer) -> dict[str, object]:
         """The entries of a `History` that a report fills."""
-        population = population_of(layer, self.samples.shape, layer.dtype)
+        population = self.samples.population(layer)
         operator = population.operator
         examples: dict[str, object] = {}
         squared_residual = 0.0
         squared_input = 0.0
         energy = 0.0
         usage = np.zeros(layer.groups)
-        for x in self.samples.blocks(operator.neurons + operator.inputs):
+        for rows in self.samples.as_rows().blocks(operator.neurons + operator.inputs):
+            given = population.given(rows)
+            x = given.x
             with np.errstate(over="ignore", invalid="ignore"):
-                a = self._codes(population, x)
+                a = self._codes(population, rows)
                 reconstructions = operator.synthesise(a)
-                squared_residual += np.square(x - reconstructions, dtype=np.float64).sum()
-                squared_input += np.square(x, dtype=np.float64).sum()
-                energy += np.float64(population.energy(a, x).sum())
+                squared_residual += given.weighted(np.square(x - reconstructions, dtype=np.float64)).sum()
+                squared_input += given.weighted(np.square(x, dtype=np.float64)).sum()
+                energy += np.float64(population.energy(a, rows).sum())
             usage += a.reshape(-1, layer.groups, layer.members).any(axis=2).sum(axis=0)
             if not examples:
                 examples = {"targets": self._shown(layer, x), "reconstructions": self._shown(layer, reconstructions)}
@@ -56,7 +58,7 @@ class Reporter:
         }
 
     def _codes(self, population: Population, x: np.ndarray) -> np.ndarray:
-        """The steady state or, where there may be none, the end of the last phase's steps."""
+        """The steady state or, where there may be none or several, the end of the last phase's steps."""
         if population.threshold.convex:
             return self.engine.solve(population, x, self.tol).a
         phases = self.settings.phases or [Phase(rule="fixed-code", updates=1, steps=UNTRAINED_STEPS)]

@@ -36,28 +36,33 @@ def batch_gradient(
     """`lipschitz` is the `L` at which the steps must be stable."""
     if phase.steps is None:
         return _at_steady_state(engine, population, phase, x)
-    unrolling = _stable_unrolling(phase, phase.steps, float(np.min(population.tau)), lipschitz)
+    unrolling = _stable_unrolling(phase, phase.steps, population, lipschitz)
     result = engine.gradient(population, x, unrolling)
     return BatchGradient(result.loss, result.total, result.a, unrolling.dt, sound=not result.unstable_steps.any())
 
 
 def _at_steady_state(engine: Backend, population: Population, phase: Phase, x: np.ndarray) -> BatchGradient:
     solution = engine.solve(population, x, phase.tol)
-    residual = x - population.operator.synthesise(solution.a)
+    given = population.given(x)
+    residual = given.x - population.operator.synthesise(solution.a)
+    rooted = residual if given.mask is None else residual * np.sqrt(given.mask)
     return BatchGradient(
-        losses=solution.energy if phase.loss == "energy" else 0.5 * length(residual) ** 2,
-        total=-population.operator.outer(solution.a, residual),
+        losses=solution.energy if phase.loss == "energy" else 0.5 * length(rooted) ** 2,
+        total=-population.operator.outer(solution.a, given.weighted(residual)),
         a=solution.a,
         dt=math.nan,
         sound=bool((solution.gap <= phase.tol).all()),
     )
 
 
-def _stable_unrolling(phase: Phase, steps: int, tau: float, lipschitz: float) -> Unrolling:
+def _stable_unrolling(phase: Phase, steps: int, population: Population, lipschitz: float) -> Unrolling:
     """The phase's span of time, in more and shorter steps if its own could be unstable at any state."""
     table = TABLEAUS[phase.method]
+    tau = float(np.min(population.tau))
     span = steps * (phase.dt or DEFAULT_DT * tau)
-    stable_dt = SAFETY * table.stability_limit * tau / max(1.0, lipschitz)
+    # A threshold whose slope passes 1 strengthens the coupling by as much.
+    gain = lipschitz + (population.threshold.steepest - 1) * (lipschitz - 1)
+    stable_dt = SAFETY * table.stability_limit * tau / max(1.0, gain)
     steps = max(steps, math.ceil(span / stable_dt))
     if steps > MOST_TRAINING_STEPS:
         raise ArgumentError(

@@ -14,6 +14,9 @@ from slca_sim.data.rows import to_grey
 from slca_sim.errors import ArgumentError
 from slca_sim.learning.recipe import Recipe
 from slca_sim.model.arrays import Shape, batches
+from slca_sim.model.layers import BaseLayer, population_of
+from slca_sim.model.population import Population
+from slca_sim.model.preprocessing import Preprocessing
 
 SAMPLES_PER_HELD_OUT = 20  # at most one in this many is held out
 
@@ -39,11 +42,15 @@ def stream(seed: int, draw: Draw, *place: int) -> np.random.Generator:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """`read` takes positions and returns flat samples. They are shuffled, so the first few stand for all."""
+    """`read` takes positions and returns flat samples. They are shuffled, so the first few stand for all.
+
+    With a `mask`, which gives the weights at the same positions, a value of weight 0 is 0.
+    """
 
     count: int
     shape: Shape
     read: Callable[[np.ndarray], np.ndarray]
+    mask: Callable[[np.ndarray], np.ndarray] | None = None
 
     @property
     def size(self) -> int:
@@ -63,11 +70,41 @@ class Samples:
     def mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> "Samples":
         return replace(self, read=lambda positions: change(self.read(positions)))
 
+    def masked(self, mask: Callable[[np.ndarray], np.ndarray]) -> "Samples":
+        return replace(self, read=lambda positions: self.read(positions) * (mask(positions) > 0), mask=mask)
+
+    def preprocessed(self, preprocessing: Preprocessing) -> "Samples":
+        mask = self.mask
+        if mask is None:
+            return self.mapped(preprocessing.apply)
+
+        def read(positions: np.ndarray) -> np.ndarray:
+            return preprocessing.apply(self.read(positions), mask=mask(positions))
+
+        return replace(self, read=read).masked(mask)
+
+    def weights(self) -> "Samples":
+        """The mask as samples of its own: all ones if there is none."""
+        return Samples(self.count, self.shape, self.mask or (lambda positions: np.ones((len(positions), self.size))))
+
+    def population(self, layer: BaseLayer) -> Population:
+        """The layer's neurons, as they take `rows`."""
+        return replace(population_of(layer, self.shape, layer.dtype), masked=self.mask is not None)
+
+    def rows(self, positions: np.ndarray) -> np.ndarray:
+        """The samples, each followed by its mask if there is one."""
+        x = self.read(positions)
+        return x if self.mask is None else np.hstack([x, self.mask(positions)])
+
+    def as_rows(self) -> "Samples":
+        """The same samples, whose `read` and `blocks` give `rows`."""
+        return Samples(self.count, self.shape, self.rows)
+
     def fingerprint(self) -> str:
         """Tells one data set from another by its size and a random part of it."""
         digest = hashlib.sha256(repr((self.count, self.shape)).encode())
         count = max(1, min(FINGERPRINT_SAMPLES, FINGERPRINT_NUMBERS // self.size))
-        for block in self.first(count).blocks():
+        for block in self.first(count).as_rows().blocks():
             digest.update(block.tobytes())
         return digest.hexdigest()[:FINGERPRINT_DIGITS]
 

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from slca_sim import checks
 from slca_sim.data.loading import load_images, open_data
 from slca_sim.data.rows import Rows
 from slca_sim.errors import ArgumentError
+from slca_sim.learning.masking import Weighted, grey_weights, weighted_array, weighted_rows
 from slca_sim.learning.patches import Patches
 from slca_sim.learning.recipe import Recipe
 from slca_sim.learning.samples import SAMPLES_PER_HELD_OUT, Draw, Samples, converted, stream
@@ -32,29 +33,54 @@ def open_source(source: FilePath, recipe: Recipe, **options: object) -> Rows | l
     return open_data(source, **reading)
 
 
-def split(data: TrainingData, recipe: Recipe) -> tuple[Samples, Samples]:
-    """The training samples and the held-out ones, which are at most a twentieth and may be none."""
+class PictureList(NamedTuple):
+    """As `Weighted`, for pictures that differ in size."""
+
+    values: list[np.ndarray]
+    weights: list[np.ndarray] | None
+
+
+class Split(NamedTuple):
+    training: Samples
+    held_out: Samples  # at most a twentieth, and perhaps none
+
+
+def split(data: TrainingData, recipe: Recipe, mask: ArrayLike | None = None) -> Split:
     if isinstance(data, str | os.PathLike):
         data = open_source(data, recipe)
-    if not recipe.data.patch:
-        return _split_rows(_as_stack(data), recipe)
-    pictures = _as_pictures(data)
-    if not isinstance(pictures, list) and pictures.shape[1:3] == recipe.data.patch:
-        return _split_rows(pictures, recipe)
-    return Patches(pictures, recipe.data.patch, recipe).split()
+    values, weights = _as_pictures(data, mask) if recipe.data.patch else _as_stack(data, mask)
+    parts = _cut(values, recipe)
+    if weights is None:
+        return parts
+    if recipe.data.grey:
+        weights = _in_grey(weights)
+    # The draws depend on the seed and the shapes alone, so the mask is cut in the same places.
+    masks = _cut(weights, recipe)
+    return Split(parts.training.masked(masks.training.read), parts.held_out.masked(masks.held_out.read))
 
 
-def _as_stack(data: object) -> Stack:
+def _cut(data: Stack | list[np.ndarray], recipe: Recipe) -> Split:
+    patch = recipe.data.patch
+    if not isinstance(data, list) and (not patch or data.shape[1:3] == patch):
+        return _split_rows(data, recipe)
+    assert patch
+    return Split(*Patches(data, patch, recipe).split())
+
+
+def _in_grey(weights: np.ndarray | list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+    if isinstance(weights, list):
+        return [grey_weights(one) if one.ndim == 3 else one for one in weights]
+    return grey_weights(weights) if weights.ndim == 4 else weights
+
+
+def _as_stack(data: object, mask: ArrayLike | None) -> Weighted:
     """Arrays on disk, such as memory maps and h5py's datasets, stay there."""
-    stack: Stack
-    if isinstance(data, Rows):
-        stack = data
-    elif type(data).__module__.partition(".")[0] in ("h5py", "zarr") and hasattr(data, "shape"):
-        stack = _rows_of(cast(np.ndarray, data))
-    else:
-        stack = checks.real_array("data", data)
-    if len(stack.shape) < 2 or 0 in stack.shape:
-        raise ArgumentError(f"data has shape {stack.shape}, but training needs (samples, *input_shape)")
+    if type(data).__module__.partition(".")[0] in ("h5py", "zarr") and hasattr(data, "shape"):
+        data = _rows_of(cast(np.ndarray, data))
+    stack = weighted_rows(data, mask) if isinstance(data, Rows) else weighted_array(data, mask)
+    shape = stack.values.shape
+    if len(shape) < 2 or 0 in shape:
+        raise ArgumentError(f"data has shape {shape}, but training needs (samples, *input_shape)")
     return stack
 
 
@@ -69,21 +95,34 @@ def _rows_of(stored: np.ndarray) -> Rows:
     return Rows("data", stored.shape, stored.dtype, read)
 
 
-def _as_pictures(data: object) -> Stack | list[np.ndarray]:
+def _as_pictures(data: object, mask: ArrayLike | None) -> Weighted | PictureList:
     """A stack if they are of one shape, and otherwise a list."""
     if isinstance(data, list | tuple) and data and np.ndim(data[0]) >= 2:
-        pictures = [checks.real_array("data", picture) for picture in data]
+        pictures = [weighted_array(picture, None).values for picture in data]
         if any(picture.ndim > 3 for picture in pictures):
             raise ArgumentError("data must hold pictures of (height, width[, channels]) to cut patches from")
-        shapes = {picture.shape for picture in pictures}
-        return np.stack(pictures) if len(shapes) == 1 else pictures
-    stack = _as_stack(data)
-    if len(stack.shape) > 4:
-        raise ArgumentError(f"data has shape {stack.shape}, but pictures are (count, height, width[, channels])")
-    return np.asarray(stack)[None] if len(stack.shape) == 2 else stack
+        if len({picture.shape for picture in pictures}) > 1:
+            return _picture_list(data, mask)
+    values, weights = _as_stack(data, mask)
+    if values.ndim > 4:
+        raise ArgumentError(f"data has shape {values.shape}, but pictures are (count, height, width[, channels])")
+    if values.ndim > 2:
+        return Weighted(values, weights)
+    return Weighted(np.asarray(values)[None], None if weights is None else weights[None])
 
 
-def _split_rows(stack: Stack, recipe: Recipe) -> tuple[Samples, Samples]:
+def _picture_list(data: Sequence[object], mask: ArrayLike | None) -> PictureList:
+    if mask is not None:
+        raise ArgumentError("mask can't fit pictures that differ in size; pass each picture as a masked array")
+    pictures = [weighted_array(picture, None) for picture in data]
+    values = [np.asarray(picture.values) for picture in pictures]
+    if all(picture.weights is None for picture in pictures):
+        return PictureList(values, None)
+    weights = [np.ones(one.values.shape, bool) if one.weights is None else one.weights for one in pictures]
+    return PictureList(values, weights)
+
+
+def _split_rows(stack: Stack, recipe: Recipe) -> Split:
     count = stack.shape[0]
     shape = converted(stack[:1], recipe, np.arange(1), "sample").shape[1:]
     if type(stack) is np.ndarray and stack.dtype.kind == "f":
@@ -102,4 +141,4 @@ def _split_rows(stack: Stack, recipe: Recipe) -> tuple[Samples, Samples]:
 
     order = stream(recipe.seed, Draw.SPLIT).permutation(count)
     held_out = min(recipe.data.held_out, count // SAMPLES_PER_HELD_OUT)
-    return subset(order[held_out:]), subset(order[:held_out])
+    return Split(subset(order[held_out:]), subset(order[:held_out]))

@@ -10,11 +10,13 @@ from slca_sim.errors import ArgumentError
 from slca_sim.learning import atoms
 from slca_sim.learning.drawing import drawn_groups
 from slca_sim.learning.limits import check_work
+from slca_sim.learning.neurons import NO_LATERAL
 from slca_sim.learning.recipe import STARTS, LayerRecipe, Recipe
 from slca_sim.learning.samples import Draw, Samples, stream
 from slca_sim.machine import require_memory
 from slca_sim.model.arrays import Shape
 from slca_sim.model.layers import BaseLayer, ConvLayer, Layer, geometry_of
+from slca_sim.model.neurons import is_real
 from slca_sim.model.operators import Operator
 from slca_sim.storage.modelfile import load_model
 
@@ -41,15 +43,17 @@ def _blank_layer(recipe: Recipe, index: int, input_shape: Shape) -> BaseLayer:
     require_memory(needed, f"layers[{index}], with a basis of shape {shape},", "Use fewer or smaller atoms.")
     basis = np.zeros(shape, recipe.dtype)
     if settings.start not in STARTS:
-        basis[...] = _stored_basis(settings.start, index, shape)
+        basis[...] = _stored_basis(settings, index, shape)
     options: dict[str, Any] = {
+        "lam": settings.lam,
         "tau": settings.tau,
         "threshold": settings.threshold,
+        "group_sizes": settings.group_sizes,
         "info": {"input_shape": list(input_shape)},
     }
     if settings.kernel is None:
-        return Layer(basis, settings.lam, **options)
-    return ConvLayer(basis, settings.lam, stride=settings.stride or 1, padding=settings.padding or 0, **options)
+        return Layer(basis, **options)
+    return ConvLayer(basis, stride=settings.stride or 1, padding=settings.padding or 0, **options)
 
 
 def _atom_shape(settings: LayerRecipe, index: int, input_shape: Shape) -> Shape:
@@ -78,13 +82,22 @@ def _operator(index: int, layer: BaseLayer, input_shape: Shape) -> Operator:
         ) from None
 
 
-def _stored_basis(path: str, index: int, shape: Shape) -> np.ndarray:
+def _stored_basis(settings: LayerRecipe, index: int, shape: Shape) -> np.ndarray:
+    path = settings.start
     layers = load_model(path).layers
     if index >= len(layers) or layers[index].basis.shape != shape:
         found = f"one of shape {layers[index].basis.shape}" if index < len(layers) else f"no layer {index}"
         raise ArgumentError(f"layers[{index}].start needs a basis of shape {shape}, but {path} has {found}")
-    basis = layers[index].basis
-    if not basis.reshape(*shape[:2], -1).any(axis=2).all():
+    stored = layers[index]
+    if stored.lateral is not None:
+        raise ArgumentError(f"layers[{index}].start: {path} has lateral weights, but {NO_LATERAL}")
+    if not np.all(stored.sizes == (settings.group_sizes or settings.members)):
+        raise ArgumentError(
+            f"layers[{index}].start: the groups of {path} have the sizes {stored.sizes.tolist()}; "
+            "give those as group_sizes"
+        )
+    basis = stored.basis
+    if not basis.reshape(*shape[:2], -1).any(axis=2)[is_real(stored.sizes, stored.members)].all():
         raise ArgumentError(f"layers[{index}].start: {path} has an atom of zeros, which can't have unit length")
     return basis
 
@@ -100,4 +113,4 @@ def started(recipe: Recipe, index: int, blank: BaseLayer, samples: Samples) -> B
         basis = drawn_groups(settings, samples, _operator(index, blank, samples.shape), rng, living=None)
     elif not settings.phases:
         return blank
-    return replace(blank, basis=atoms.constrained(basis, settings.constraint).reshape(blank.basis.shape))
+    return replace(blank, basis=atoms.constrained(basis, settings.constraint, blank.sizes).reshape(blank.basis.shape))

@@ -1,5 +1,6 @@
 """Fitting a model's preprocessing to the training samples."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from slca_sim.errors import ArgumentError
 from slca_sim.learning.recipe import PreprocessingRecipe, Recipe
 from slca_sim.learning.samples import Samples
 from slca_sim.machine import require_memory
+from slca_sim.model.arrays import ratio
 from slca_sim.model.preprocessing import Preprocessing
 
 # Statistics come from so many samples, or from fewer if they would pass a budget of numbers.
@@ -23,8 +25,15 @@ LEAST_VARIANCE = 1e-10
 WHITENING_MATRICES = 4  # held at once
 
 
+def require_known_values(samples: Samples) -> None:
+    if samples.mask is not None and not _total_weights(_survey(samples)).any():
+        raise ArgumentError("mask leaves no known value in the data, so nothing can be learned. 1 means known")
+
+
 def value_range(samples: Samples) -> list[float]:
-    ranges = np.array([(block.min(), block.max()) for block in _survey(samples).blocks()])
+    survey = _survey(samples)
+    known = (block[weights > 0] for block, weights in _weighted_blocks(survey))
+    ranges = np.array([(values.min(), values.max()) for values in known if values.size])
     return [float(ranges.min()), float(ranges.max())]
 
 
@@ -33,19 +42,22 @@ def fit_preprocessing(recipe: Recipe, samples: Samples) -> Preprocessing | None:
     wanted = recipe.preprocessing
     if wanted == PreprocessingRecipe(noise_floor=wanted.noise_floor):
         return None
+    if wanted.whiten and samples.mask is not None:
+        raise ArgumentError(
+            "preprocessing.whiten mixes known values with unknown ones, so it has no meaning for data with a mask"
+        )
     raw = _survey(samples)
     fitted = Preprocessing(remove_dc=wanted.remove_dc)
     if wanted.centre:
-        mean = sum(block.sum(axis=0) for block in _after(fitted, raw).blocks()) / raw.count
         # One number for a convolutional layer, which must take images of any size.
-        fitted = replace(fitted, mean=np.asarray(np.mean(mean) if recipe.layers[0].kernel else mean))
+        fitted = replace(fitted, mean=_mean(_after(fitted, raw), pooled=bool(recipe.layers[0].kernel)))
     if wanted.whiten or isinstance(wanted.scale, str):
         _check_varies(raw, _after(fitted, raw))
     if wanted.whiten:
         fitted = replace(fitted, whitening=_whitening(_after(fitted, raw), wanted.noise_floor))
     if not isinstance(wanted.scale, str):
         return replace(fitted, scale=wanted.scale)
-    mean_square = _sum_of_squares(_after(fitted, raw)) / (raw.count * raw.size)
+    mean_square = _sum_of_squares(_after(fitted, raw)) / _total_weights(raw).sum()
     return replace(fitted, scale=mean_square**-0.5)
 
 
@@ -55,12 +67,29 @@ def _survey(samples: Samples) -> Samples:
 
 
 def _after(preprocessing: Preprocessing, samples: Samples) -> Samples:
-    return samples.mapped(lambda x: preprocessing.apply(x.astype(np.float64)))
+    return samples.mapped(lambda x: x.astype(np.float64)).preprocessed(preprocessing)
+
+
+def _weighted_blocks(samples: Samples) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    return zip(samples.blocks(), samples.weights().blocks(), strict=True)
+
+
+def _total_weights(samples: Samples) -> np.ndarray:
+    """For each feature. Without a mask it is the count of samples."""
+    return sum((block.sum(axis=0, dtype=np.float64) for block in samples.weights().blocks()), np.zeros(samples.size))
+
+
+def _mean(samples: Samples, *, pooled: bool) -> np.ndarray:
+    """Of the known values: for each feature, or `pooled` over them. A feature that is never known gets 0."""
+    totals = _total_weights(samples)
+    sums = sum((block * weights).sum(axis=0) for block, weights in _weighted_blocks(samples))
+    means = ratio(sums, totals)
+    return np.asarray(np.average(means, weights=totals / totals.max())) if pooled else means
 
 
 def _sum_of_squares(samples: Samples) -> float:
-    blocks = (block.astype(np.float64, copy=False) for block in samples.blocks())
-    return float(sum(np.vdot(block, block) for block in blocks))
+    blocks = _weighted_blocks(samples.mapped(lambda x: x.astype(np.float64, copy=False)))
+    return float(sum(np.vdot(block, block * weights) for block, weights in blocks))
 
 
 def _check_varies(raw: Samples, centred: Samples) -> None:

@@ -3,12 +3,14 @@
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
+from numpy.typing import ArrayLike
+
 from slca_sim.backends import limited_blas
 from slca_sim.errors import ArgumentError
 from slca_sim.interrupts import stoppable, uninterrupted
 from slca_sim.learning.output import Output
 from slca_sim.learning.recipe import Recipe, RecipeChoice, as_recipe
-from slca_sim.learning.splitting import TrainingData
+from slca_sim.learning.splitting import TrainingData, split
 from slca_sim.learning.training import Computing, Training
 from slca_sim.machine import thread_count
 from slca_sim.model.hierarchy import Model
@@ -21,6 +23,7 @@ def train(
     recipe: RecipeChoice,
     data: TrainingData | None = None,
     *,
+    mask: ArrayLike | None = None,
     out: FilePath | None = None,
     overwrite: bool = False,
     resume: bool = False,
@@ -36,6 +39,8 @@ def train(
         recipe: A shipped name, a TOML file, a `Recipe`, or a dict with a recipe file's keys.
         data: An array with the samples first, or whatever `load_data` takes, which is then read in batches.
             For a recipe that cuts patches, whole pictures. By default, the recipe's own `source`.
+        mask: A weight from 0 to 1 for each value, broadcast to the data. Nothing is learned from a value of weight 0,
+            which may be NaN. A masked array brings its own.
         out: The model's file, which also gets the history. Until it is written, a checkpoint stands beside it:
             `model.checkpoint.h5` for `model.h5`. Ctrl-C and SIGTERM bring it up to the last whole update.
         overwrite: Replace `out`, and start afresh even if there is a checkpoint.
@@ -59,7 +64,8 @@ def train(
             with uninterrupted():
                 cleanup.enter_context(Claim(output.path))
         cleanup.enter_context(limited_blas(None if threads is None else thread_count(threads)))
-        model = Training(recipe, data, Computing(backend, threads, progress), output, cleanup).run()
+        samples = split(data, recipe, mask)
+        model = Training(recipe, samples, Computing(backend, threads, progress), output, cleanup).run()
         with uninterrupted():
             cleanup.close()
     return model

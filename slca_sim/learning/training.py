@@ -20,13 +20,13 @@ from slca_sim.learning.recipe import Recipe
 from slca_sim.learning.reports import Reporter
 from slca_sim.learning.resuming import check_same_run
 from slca_sim.learning.samples import Samples
-from slca_sim.learning.splitting import TrainingData, split
+from slca_sim.learning.splitting import Split
 from slca_sim.learning.start import blank_layers, started
-from slca_sim.learning.statistics import fit_preprocessing, value_range
+from slca_sim.learning.statistics import fit_preprocessing, require_known_values, value_range
 from slca_sim.machine import thread_count
 from slca_sim.model.arrays import length
 from slca_sim.model.hierarchy import Hierarchy, Model
-from slca_sim.model.layers import BaseLayer, population_of
+from slca_sim.model.layers import BaseLayer
 from slca_sim.model.link import Link
 from slca_sim.model.preprocessing import Preprocessing
 from slca_sim.progress import progress_bar
@@ -64,19 +64,21 @@ class Training:
     """`cleanup` takes the temporary files."""
 
     def __init__(
-        self, recipe: Recipe, data: TrainingData, computing: Computing, output: Output | None, cleanup: ExitStack
+        self, recipe: Recipe, data: Split, computing: Computing, output: Output | None, cleanup: ExitStack
     ) -> None:
         self._recipe = recipe
         self._computing = computing
         self._output = output
         self._cleanup = cleanup
         self._engine = get_backend(computing.backend, computing.threads)
-        self._training, self._held_out = split(data, recipe)
+        self._training = data.training
+        self._held_out = data.held_out
+        require_known_values(self._training)
         self._blanks = blank_layers(recipe, self._training)
         self._info = {
             "recipe": recipe.as_dict(),
             "credit": recipe.data.credit,
-            "trained_on": {"samples": self._training.count, "fingerprint": self._training.fingerprint()},
+            "trained_on": _identity(self._training),
             "trained_with": {
                 "slca_sim": __version__,
                 "backend": self._engine.name,
@@ -202,7 +204,7 @@ class Training:
         monitored = self._held_out if self._held_out.count else self._training.first(FALLBACK_SAMPLES)
         if preprocessing is None:
             return Feed(self._training, monitored)
-        return Feed(self._training.mapped(preprocessing.apply), monitored.mapped(preprocessing.apply))
+        return Feed(self._training.preprocessed(preprocessing), monitored.preprocessed(preprocessing))
 
     def _linked_feed(self, index: int, below: Feed) -> Feed:
         cache = self._amplitudes(index, below.training)
@@ -224,7 +226,7 @@ class Training:
     def _amplitudes(self, index: int, below: Samples) -> Cache:
         """The input of layer `index`, from that of the finished layer below."""
         layer = replace(self._layers[index - 1], preprocessing=None, info={})
-        population = population_of(layer, below.shape, layer.dtype)
+        population = below.population(layer)
         state_shape = population.operator.state_shape
         tol = self._recipe.encode_tol
         options: dict[str, Any] = {"backend": self._engine.name, "threads": self._computing.threads, "progress": False}
@@ -233,7 +235,9 @@ class Training:
             if population.threshold.convex:
                 sigma = length(self._engine.solve(population, x, tol).a.reshape(-1, *state_shape))
             else:
-                sigma = encode(layer, x.reshape(-1, *below.shape), tol=tol, **options).sigma
+                given = population.given(x)
+                mask = None if given.mask is None else given.mask.reshape(-1, *below.shape)
+                sigma = encode(layer, given.x.reshape(-1, *below.shape), mask=mask, tol=tol, **options).sigma
             return self._link(index).apply(sigma)
 
         folder = self._output.path.parent if self._output else None
@@ -250,3 +254,9 @@ class Training:
             return layers[0]
         info = {name: layers[0].info[name] for name in ("input_shape", "input_range", *self._info)}
         return Hierarchy(layers, links=[self._link(index) for index in range(1, len(layers))], info=info)
+
+
+def _identity(samples: Samples) -> dict[str, object]:
+    """What tells this data from other data."""
+    identity: dict[str, object] = {"samples": samples.count, "fingerprint": samples.fingerprint()}
+    return identity if samples.mask is None else identity | {"masked": True}

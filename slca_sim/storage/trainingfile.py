@@ -15,7 +15,6 @@ from slca_sim.model.hierarchy import Model
 from slca_sim.storage import files, hdf5, modelfile
 from slca_sim.storage.files import FilePath
 from slca_sim.storage.labelled import Labelled
-from slca_sim.storage.versions import NEWEST
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -95,11 +94,16 @@ def write_training(path: Path, record: TrainingRecord, *, overwrite: bool) -> No
         hdf5.stamp(file, "model", modelfile.model_version(record.model))
         modelfile.write_model(Labelled(file), record.model)
         root = file.create_group("training")
-        root.attrs["format_version"] = NEWEST["history"]
+        root.attrs["format_version"] = _history_version(record.model)
         for index, history in enumerate(record.histories):
             _write_history(root.create_group(f"layer_{index}"), history)
         if record.checkpoint is not None:
             _write_checkpoint(root.create_group("checkpoint"), record.checkpoint)
+
+
+def _history_version(model: Model) -> int:
+    """Version 2 is for data with a mask: the scores are of the known values, and only they are in `targets`."""
+    return 2 if model.layers[0].info.get("trained_on", {}).get("masked") else 1
 
 
 def read_training(path: Path) -> TrainingRecord:

@@ -7,10 +7,10 @@ from slca_sim.errors import ArgumentError
 NEWEST = {
     "run": 2,
     "model": 2,
-    "history": 1,  # of training, inside a model file or a checkpoint
+    "history": 2,  # of training, inside a model file or a checkpoint
     "recipe": 1,
     "study": 1,
-    "sweep": 1,
+    "sweep": 2,
     "sweep point": 2,
     "export": 1,
     "report": 1,

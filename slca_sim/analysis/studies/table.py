@@ -124,7 +124,7 @@ def _write_hdf5(sweep: Sweep, path: Path) -> None:
         "slca_sim": __version__,
     }
     with hdf5.create_hdf5(path) as file:
-        hdf5.stamp(file, "sweep")
+        hdf5.stamp(file, "sweep", 1)
         file.attrs["config"] = json.dumps(plain(config))
         root = Labelled(file)
         for name, values in sweep.table.items():
