@@ -15,7 +15,7 @@ from slca_sim.model.operators import Operator
 from slca_sim.model.stimulus import Frames
 from slca_sim.model.thresholds.threshold import activation_of
 from slca_sim.simulation import stability
-from slca_sim.simulation.method import MOST_STEPS, MethodChoice, as_table
+from slca_sim.simulation.method import MethodChoice, as_table
 
 LOSSES = ("reconstruction", "energy")
 RULES = ("unrolled", "fixed-code")
@@ -56,7 +56,7 @@ def basis_gradient(
         raise ArgumentError("x must be constant for a gradient; pass one frame")
     unrolling = Unrolling(
         table=_fixed_step_table(method),
-        steps=checks.integer("steps", steps, at_most=MOST_STEPS),
+        steps=checks.integer("steps", steps, at_most=MOST_TRAINING_STEPS),
         dt=checks.number("dt", dt, above=0),
         penalised=checks.choice("loss", loss, LOSSES) == "energy",
         unrolled=checks.choice("rule", rule, RULES) == "unrolled",

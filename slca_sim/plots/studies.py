@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from slca_sim.analysis.studies.study import MEASURES, label
+from slca_sim.analysis.studies.study import MEASURES, SEEDS, label
 from slca_sim.analysis.studies.table import Sweep, median
 from slca_sim.plots import style
 from slca_sim.plots.arguments import expect
@@ -68,7 +68,7 @@ def _series(result: Sweep, rows: np.ndarray) -> dict[str, Series]:
     for point in np.unique(result.table["point"][rows]).tolist():
         settings = result.points[point]
         if chart.x in MEASURES:
-            mark = label({name: value for name, value in settings.items() if name != "seed"})
+            mark = label({name: value for name, value in settings.items() if name not in SEEDS})
         elif chart.x in settings:
             mark = label(settings[chart.x])
         else:

@@ -19,7 +19,7 @@ PLACES = (
     "trainingfile.py:_write_history",  # writing a checkpoint
     "amplitudes.py:fill",  # between two layers
     "output.py:finish",
-    "files.py:release",
+    "claim.py:release",
 )
 SHORT = {"recipe": replace(RECIPE, reports=1), "data": X, "updates": 3, "backend": "numpy"}
 UPDATES = 9

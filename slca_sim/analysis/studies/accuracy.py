@@ -17,7 +17,7 @@ from slca_sim.analysis.studies.inputs import Problem
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.stimulus import Frames
 from slca_sim.model.variables import TOTALS, total_variable
-from slca_sim.results.run import Run
+from slca_sim.results.run import Run, contents_of
 from slca_sim.simulation.method import DEFAULT_METHOD, as_table
 from slca_sim.simulation.simulate import simulate
 
@@ -34,18 +34,21 @@ class Ending:
 
     status: np.ndarray  # (samples,)
     measures: dict[str, np.ndarray]  # (samples, layers), or (samples, 1)
+    a: np.ndarray  # (samples, neurons), of the lowest layer
 
     @classmethod
     def of(cls, run: Run) -> "Ending":
         replay = Replay(run, run.samples)
         u = replay.final_states()
         segment = replay.last_segment
+        x = segment.x_at(replay.reached)  # a run may end on a ramp
         capped = (run.stats.status == "capped")[:, None]
         measures = {"settle_time": run.stats.settle_time[:, None].copy()}
         for name in TOTALS:
-            by_layer = [total_variable(name, segment.network, layer, u, segment.x) for layer in range(len(run.layers))]
+            by_layer = [total_variable(name, segment.network, layer, u, x) for layer in range(len(run.layers))]
             measures[name] = np.where(capped, np.nan, np.stack(by_layer, axis=1))
-        return cls(run.stats.status.astype(object), measures)
+        a = segment.network.populations[0].activate(u[:, segment.network.slices[0]])
+        return cls(run.stats.status.astype(object), measures, a.astype(np.float64))
 
 
 def is_accurate(problem: Problem, options: Mapping[str, Any]) -> bool:
@@ -61,11 +64,16 @@ def accurate_ending(problem: Problem, run: Run, options: Mapping[str, Any]) -> E
     if is_accurate(problem, options) or not repeated.size:
         return ending
     x = problem.x if isinstance(problem.x, Frames) else problem.x[repeated]
+    again = _accurate_options(problem, run, options)
+    if len(repeated) < len(ending.status):
+        again["mask"] = None if problem.mask is None else problem.mask[repeated]
+        again["currents"] = contents_of(run).experiment.subset(repeated).conditions.currents
     with noted_warnings():
-        accurate = simulate(problem.model, x, run.config["t_end"], **_accurate_options(problem, run, options))
+        accurate = simulate(problem.model, x, run.config["t_end"], **again)
     better = Ending.of(accurate)
     followed = better.status != "capped"
     ending.status[repeated[followed]] = better.status[followed]
+    ending.a[repeated[followed]] = better.a[followed]
     for name, values in better.measures.items():
         ending.measures[name][repeated[followed]] = values[followed]
     _warn_of_unresolved(accurate, better)
@@ -82,7 +90,7 @@ def _accurate_options(problem: Problem, run: Run, options: Mapping[str, Any]) ->
     if _has_fixed_steps(options):
         return result | {"dt": run.config["dt"]}
     rtol = float(np.clip(RTOL_OVER_SETTLE_TOL * options.get("settle_tol", 1.0), FINEST_RTOL, USUAL_RTOL))
-    unit = Experiment(problem.model, problem.x, np.float64, warn=False).unit
+    unit = Experiment(problem.model, problem.x, np.float64, mask=problem.mask, warn=False).unit
     return result | {"method": "rk45", "rtol": rtol, "atol": ATOL_OVER_RTOL * rtol * unit, "max_steps": None}
 
 

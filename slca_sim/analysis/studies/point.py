@@ -15,6 +15,7 @@ from slca_sim import checks
 from slca_sim.analysis.dynamics.costs import imperfection_cost, is_imperfect
 from slca_sim.analysis.methods import optimisers
 from slca_sim.analysis.methods.precision import reference_run, relative_error, timed_run
+from slca_sim.analysis.scoring.truth import recovery
 from slca_sim.analysis.studies.accuracy import accurate_ending
 from slca_sim.analysis.studies.inputs import Problem
 from slca_sim.analysis.studies.study import MISMATCH_PARTS, SIMULATE_SETTINGS, among
@@ -57,7 +58,7 @@ class Task:
         options = among(self.settings, SIMULATE_SETTINGS)
         del options["t_end"]
         mismatch = {part: options.pop(f"mismatch.{part}", 0.0) for part in MISMATCH_PARTS}
-        return options | {"mismatch": mismatch, "threads": self.threads, "progress": False}
+        return options | {"mismatch": mismatch, "mask": self.problem.mask, "threads": self.threads, "progress": False}
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +90,10 @@ Entry: TypeAlias = Task | SlcaError  # a point's task, or why its model or data 
 Collector: TypeAlias = Callable[[Task, Outcome], None]
 
 
+def active_above(settings: Table) -> float:
+    return checks.number("active_above", settings.get("active_above", 0.0), at_least=0)
+
+
 def run_point(task: Task) -> Outcome:
     """A point's failure is not raised: it is its outcome."""
     with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
@@ -115,6 +120,7 @@ def _simulate(task: Task) -> Outcome:
     run, seconds = timed_run(problem.model, problem.x, task.t_end, lean)
     ending = accurate_ending(problem, run, lean)
     measures: Measures = {"seconds": seconds, "excess_energy": _excess_energy(run), **ending.measures}
+    measures |= _recovery(task, ending.a, known=ending.status != "capped")
     measures |= {name: run.stats[name][:, None] for name in ("steps", "evaluations")}
     if task.measures_error:
         try:
@@ -135,9 +141,22 @@ def _simulate(task: Task) -> Outcome:
     return Outcome(status=ending.status.tolist(), measures=measures)
 
 
+def _recovery(task: Task, a: np.ndarray, known: np.ndarray) -> Measures:
+    """From the lowest layer's flat code. A sample that is not `known` has no measures."""
+    truth = task.problem.truth
+    if truth is None:
+        return {}
+    code = np.where(known[:, None], a, 0).reshape(truth.shape)
+    found = recovery(code, truth, active_above=active_above(task.settings))
+    by_sample = {"code_error": found.error, "precision": found.precision, "recall": found.recall, "exact": found.exact}
+    return {name: np.where(known, values, np.nan)[:, None] for name, values in by_sample.items()}
+
+
 def _excess_energy(run: Run) -> np.ndarray:
     if is_imperfect(contents_of(run).experiment.conditions):
         return np.stack([imperfection_cost(layer).relative_excess for layer in run.layers], axis=1)
+    if any(layer.lateral is not None for layer in run.model.layers):
+        return np.array(np.nan)  # it is not the ideal network, and has no twin that is
     return np.where(run.stats.status == "capped", np.nan, 0.0)[:, None]
 
 
@@ -161,5 +180,6 @@ def _optimise(task: Task) -> Outcome:
         }
     measures: Measures = {"seconds": seconds, "steps": iterations, "evaluations": iterations}
     measures |= {measure: values[:, None] for measure, values in by_sample.items()}
+    measures |= _recovery(task, a, known=finite)
     status = np.where(optimisers.diverged(energy), "diverged", "finished")
     return Outcome(status=status.tolist(), measures=measures)

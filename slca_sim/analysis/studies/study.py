@@ -20,20 +20,40 @@ from slca_sim.storage.versions import NEWEST
 MOST_POINTS = 100_000
 POINTS_FOLDER = "points"  # among a sweep's results
 
-MODEL_SETTINGS = ("model", "lam", "tau", "threshold", "group_size", "atoms")
+MISMATCH_PARTS = tuple(field.name for field in fields(Mismatch))
+# Settings that are tables. Each part is a setting of its own, such as "mismatch.taus", so that it can be an axis.
+PARTS = {
+    "mismatch": MISMATCH_PARTS,
+    "random_basis": ("groups", "members", "inputs", "seed"),
+    "planted": ("active", "amplitudes", "noise", "seed"),
+    "missing": ("share", "seed"),
+}
+SPREAD = {name: tuple(f"{name}.{part}" for part in parts) for name, parts in PARTS.items()}
+SEEDS = ("seed", "random_basis.seed", "planted.seed", "missing.seed")
+
+NEURON_SETTINGS = ("lam", "tau", "threshold", "lateral")
+MODEL_SETTINGS = ("model", *NEURON_SETTINGS, "group_size", "groups", "atoms", *SPREAD["random_basis"])
 READER_SETTINGS = ("grey", "divide_by", "sample_axis", "columns", "label_column")
-DATA_SETTINGS = ("data", "samples", "frame_time", *READER_SETTINGS)
+SOURCE_SETTINGS = ("frame_time", "between", "truth", *READER_SETTINGS)  # for data that is read, not planted
+MASK_SETTINGS = ("mask", *SPREAD["missing"])
+DATA_SETTINGS = ("data", "samples", *SOURCE_SETTINGS, *MASK_SETTINGS, *SPREAD["planted"])
 METHOD_SETTINGS = ("method", "dt", "rtol", "atol", "settle_tol", "max_steps")
 RECORD_SETTINGS = ("save_at", "record", "record_samples", "record_groups")
-MISMATCH_PARTS = tuple(field.name for field in fields(Mismatch))
 CONDITION_SETTINGS = (
     *(name for name in CONDITION_OPTIONS if name != "mismatch"),
-    *(f"mismatch.{part}" for part in MISMATCH_PARTS),
+    *SPREAD["mismatch"],
 )
 SIMULATE_SETTINGS = ("t_end", *METHOD_SETTINGS, "backend", "dtype", *RECORD_SETTINGS, *CONDITION_SETTINGS)
 OPTIMISER_SETTINGS = ("optimiser", "step", "iterations")
-SETTINGS = (*MODEL_SETTINGS, *DATA_SETTINGS, *SIMULATE_SETTINGS, *OPTIMISER_SETTINGS)
+SETTINGS = (*MODEL_SETTINGS, *DATA_SETTINGS, *SIMULATE_SETTINGS, *OPTIMISER_SETTINGS, "active_above")
 
+# A table has these only if some point has a true code.
+RECOVERY_MEASURES = {
+    "code_error": "error against the true code, relative to it",
+    "precision": "share of the active groups that are true",
+    "recall": "share of the true groups that are active",
+    "exact": "1 if just the true groups are active",
+}
 MEASURES = {
     "energy": "energy at the end",
     "gap": "duality gap over the energy, at the end",
@@ -44,6 +64,7 @@ MEASURES = {
     "seconds": "wall-clock seconds for the whole point",
     "error": "relative error of the trajectory",
     "excess_energy": "energy above the ideal, relative to it",
+    **RECOVERY_MEASURES,
 }
 
 
@@ -69,10 +90,12 @@ class Study:
 
 
 def _settings(name: str, table: object) -> Table:
-    """With `mismatch` spread out, so that each of its parts can be an axis."""
-    settings = open_table(name, table, (*SETTINGS, "mismatch"))
-    mismatch = open_table(f"{name}.mismatch", settings.pop("mismatch", {}), MISMATCH_PARTS)
-    return settings | {f"mismatch.{part}": value for part, value in mismatch.items()}
+    """With the inner tables spread out."""
+    settings = open_table(name, table, (*SETTINGS, *PARTS))
+    for whole, parts in PARTS.items():
+        inner = open_table(f"{name}.{whole}", settings.pop(whole, {}), parts)
+        settings |= {f"{whole}.{part}": value for part, value in inner.items()}
+    return settings
 
 
 def _grids(name: str, value: object) -> list[Table]:
@@ -124,6 +147,9 @@ def read_study(path: FilePath) -> Study:
         chart = _chart(written.figure or FigureTable(), axes)
         if "error" in (chart.x, *chart.y) and not output.error:
             raise ArgumentError("[figure] shows the error, which is measured only with error = true in [output]")
+        shown = [name for name in (chart.x, *chart.y) if name in RECOVERY_MEASURES]
+        if shown and not any(map(has_truth, points)):
+            raise ArgumentError(f"[figure] shows {shown[0]}, which needs a true code: give truth, or planted data")
     title = path.stem if written.title is None else str(written.title)
     return Study(path, title, points, axes, output.error, output.trajectories, chart)
 
@@ -148,15 +174,45 @@ def _check_complete(point: Table) -> None:
     optimised = "optimiser" in point
     needed = OPTIMISER_SETTINGS if optimised else ("t_end",)
     unused = SIMULATE_SETTINGS if optimised else OPTIMISER_SETTINGS
-    for name in ("model", "data", *needed):
+    sources = [name for name, drawn in (("model", "random_basis"), ("data", "planted")) if not has(point, drawn)]
+    for name in (*sources, *needed):
         if name not in point:
             raise ArgumentError(f"{name} is missing; give it in [settings] or in every [grid]")
     for name in unused:
         if name in point:
             raise ArgumentError(f"{name} has no effect {'with' if optimised else 'without'} an optimiser")
-    for name in ("model", "data"):
+    for name in sources:
         if not isinstance(point[name], str) or not point[name]:
             raise ArgumentError(f"{name} must be a name or a path in quotes, not {point[name]!r}")
+    _check_combination(point)
+
+
+def _check_combination(point: Table) -> None:
+    excluded = {
+        "random_basis": ("model", "atoms"),
+        "planted": ("data", *SOURCE_SETTINGS),
+        "groups": ("group_size",),
+        "frame_time": ("truth",),
+        "optimiser": ("mask", "missing"),
+    }
+    for name, others in excluded.items():
+        for other in others:
+            if has(point, name) and has(point, other):
+                raise ArgumentError(f"{other} does not go together with {name}")
+    for name, needed in {"random_basis": "lam", "planted": "samples", "between": "frame_time"}.items():
+        if has(point, name) and not has(point, needed):
+            raise ArgumentError(f"{name} needs {needed}")
+    if "active_above" in point and not has_truth(point):
+        raise ArgumentError("active_above has no effect without a true code: give truth, or planted data")
+
+
+def has(point: Table, name: str) -> bool:
+    """Whether the point gives this setting, or any of its parts."""
+    return bool(among(point, SPREAD.get(name, (name,))))
+
+
+def has_truth(point: Table) -> bool:
+    return has(point, "truth") or has(point, "planted")
 
 
 def _chart(figure: FigureTable, axes: tuple[str, ...]) -> Chart:
@@ -168,7 +224,7 @@ def _chart(figure: FigureTable, axes: tuple[str, ...]) -> Chart:
     y = names("y", figure.y, MEASURES)
     if not y:
         raise ArgumentError("y in [figure] names nothing")
-    other_axes = tuple(name for name in axes if name not in (x, "seed"))
+    other_axes = tuple(name for name in axes if name not in (x, *SEEDS))
     by = other_axes if figure.by is None else names("by", figure.by, axes)
     log = () if figure.log is None else names("log", figure.log, columns)
     return Chart(x, y, by, log)

@@ -12,7 +12,7 @@ import numpy as np
 
 from slca_sim.analysis.studies.folder import CSV_TABLE, HDF5_TABLE, trajectory_name
 from slca_sim.analysis.studies.point import Outcome, Task
-from slca_sim.analysis.studies.study import MEASURES, Chart, Study, label
+from slca_sim.analysis.studies.study import MEASURES, RECOVERY_MEASURES, Chart, Study, has_truth, label
 from slca_sim.storage import files, hdf5
 from slca_sim.storage.files import FilePath
 from slca_sim.storage.labelled import Labelled
@@ -75,6 +75,8 @@ def build_table(study: Study, results: Sequence[PointResult]) -> dict[str, np.nd
     blocks = [_rows(point, result) for point, result in enumerate(results)]
     table = {name: np.concatenate([block[name] for block in blocks]) for name in COLUMNS}
     table |= {name: table[name].astype(float) for name in MEASURES}
+    if not any(map(has_truth, study.points)):
+        table = {name: values for name, values in table.items() if name not in RECOVERY_MEASURES}
     point = table.pop("point")
     settings = {name: _axis([settings.get(name) for settings in study.points])[point] for name in study.axes}
     return {"point": point} | settings | table
@@ -124,7 +126,7 @@ def _write_hdf5(sweep: Sweep, path: Path) -> None:
         "slca_sim": __version__,
     }
     with hdf5.create_hdf5(path) as file:
-        hdf5.stamp(file, "sweep", 1)
+        hdf5.stamp(file, "sweep", _version(sweep))
         file.attrs["config"] = json.dumps(plain(config))
         root = Labelled(file)
         for name, values in sweep.table.items():
@@ -132,6 +134,11 @@ def _write_hdf5(sweep: Sweep, path: Path) -> None:
             root.add(name, ["entry"], COLUMNS.get(name, f"the setting {name}"), data=data)
         settings = np.array([json.dumps(point) for point in sweep.points], h5py.string_dtype())
         root.add("settings", ["grid_point"], "all the settings of each point, as JSON", data=settings)
+
+
+def _version(sweep: Sweep) -> int:
+    """The oldest that can hold it: version 2 has the measures of recovery."""
+    return 2 if any(name in sweep.table for name in RECOVERY_MEASURES) else 1
 
 
 def _write_csv(table: dict[str, np.ndarray], path: Path) -> None:

@@ -11,7 +11,7 @@ from functools import cache
 from slca_sim import checks
 from slca_sim.analysis.methods import optimisers
 from slca_sim.analysis.noting import noted_warnings
-from slca_sim.analysis.studies.point import Descent, Entry, Task
+from slca_sim.analysis.studies.point import Descent, Entry, Task, active_above
 from slca_sim.analysis.studies.study import METHOD_SETTINGS, Study, among, canonical, describe
 from slca_sim.backends import BACKENDS
 from slca_sim.errors import ArgumentError, FileContentError, SlcaError
@@ -58,6 +58,7 @@ def _points_by_value(study: Study) -> list[list[int]]:
 def _refusal(task: Task, vetted: set[str]) -> ArgumentError | None:
     try:
         with noted_warnings():  # the point will warn when it runs
+            active_above(task.settings)
             if "optimiser" in task.settings:
                 Descent.of(task.settings)
                 optimisers.problem(task.problem.model, task.problem.x)
@@ -78,7 +79,9 @@ def _vet_simulation(task: Task, vetted: set[str]) -> None:
     for_any_seed = canonical(task.settings | {"seed": None})
     if for_any_seed in vetted:
         return
-    experiment = Experiment(task.problem.model, task.problem.x, options.get("dtype"), conditions)
+    experiment = Experiment(
+        task.problem.model, task.problem.x, options.get("dtype"), conditions, mask=task.problem.mask
+    )
     resolve_method(experiment, t_end, MethodOptions(**among(options, METHOD_SETTINGS)))
     if task.trajectory:
         Recording.of(experiment, options.get("record", ()), options.get("record_samples"), options.get("record_groups"))

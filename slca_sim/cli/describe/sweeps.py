@@ -68,7 +68,7 @@ def _summaries(sweep: Sweep) -> list[PointSummary]:
         layers = columns["layer"][rows]
         top = rows[layers == layers.max()]
         status = dict(zip(*np.unique(columns["status"][top], return_counts=True), strict=True))
-        medians = {name: median(columns[name][top]) for name in MEASURES}
+        medians = {name: median(columns[name][top]) for name in MEASURES if name in columns}
         summaries.append(PointSummary(point, settings, status, medians, columns["message"][top[0]]))
     return summaries
 

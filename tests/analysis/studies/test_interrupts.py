@@ -26,7 +26,7 @@ PLACES = (
     "folder.py:store",
     "table.py:build_table",
     "table.py:_write_csv",
-    "files.py:release",
+    "claim.py:release",
 )
 QUICK = {"t_end": 2, "method": "euler", "dt": 0.1, "backend": "numpy"}
 

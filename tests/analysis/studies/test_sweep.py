@@ -27,7 +27,8 @@ from tests.support import problems
 from tests.support.problems import P_X, p_layer
 
 HERE = Path(__file__).parent
-STUDIES = sorted((HERE.parents[2] / "runs").glob("*.toml"))
+# The study of thresholds draws its own model and data, and has its own test.
+STUDIES = sorted(path for path in (HERE.parents[2] / "runs").glob("*.toml") if path.stem != "thresholds")
 BASE = '[settings]\nmodel = "p.h5"\ndata = "x.npy"\nbackend = "numpy"\nt_end = 2\n'
 EULER = BASE + 'method = "euler"\ndt = 0.1\n'
 # Long enough points that some are under way when a worker is killed.
