@@ -29,6 +29,7 @@ __all__ = ["SubspaceLCA"]
 
 _LEARNING_DEFAULTS = {"groups": 32, "members": 2, "updates": 200, "batch_size": 64}
 _DEFAULT_NEURONS = {"lam": 0.1, "threshold": "soft"}
+_STEPS_WHERE_NOT_CONVEX = 100  # ten time constants: only the dynamics tell which steady state is reached
 
 
 class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -121,8 +122,8 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _learn(self, x: np.ndarray, given: dict[str, Any]) -> Model:
         layer = _LEARNING_DEFAULTS | _DEFAULT_NEURONS | given | self._neurons()
         phase = {"rule": "fixed-code", "updates": layer.pop("updates"), "batch_size": layer.pop("batch_size")}
-        if as_threshold(layer["threshold"]).name == "hard":
-            raise ArgumentError("threshold is hard, which can't be learned here; use soft or firm, or write a recipe")
+        if not as_threshold(layer["threshold"]).convex:
+            phase["steps"] = _STEPS_WHERE_NOT_CONVEX
         # A group can't have more orthonormal atoms than a sample has values.
         fit_in_a_sample = checks.integer("members", layer["members"]) <= x[0].size
         layer |= {"phases": [phase], "constraint": "orthonormal" if fit_in_a_sample else "unit"}

@@ -84,3 +84,15 @@ def test_a_masked_value_is_not_taken_for_zero():
 def test_a_threshold_and_a_lam_by_group_replace_the_models():
     transformer = SubspaceLCA(p_layer(), lam=[1, 0.1], threshold="elastic:1", tol=1e-10, backend="numpy")
     np.testing.assert_allclose(transformer.fit_transform([P_X]), [[2, 0.2]], atol=1e-4)
+
+
+@pytest.mark.parametrize("threshold", ["elastic:1", "scad", "hard", lambda r: np.maximum(r - 1, 0) / 2])
+def test_fit_learns_with_any_threshold_and_never_reads_what_is_masked(threshold):
+    x = np.random.default_rng(0).normal(size=(40, 6))
+    hidden = x > 1
+    lam = np.array([0.5, 1, 2])
+    transformer = SubspaceLCA(groups=3, lam=lam, threshold=threshold, updates=3, backend="numpy")
+    one, other = (transformer.fit(np.ma.array(np.where(hidden, fill, x), mask=hidden)).model_ for fill in (9, np.nan))
+    np.testing.assert_array_equal(one.basis, other.basis)
+    np.testing.assert_array_equal(one.lam, lam)
+    assert str(one.threshold) == str(slca.Layer(one.basis, 1, threshold=threshold).threshold)

@@ -182,3 +182,18 @@ def test_mistakes_get_one_line(shell, flags, message):
 def test_mistakes_with_a_bare_basis(shell, flags, message):
     np.save("eye.npy", np.eye(4))
     shell.refuses(f"encode eye.npy x.npy --lam 1 --backend numpy --out c.npz {flags}", message)
+
+
+def test_training_takes_either_mask(shell, tmp_path):
+    x = np.random.default_rng(0).normal(size=(40, 4))
+    known = x < 1
+    np.save("holes.npy", np.where(known, x, np.nan))
+    np.save("m.npy", known)
+    (tmp_path / "r.toml").write_text("[[layers]]\ngroups = 2\nmembers = 2\nlam = 0.5\n[[layers.phases]]\nupdates = 3")
+    expected = slca.train("r.toml", x, mask=known, backend="numpy")
+    for mask in ("missing", "m.npy"):
+        shell.ok(f"train r.toml --data holes.npy --mask {mask} --backend numpy --out t.h5 --overwrite")
+        close(slca.load_model("t.h5").basis, expected.basis, 1e-6)
+    shell.refuses(
+        "train r.toml --data holes.npy --mask 1 --backend numpy --out u.h5", "not a finite float32 in sample 1"
+    )

@@ -22,12 +22,13 @@ from slca_sim.cli.flags.general import (
     backend_options,
     given,
 )
-from slca_sim.cli.flags.masks import add_mask
+from slca_sim.cli.flags.masks import MISSING, add_mask, read_mask
 from slca_sim.cli.flags.values import whole_number
 from slca_sim.cli.printing import report, shown
+from slca_sim.data.rows import Rows
 from slca_sim.errors import ArgumentError
 from slca_sim.learning.recipe import load_recipe, shipped_recipes
-from slca_sim.learning.splitting import open_source
+from slca_sim.learning.splitting import TrainingData, open_source
 from slca_sim.learning.train import train
 from slca_sim.model.hierarchy import Model
 from slca_sim.storage import files
@@ -64,7 +65,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
     group = parser.add_argument_group("the data")
     add_reader_flags(group)
-    add_mask(group, weights=False)
+    add_mask(group, weights=True)
     add_backend(parser, dtype=False)
 
 
@@ -96,15 +97,29 @@ def _train(args: argparse.Namespace, out: Path) -> Model:
         raise ArgumentError("--data is empty; leave it out for the recipe's own source")
     if not data:
         raise ArgumentError(f"--data is needed, since {args.recipe} names no source")
+    mask = None
     if reading := reader_options(args):
-        data = open_source(data, recipe, **reading)
+        opened = open_source(data, recipe, **reading)
+        data, mask = _with_mask(args, opened)
     options = given(args, "overwrite", "resume", "seed", "updates", "progress") | backend_options(args)
     try:
-        return train(recipe, data, out=out, **options)
+        return train(recipe, data, mask=mask, out=out, **options)
     except KeyboardInterrupt as error:
         if checkpoint_path(out).exists():
             error.add_note(f"{checkpoint_path(out)} has the work so far. Add --resume to go on.")
         raise
+
+
+def _with_mask(args: argparse.Namespace, data: Rows | list[np.ndarray]) -> tuple[TrainingData, np.ndarray | None]:
+    """Under --mask the data is read whole, since only then is it known where its values are missing."""
+    if args.mask is None:
+        return data, None
+    if args.mask == MISSING:
+        return data[:], None
+    if isinstance(data, list) and len({picture.shape for picture in data}) > 1:
+        raise ArgumentError("--mask can't fit pictures that differ in size; give them NaN, and use --mask missing")
+    x = np.ma.getdata(np.ma.stack(data) if isinstance(data, list) else data[:])
+    return x, read_mask(args, x, x.shape, np.arange(len(x)))
 
 
 def _summary(history: History) -> Facts:
