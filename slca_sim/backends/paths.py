@@ -24,10 +24,16 @@ _ONE_DENSE_LAYER = _THRESHOLDS | _GROUP_CONDITIONS | {Equation.UNEQUAL_TAU, Equa
 _ANY_LAYERS = _ONE_DENSE_LAYER | {Equation.CONVOLUTION, Equation.HIERARCHY}
 _RUNGE_KUTTA = frozenset({Stepping.FIXED, Stepping.ADAPTIVE})
 
+# What Numba's kernels have.
+_BY_SAMPLE = frozenset({Equation.MASK, Equation.SAMPLE_CURRENT})
+_BY_GROUP = frozenset({Equation.LAM_BY_GROUP, Equation.UNEQUAL_SIZES})
+_COMPILED_SPARSE = _THRESHOLDS | _BY_GROUP | {Equation.CONVEX_TABLE, Equation.OTHER_TABLE, Equation.FREE_GROUPS}
+_COMPILED = _ANY_LAYERS | _COMPILED_SPARSE | _BY_SAMPLE | {Equation.NEVER_SILENT}
+
 # Stepping through time.
 REFERENCE = Path("reference", _ANY_EQUATION | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
-WORKING_SET = Path("working set", _THRESHOLDS | _GROUP_CONDITIONS | _RUNGE_KUTTA)
-DENSE = Path("dense", _ANY_LAYERS | _RUNGE_KUTTA | {Stepping.NOISE})
+WORKING_SET = Path("working set", _COMPILED_SPARSE | _GROUP_CONDITIONS | _BY_SAMPLE | _RUNGE_KUTTA)
+DENSE = Path("dense", _COMPILED | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
 GPU_BLOCK = Path(
     "block",
     _ONE_DENSE_LAYER
@@ -44,7 +50,9 @@ SCIPY_ACTIVE_COLUMNS = Path(
 SCIPY = Path("scipy", _ANY_EQUATION | {Stepping.SCIPY, Stepping.RAMP})
 
 # The steady state of one layer.
-COORDINATE_DESCENT = Path("coordinate descent", _SHRINKAGE | {Equation.CONVOLUTION})
+COORDINATE_DESCENT = Path(
+    "coordinate descent", _SHRINKAGE | _BY_GROUP | {Equation.CONVEX_TABLE, Equation.CONVOLUTION, Equation.MASK}
+)
 PROXIMAL_DESCENT = Path(
     "proximal descent",
     _SHRINKAGE | _UNLIKE_GROUPS | {Equation.CONVEX_TABLE, Equation.NEVER_SILENT, Equation.CONVOLUTION, Equation.MASK},
@@ -52,7 +60,7 @@ PROXIMAL_DESCENT = Path(
 SETTLING = Path("settling", _ANY_EQUATION)
 
 # The gradient of one layer.
-SPARSE_ADJOINT = Path("sparse adjoint", _THRESHOLDS | {Equation.CONVOLUTION})
+SPARSE_ADJOINT = Path("sparse adjoint", _COMPILED_SPARSE | {Equation.CONVOLUTION})
 ARRAY_ADJOINT = Path(
     "array adjoint",
     _THRESHOLDS
@@ -62,7 +70,7 @@ ARRAY_ADJOINT = Path(
 )
 
 # The energy of saved states.
-SPARSE_ENERGY = Path("sparse energy", _ANY_LAYERS)
+SPARSE_ENERGY = Path("sparse energy", _COMPILED)
 ARRAY_ENERGY = Path("array energy", _ANY_EQUATION)
 
 ACTIVE_COLUMNS_NEURONS = range(128, 4097)  # where SciPy's solvers gain from `W` spelt out, at most 130 MB

@@ -46,12 +46,12 @@ class NumbaBackend:
     def energy(self, population: Population, u: np.ndarray, x: np.ndarray) -> np.ndarray:
         if paths.choose(self, population.features, (paths.SPARSE_ENERGY, paths.ARRAY_ENERGY)) is paths.ARRAY_ENERGY:
             return NumpyBackend().energy(population, u, x)
-        return energies(self._in_float64(population.operator).data(population), u, x, self.threads)
+        return energies(self._in_float64(population.operator).data(population), u, population.given(x), self.threads)
 
     def solve(self, population: Population, x: np.ndarray, tol: float, start: np.ndarray | None = None) -> Solution:
-        if paths.choose(self, population.features, self.steady_paths) is paths.PROXIMAL_DESCENT or start is not None:
+        if paths.choose(self, population.features, self.steady_paths) is paths.PROXIMAL_DESCENT:
             return NumpyBackend().solve(population, x, tol, start)
-        return solver.solve(self._in_float64(population.operator), population, x, tol)
+        return solver.solve(self._in_float64(population.operator), population, x, tol, start)
 
     def gradient(self, population: Population, x: np.ndarray, unrolling: Unrolling) -> Gradient:
         if paths.choose(self, population.features, self.adjoint_paths) is paths.ARRAY_ADJOINT:

@@ -21,7 +21,8 @@ from slca_sim.backends.numba.adjoint.tape import (
 from slca_sim.backends.numba.adjoint.through_atoms import begin_backward
 from slca_sim.backends.numba.adjoint.through_weights import gather_active, scatter_sums, select_active
 from slca_sim.backends.numba.equation.convolution import paint
-from slca_sim.backends.numba.equation.field import Field, Inputs, evaluate
+from slca_sim.backends.numba.equation.field import Field, evaluate
+from slca_sim.backends.numba.equation.inputs import Inputs
 from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
 from slca_sim.backends.numba.equation.preparation import PreparedLayer
 from slca_sim.backends.numba.linalg.matrix import ABSENT, row
@@ -48,7 +49,9 @@ def differentiate(population: Population, x: np.ndarray, unrolling: Unrolling, t
         prepared.add_gram()
     layer = prepared.data(population)
     # The steps are fixed, even if the table could estimate their error.
-    rule = Rule.of(Control(unrolling.table, unrolling.dt), dtype)._replace(adaptive=False)
+    rule = Rule.of(Control(unrolling.table, unrolling.dt, steepest=population.threshold.steepest), dtype)._replace(
+        adaptive=False
+    )
     batch = _batch(prepared, layer, x, unrolling)
     shares = [
         Share(

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from slca_sim.backends.numba.equation.convolution import Scratch
-from slca_sim.backends.numba.equation.field import FieldMemory, Inputs, Lanes
+from slca_sim.backends.numba.equation.field import FieldMemory, Lanes
+from slca_sim.backends.numba.equation.inputs import Inputs
 from slca_sim.backends.numba.equation.layer import LayerData
 from slca_sim.backends.numba.linalg.matrix import ABSENT, Matrix
 from slca_sim.backends.numba.runtime.structs import Doubles, Ints, Reals, aligned, integers, unpacker

@@ -7,19 +7,21 @@ machine's arithmetic limit. The two give the same sums, since an inactive row ad
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from slca_sim.backends.numba.equation.convolution import Scratch, add_active_rows, add_correlation, paint, subtract_code
+from slca_sim.backends.numba.equation.inputs import Inputs
 from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
 from slca_sim.backends.numba.equation.link import apply_link
 from slca_sim.backends.numba.equation.relaxation import relax
 from slca_sim.backends.numba.equation.threshold import activate
 from slca_sim.backends.numba.linalg.matrix import Matrix, row
 from slca_sim.backends.numba.linalg.product import product
-from slca_sim.backends.numba.linalg.vectors import clear, copy, count_nonzero
+from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, count_nonzero, weigh
 from slca_sim.backends.numba.runtime.jit import routine, section
 from slca_sim.backends.numba.runtime.simd import at, load, store, vector_length
-from slca_sim.backends.numba.runtime.structs import STAGGER, Ints, Reals, Words, aligned, integers
+from slca_sim.backends.numba.runtime.structs import STAGGER, Doubles, Ints, Reals, Words, aligned, integers
 
 SPARSE_PENALTY = 4.0  # a multiply-add on a row that serves one sample, against one in a dense product
 LEAST_SHARING_LANES = 3  # fewer gain nothing from a dense product, so their activity is not even counted
@@ -31,21 +33,18 @@ class Lanes(NamedTuple):
 
     rows: Ints  # where each lane starts in `u`, `a` and the slope
     samples: Ints
+    times: Doubles  # of the evaluation, which only a ramp needs
 
     @classmethod
     def fitting(cls, count: int) -> "Lanes":
-        return cls(rows=integers(count), samples=integers(count))
-
-
-class Inputs(NamedTuple):
-    x: Reals  # (samples, features)
-    drive: Matrix  # Φx of the lowest layer; it may be absent if that has no `W`
+        return cls(rows=integers(count), samples=integers(count), times=np.zeros(count))
 
 
 class FieldMemory(NamedTuple):
     """One thread's memory for `evaluate`."""
 
     canvases: Matrix  # one a lane
+    overlay: Reals  # a canvas for the lowest layer's mask or ramp
     sigma: Reals  # of the layer below
     linked: Reals  # the input that the link makes of it
     scratch: Scratch
@@ -56,6 +55,7 @@ class FieldMemory(NamedTuple):
         below = max((layer.padded for layer in layers[:-1]), default=0)
         return cls(
             canvases=Matrix.zeros(lanes, canvas_size + STAGGER, dtype),
+            overlay=aligned(canvas_size, dtype),
             sigma=aligned(below, dtype),
             linked=aligned(below, dtype),
             scratch=Scratch.fitting(layers, dtype),
@@ -86,17 +86,29 @@ def evaluate(field: Field, count: int, u: Reals, a: Reals, slope: Reals) -> None
             if count >= LEAST_SHARING_LANES:
                 active += count_nonzero(row(codes, lane), layer.padded)
             if index == 0 and layer.has_weights:
-                copy(row(targets, lane), row(field.inputs.drive, field.lanes.samples[lane]), layer.padded)
+                _copy_drive(field, lane, row(targets, lane), layer.padded)
             else:
                 canvas = _paint_input(field, layer, index, lane, at(a, rows[lane]))
                 _begin_target(layer, row(targets, lane), row(codes, lane), canvas)
         together = SPARSE_PENALTY * active > max(count, LEAST_CHARGED_LANES) * layer.neurons
-        _interact(layer, field.memory, count, codes, targets, together)
+        _interact(field, layer, count, codes, targets, together)
         for lane in range(count):
             state = row(states, lane)
             out = row(targets, lane)
+            if field.inputs.has_current:
+                current = at(row(field.inputs.current, field.lanes.samples[lane]), layer.start)
+                add_scaled(out, out, 1.0, current, layer.padded)
             for i in range(0, layer.padded, vector_length(u)):
                 store(out, i, relax(load(out, i) + load(layer.current, i), load(state, i), load(layer.rates, i)))
+
+
+@section
+def _copy_drive(field: Field, lane: int, out: Reals, padded: int) -> None:
+    ramp = field.inputs.ramp
+    sample = field.lanes.samples[lane]
+    copy(out, row(field.inputs.drive, sample), padded)
+    if ramp.present:
+        add_scaled(out, out, field.lanes.times[lane] - ramp.origin, row(ramp.drive, sample), padded)
 
 
 @section
@@ -108,6 +120,12 @@ def _paint_input(field: Field, layer: LayerData, index: int, lane: int, a: Reals
         clear(canvas, layer.geometry.canvas_size)
     if index == 0:
         paint(layer.geometry, canvas, field.inputs.x, field.lanes.samples[lane])
+        ramp = field.inputs.ramp
+        if ramp.present:
+            paint(layer.geometry, memory.overlay, ramp.x, field.lanes.samples[lane])
+            add_scaled(
+                canvas, canvas, field.lanes.times[lane] - ramp.origin, memory.overlay, layer.geometry.canvas_size
+            )
     else:
         below = unpack_layer(field.layers, index - 1, a)
         apply_link(layer.link, below, memory.linked, at(a, below.start), memory.sigma)
@@ -126,21 +144,32 @@ def _begin_target(layer: LayerData, target: Reals, a: Reals, canvas: Reals) -> N
 
 
 @section
-def _interact(
-    layer: LayerData, memory: FieldMemory, count: int, codes: Matrix, targets: Matrix, together: bool
-) -> None:
-    """Add `−W a` to the targets, or where the layer has no `W`, `Φ(canvas − Φᵀa)`."""
+def _interact(field: Field, layer: LayerData, count: int, codes: Matrix, targets: Matrix, together: bool) -> None:
+    """Add `−W a` to the targets, or where the layer has no `W`, `Φ(canvas − Φᵀa)` through any mask."""
+    memory = field.memory
     canvases = memory.canvases
     taps = layer.geometry.taps
     if layer.has_weights:
         _add_codes_times(layer, memory.scratch, count, targets, codes, layer.minus_weights, layer.padded, together)
     elif layer.geometry.dense:
         _add_codes_times(layer, memory.scratch, count, canvases, codes, layer.minus_atoms, taps, together)
+        for lane in range(count):
+            _apply_mask(field, layer, lane)
         product(targets, canvases, layer.every_column, layer.transposed_atoms, count, taps, layer.padded)
     else:
         for lane in range(count):
             subtract_code(layer, memory.scratch, row(canvases, lane), row(codes, lane))
+            _apply_mask(field, layer, lane)
             add_correlation(layer, row(targets, lane), row(canvases, lane))
+
+
+@section
+def _apply_mask(field: Field, layer: LayerData, lane: int) -> None:
+    """To the residual on the lane's canvas."""
+    if layer.masked:
+        canvas = row(field.memory.canvases, lane)
+        paint(layer.geometry, field.memory.overlay, field.inputs.mask, field.lanes.samples[lane])
+        weigh(canvas, canvas, field.memory.overlay, layer.geometry.canvas_size)
 
 
 @section

@@ -85,6 +85,8 @@ class LayerData(NamedTuple):
     group_lam: Reals  # (padded,) one a neuron, and infinite in the padding
     rates: Reals  # (padded,) 1/τ
     current: Reals  # (padded,)
+    real: Reals  # (padded,) 1, but 0 for the padding of smaller groups
+    masked: bool  # each sample brings a mask
     group_norms: Reals  # (padded,) a bound on ‖Φ_i‖₂ of each neuron's group
     minus_atoms: Matrix  # −Φ
     transposed_atoms: Matrix  # Φᵀ

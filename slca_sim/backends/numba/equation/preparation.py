@@ -79,6 +79,8 @@ class PreparedLayer:
             group_lam=self._padded(np.repeat(population.group_lam, operator.members), padding=np.inf),
             rates=self._padded(population.rates, padding=1),
             current=self._padded(0 if population.current is None else population.current, padding=0),
+            real=self._padded(1 if population.real is None else population.real, padding=0),
+            masked=population.masked,
             group_norms=self.group_norms,
             minus_atoms=self.minus_atoms,
             transposed_atoms=self.transposed_atoms,

@@ -1,12 +1,18 @@
-"""Everything that depends on which threshold a layer has. `model.threshold` is the same in array code.
+"""Everything that depends on which threshold a layer has. `model.thresholds` is the same in array code.
 
-No other module reads `kind` or `nonnegative`. A group's strength `ρ` is the length of the part of `u` that counts.
-Functions on whole rows take `group_lam`, which holds each neuron's own `lam`; the energy uses the nominal one.
+No other module reads `kind`, `curve` or `nonnegative`. A table is read only for the groups that are not silent.
+
+A group's strength `ρ` is the length of the part of `u` that counts. Functions on whole rows take `group_lam`, which
+holds each neuron's own `lam`; the energy uses the nominal one.
 """
 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from slca_sim.backends.numba.equation import curve
+from slca_sim.backends.numba.equation.curve import NO_CURVE, CurveData
 from slca_sim.backends.numba.linalg.groups import group_length, group_squares, groups_tile_vectors, sum_groups
 from slca_sim.backends.numba.runtime.jit import inlined, routine, section
 from slca_sim.backends.numba.runtime.simd import (
@@ -24,27 +30,43 @@ from slca_sim.backends.numba.runtime.simd import (
     store,
     vector_length,
 )
-from slca_sim.backends.numba.runtime.structs import Reals
+from slca_sim.backends.numba.runtime.structs import Doubles, Reals
 from slca_sim.model.features import Equation
 from slca_sim.model.population import Population
+from slca_sim.model.thresholds.activation import LEAST_LAM, Tabulated
 
-SOFT, HARD = range(2)
-_KINDS = {Equation.SOFT: SOFT, Equation.HARD: HARD}
+SOFT, HARD, TABLE = range(3)
+_KINDS = {Equation.SOFT: SOFT, Equation.HARD: HARD, Equation.CONVEX_TABLE: TABLE, Equation.OTHER_TABLE: TABLE}
+
+NEARLY_EQUAL = 1e-5  # of two amplitudes, whose costs then differ by too little to subtract them
 
 
 class ThresholdData(NamedTuple):
     kind: int
     nonnegative: bool  # only the positive part of `u` counts
-    lam: float  # nominal
     members: int
+    neurons: int
+    lam: Doubles  # (neurons,) nominal
+    typical_lam: float
+    silent_up_to: float  # the greatest strength with no code, over `lam`
+    most_shrinkage: float  # of a convex threshold, over `lam`
+    curve: CurveData
 
     @classmethod
     def of(cls, population: Population) -> "ThresholdData":
+        activation = population.threshold
+        operator = population.operator
+        lam = np.broadcast_to(np.asarray(population.lam, np.float64), operator.groups)
         return cls(
-            kind=_KINDS[population.threshold.kind],
-            nonnegative=population.threshold.nonnegative,
-            lam=float(population.lam),
-            members=population.operator.members,
+            kind=_KINDS[activation.kind],
+            nonnegative=activation.nonnegative,
+            members=operator.members,
+            neurons=operator.neurons,
+            lam=np.repeat(lam, operator.members),
+            typical_lam=float(np.median(lam[lam > 0])) if lam.min() < lam.max() else float(lam[0]),
+            silent_up_to=activation.silent_up_to,
+            most_shrinkage=float(activation.most_shrinkage(1.0)) if activation.convex else math.nan,
+            curve=CurveData.of(activation.curve) if isinstance(activation, Tabulated) else NO_CURVE,
         )
 
 
@@ -52,9 +74,15 @@ class ThresholdData(NamedTuple):
 
 
 @inlined
-def silent_up_to(threshold: ThresholdData, lam: Vector | float) -> Vector:
-    """The greatest strength at which a group with this `lam` has no code. For a vector or a number alike."""
-    return lam
+def silent_strengths(threshold: ThresholdData, group_lam: Reals, index: int) -> Vector:
+    """For one vector of neurons, the greatest strength at which their group has no code."""
+    return splat(group_lam, threshold.silent_up_to) * load(group_lam, index)
+
+
+@inlined
+def _unit(lam: float) -> float:
+    """`lam` as a divisor, in float64."""
+    return max(np.float64(lam), LEAST_LAM)
 
 
 @inlined
@@ -84,19 +112,43 @@ def squared_strengths(threshold: ThresholdData, out: Reals, u: Reals, padded: in
 def activate(threshold: ThresholdData, a: Reals, u: Reals, group_lam: Reals, padded: int) -> None:
     """The code. Vectors in which nothing is active skip the root and the division."""
     squared_strengths(threshold, a, u, padded)
+    if threshold.kind == TABLE:
+        _activate_by_table(threshold, a, u, group_lam, padded)
+        return
     zero = splat(a, 0.0)
     for i in range(0, padded, vector_length(a)):
         square = load(a, i)
         lam = load(group_lam, i)
-        silent = silent_up_to(threshold, lam)
         code = zero
-        if exceeds(square, silent * silent):
+        if exceeds(square, lam * lam):
             strength = sqrt(square)
             code = _rectified(threshold, u, i)
             if threshold.kind == SOFT:
                 code = code * ((strength - lam) / strength)
-            code = if_greater(strength, silent, code, zero)
+            code = if_greater(strength, lam, code, zero)
         store(a, i, code)
+
+
+@routine
+def _activate_by_table(threshold: ThresholdData, a: Reals, u: Reals, group_lam: Reals, padded: int) -> None:
+    """`a` comes with the squared strengths. Each group's gain `σ/ρ` is found once, at its first neuron."""
+    zero = splat(a, 0.0)
+    gain = 0.0
+    group_end = 0
+    for i in range(0, padded, vector_length(a)):
+        square = load(a, i)
+        silent = silent_strengths(threshold, group_lam, i)
+        sounding = if_greater(square, silent * silent, square, zero)
+        store(a, i, sounding)
+        active = exceeds(sounding, zero)
+        while active:
+            neuron = i + lowest_bit(active)
+            active &= active - 1
+            if neuron >= group_end:
+                group_end = neuron + threshold.members
+                r = math.sqrt(np.float64(a[neuron])) / _unit(group_lam[neuron])
+                gain = curve.amplitude(threshold.curve, r) / r
+            a[neuron] = 0.0 if threshold.nonnegative and u[neuron] < 0 else gain * u[neuron]
 
 
 @routine
@@ -109,6 +161,9 @@ def apply_jacobian(
     zero = splat(u, 0.0)
     squared_strengths(threshold, squares, u, padded)
     _rectified_products(threshold, overlaps, u, values, padded)
+    if threshold.kind == TABLE:
+        _apply_jacobian_by_table(threshold, values, u, group_lam, padded, scratch)
+        return
     for i in range(0, padded, vector_length(u)):
         lam = load(group_lam, i)
         strength = sqrt(load(squares, i))
@@ -119,21 +174,44 @@ def apply_jacobian(
             # The quotient first: a product of three potentials underflows on faint inputs.
             along = _rectified(threshold, u, i) * (load(overlaps, i) / load(squares, i))
             value = fma(lam / strength, along - value, value)
-        store(values, i, if_greater(strength, silent_up_to(threshold, lam), value, zero))
+        store(values, i, if_greater(strength, lam, value, zero))
+
+
+@section
+def _apply_jacobian_by_table(
+    threshold: ThresholdData, values: Reals, u: Reals, group_lam: Reals, padded: int, scratch: Reals
+) -> None:
+    """`J = (σ/ρ)(I − θθᵀ) + (dσ/dρ) θθᵀ`, for a threshold with a silent zone. `scratch` comes filled."""
+    squares = scratch
+    overlaps = at(scratch, padded)
+    for first in range(0, padded, threshold.members):
+        across = 0.0
+        radial = 0.0
+        if squares[first] > (threshold.silent_up_to * group_lam[first]) ** 2:
+            r = math.sqrt(np.float64(squares[first])) / _unit(group_lam[first])
+            across = curve.amplitude(threshold.curve, r) / r
+            radial = (curve.slope(threshold.curve, r) - across) * overlaps[first] / squares[first]
+        for i in range(first, min(first + threshold.members, padded)):
+            counts = u[i] > 0 or not threshold.nonnegative
+            values[i] = across * values[i] + radial * u[i] if counts else 0.0
 
 
 # The penalty.
 
 
 @inlined
-def cost(threshold: ThresholdData, sigma: float) -> float:
+def cost(threshold: ThresholdData, sigma: float, lam: float) -> float:
     """What an active group adds to the energy."""
-    return threshold.lam * sigma if threshold.kind == SOFT else 0.5 * threshold.lam**2
+    if threshold.kind == TABLE:
+        return _unit(lam) ** 2 * curve.cost(threshold.curve, sigma / _unit(lam))
+    return lam * sigma if threshold.kind == SOFT else 0.5 * lam**2
 
 
 @inlined
-def _marginal_cost(threshold: ThresholdData, sigma: float) -> float:
-    return threshold.lam if threshold.kind == SOFT else 0.0
+def _marginal_cost(threshold: ThresholdData, sigma: float, lam: float) -> float:
+    if threshold.kind == TABLE:
+        return _unit(lam) * curve.marginal_cost(threshold.curve, sigma / _unit(lam))
+    return lam if threshold.kind == SOFT else 0.0
 
 
 @routine
@@ -141,22 +219,26 @@ def penalty(threshold: ThresholdData, a: Reals, padded: int, scratch: Reals) -> 
     """The sparsity term of the energy. A vector of silent groups costs one test."""
     group_squares(scratch, a, padded, threshold.members)
     summed = 0.0
+    group_end = 0
     for i in range(0, padded, vector_length(a)):
         active = exceeds(load(scratch, i), splat(a, 0.0))
         while active:
-            summed += cost(threshold, math.sqrt(scratch[i + lowest_bit(active)]))
+            neuron = i + lowest_bit(active)
             active &= active - 1
-    return summed / threshold.members  # each member has counted its group
+            if group_end <= neuron < threshold.neurons:
+                group_end = neuron + threshold.members
+                summed += cost(threshold, math.sqrt(scratch[neuron]), threshold.lam[neuron])
+    return summed
 
 
 @routine
 def add_penalty_gradient(threshold: ThresholdData, out: Reals, a: Reals, padded: int, scratch: Reals) -> None:
     """The derivative of `penalty` with respect to `a`, taken as 0 for a silent group."""
     group_squares(scratch, a, padded, threshold.members)
-    for i in range(padded):
+    for i in range(threshold.neurons):
         if scratch[i]:
             sigma = math.sqrt(scratch[i])
-            out[i] += _marginal_cost(threshold, sigma) * a[i] / sigma
+            out[i] += _marginal_cost(threshold, sigma, threshold.lam[i]) * a[i] / sigma
 
 
 # What coordinate descent needs. These hold for the thresholds that `paths.COORDINATE_DESCENT` lists.
@@ -171,7 +253,7 @@ def rectify(threshold: ThresholdData, values: Reals, count: int) -> None:
 
 
 @inlined
-def group_strength(threshold: ThresholdData, group: Reals) -> float:
+def _group_strength(threshold: ThresholdData, group: Reals) -> float:
     """`ρ` of one group."""
     square = 0.0
     for member in range(threshold.members):
@@ -181,31 +263,52 @@ def group_strength(threshold: ThresholdData, group: Reals) -> float:
 
 
 @inlined
-def proximal_step(threshold: ThresholdData, group: Reals, step: float) -> None:
+def proximal_step(threshold: ThresholdData, group: Reals, lam: float, step: float) -> None:
     """Replace one group's `v` by the `a` that minimises `½‖a − v‖² + step · cost(‖a‖)`."""
     rectify(threshold, group, threshold.members)
     length = group_length(group, threshold.members)
-    shrinkage = step * threshold.lam
-    gain = 1 - shrinkage / length if length > shrinkage else 0.0
+    gain = 0.0
+    if length > step * lam * threshold.silent_up_to:
+        if threshold.kind == SOFT:
+            gain = 1 - step * lam / length
+        else:
+            r = length / _unit(lam)
+            gain = curve.proximal(threshold.curve, r, step) / r
     for member in range(threshold.members):
         group[member] *= gain
 
 
 @inlined
-def cost_change(threshold: ThresholdData, old: Reals, new: Reals) -> float:
+def cost_change(threshold: ThresholdData, old: Reals, new: Reals, lam: float) -> float:
     """The cost of an active group's new code less that of its old, formed so that a tiny difference is not lost."""
     change_of_square = 0.0
     for member in range(threshold.members):
         change_of_square += (new[member] - old[member]) * (new[member] + old[member])
-    both_lengths = group_length(old, threshold.members) + group_length(new, threshold.members)
-    return threshold.lam * change_of_square / both_lengths
+    old_sigma = group_length(old, threshold.members)
+    new_sigma = group_length(new, threshold.members)
+    change = change_of_square / (old_sigma + new_sigma)
+    if new_sigma > threshold.curve.most_amplitude * _unit(lam):
+        return math.inf
+    if threshold.kind == SOFT or abs(change) < NEARLY_EQUAL * old_sigma:
+        return change * _marginal_cost(threshold, (old_sigma + new_sigma) / 2, lam)
+    return cost(threshold, new_sigma, lam) - cost(threshold, old_sigma, lam)
 
 
 @inlined
-def duality_gap(
-    threshold: ThresholdData, squared_residual: float, summed_cost: float, strongest: float, overlap: float
-) -> float:
-    """The absolute gap. `strongest` is the greatest strength of any group's `Φr`, and `overlap` is `⟨a, Φr⟩`."""
-    # The dual point is the residual, scaled down until no group's correlation passes `lam`.
-    scale = threshold.lam / max(threshold.lam, strongest)
-    return max(0.0, 0.5 * (1 - scale) ** 2 * squared_residual + summed_cost - scale * overlap)
+def relative_strength(threshold: ThresholdData, group: Reals, lam: float) -> float:
+    """`ρ / lam` of one group."""
+    return _group_strength(threshold, group) / _unit(lam)
+
+
+@inlined
+def has_conjugate(threshold: ThresholdData) -> bool:
+    """Whether `conjugate` is ever above 0."""
+    return threshold.kind == TABLE
+
+
+@inlined
+def conjugate(threshold: ThresholdData, r: float, lam: float) -> float:
+    """`max(ρσ − cost)` of one group, for an `r = ρ / lam` up to `most_shrinkage`."""
+    if not has_conjugate(threshold) or r <= threshold.silent_up_to:
+        return 0.0
+    return _unit(lam) ** 2 * curve.conjugate(threshold.curve, r)

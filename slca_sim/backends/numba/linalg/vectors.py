@@ -46,6 +46,13 @@ def add_scaled(out: Reals, base: Reals, factor: float, source: Reals, count: int
         store_first(out, i, fma(scale, load(source, i), load(base, i)), count - i)
 
 
+@inlined
+def weigh(out: Reals, values: Reals, weights: Reals, padded: int) -> None:
+    """`out = values · weights`, number by number."""
+    for i in range(0, padded, vector_length(out)):
+        store(out, i, load(values, i) * load(weights, i))
+
+
 @routine
 def dot(left: Reals, right: Reals, padded: int) -> float:
     """Even and odd vectors have a sum each, so that a multiply-add need not wait for the one before."""

@@ -71,7 +71,7 @@ def _accept_if_lower(problem: Subproblem) -> None:
     penalty_rise = 0.0
     for first in range(0, chosen.neurons, chosen.members):
         if group_length(at(current.a, first), chosen.members):
-            penalty_rise += cost_change(layer.threshold, at(current.a, first), at(trial.a, first))
+            penalty_rise += cost_change(layer.threshold, at(current.a, first), at(trial.a, first), descent.lam[first])
         else:
             # A group that has just been switched off stays off.
             for i in range(first, first + chosen.members):

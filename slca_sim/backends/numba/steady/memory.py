@@ -25,7 +25,7 @@ class Iterate(NamedTuple):
 
 
 class Descent(NamedTuple):
-    """What the descent on a set works with. All but the residual is compact."""
+    """What the descent on a set works with. All but the canvases is compact."""
 
     current: Iterate
     trial: Iterate
@@ -33,12 +33,16 @@ class Descent(NamedTuple):
     moves: Reals  # what each of the last sweeps added to the code
     equations: Reals  # Anderson's, with their right-hand sides
     minus_gram: Matrix  # −ΦΦᵀ of the set
+    lam: Reals  # at each group's first slot
     residual: Reals  # a canvas
+    mask: Reals  # another, if the layer is masked
+    weighted: Reals  # the residual times the mask, or a patch of that
     scratch: Scratch
 
     @classmethod
     def fitting(cls, layer: LayerData) -> "Descent":
         gram_size = min(layer.padded, MOST_GRAM_NEURONS) if layer.has_weights else 0
+        masked_size = layer.geometry.canvas_size if layer.masked else 0
         return cls(
             current=Iterate.fitting(layer.padded),
             trial=Iterate.fitting(layer.padded),
@@ -46,14 +50,17 @@ class Descent(NamedTuple):
             moves=aligned(SWEEPS * layer.padded, np.float64),
             equations=aligned(SWEEPS * (SWEEPS + 1), np.float64),
             minus_gram=Matrix(aligned(gram_size**2, np.float64, zeroed=False), integers(gram_size)),
+            lam=aligned(layer.padded, np.float64),
             residual=aligned(layer.geometry.canvas_size, np.float64),
+            mask=aligned(masked_size, np.float64),
+            weighted=aligned(masked_size, np.float64),
             scratch=Scratch.fitting([layer], np.float64),
         )
 
 
 class Memory(NamedTuple):
     whole: Iterate  # over the layer
-    scores: Reals  # one a group: infinite if it is active, else the strength of its correlation
+    scores: Reals  # one a group: infinite if it is active, else the strength of its correlation over `lam`
     first_neurons: Ints  # of each group in the set
     descent: Descent
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from slca_sim.backends.numba.equation.threshold import ThresholdData, cost, duality_gap, group_strength, silent_up_to
+from slca_sim.backends.numba.equation.threshold import ThresholdData, conjugate, cost, has_conjugate, relative_strength
 from slca_sim.backends.numba.linalg.groups import Selection, group_length, select
 from slca_sim.backends.numba.linalg.vectors import dot, round_up
 from slca_sim.backends.numba.runtime.jit import routine, section
@@ -24,7 +24,7 @@ class Certificate(NamedTuple):
 
 @routine
 def certify(
-    threshold: ThresholdData, code: Iterate, neurons: int, squared_residual: float, scores: Reals
+    threshold: ThresholdData, code: Iterate, lam: Reals, neurons: int, squared_residual: float, scores: Reals
 ) -> Certificate:
     """The energy and the duality gap over the first `neurons`. It also fills in each group's score."""
     members = threshold.members
@@ -32,21 +32,27 @@ def certify(
     strongest = 0.0
     for group in range(neurons // members):
         sigma = group_length(at(code.a, group * members), members)
-        strength = group_strength(threshold, at(code.correlation, group * members))
+        strength = relative_strength(threshold, at(code.correlation, group * members), lam[group * members])
         strongest = max(strongest, strength)
         if sigma:
-            summed_cost += cost(threshold, sigma)
+            summed_cost += cost(threshold, sigma, lam[group * members])
         scores[group] = math.inf if sigma else strength
     overlap = dot(code.a, code.correlation, round_up(neurons, code.a))
-    gap = duality_gap(threshold, squared_residual, summed_cost, strongest, overlap)
-    return Certificate(energy=0.5 * squared_residual + summed_cost, gap=gap)
+    # The dual point is the residual, scaled down until every group's conjugate is finite.
+    scale = threshold.most_shrinkage / strongest if strongest > threshold.most_shrinkage else 1.0
+    gap = 0.5 * (1 - scale) ** 2 * squared_residual + summed_cost - scale * overlap
+    if has_conjugate(threshold):
+        for first in range(0, neurons, members):
+            strength = relative_strength(threshold, at(code.correlation, first), lam[first])
+            gap += conjugate(threshold, scale * strength, lam[first])
+    return Certificate(energy=0.5 * squared_residual + summed_cost, gap=max(0.0, gap))
 
 
 @routine
 def choose_set(threshold: ThresholdData, scores: Reals, neurons: int, first_neurons: Ints) -> Selection:
     """The active groups and about as many of the others, those nearest to firing."""
     groups = neurons // threshold.members
-    cut = _find_cut(scores, groups, LEAST_SCORE * silent_up_to(threshold, threshold.lam))
+    cut = _find_cut(scores, groups, LEAST_SCORE * threshold.silent_up_to)
     count = 0
     for group in range(groups):
         if scores[group] > cut:

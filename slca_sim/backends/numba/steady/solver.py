@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from slca_sim.backends.numba.equation.convolution import add_active_rows, add_correlation, paint, subtract_code
-from slca_sim.backends.numba.equation.field import Inputs
+from slca_sim.backends.numba.equation.inputs import Inputs
 from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
 from slca_sim.backends.numba.equation.preparation import PreparedLayer
-from slca_sim.backends.numba.linalg.groups import gather, scatter
-from slca_sim.backends.numba.linalg.matrix import ABSENT, row
-from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, dot
+from slca_sim.backends.numba.linalg.groups import gather, neuron_in, scatter
+from slca_sim.backends.numba.linalg.matrix import row
+from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, dot, weigh
 from slca_sim.backends.numba.runtime.jit import kernel, section
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Packed, Prototype, Reals, Words, unpacker
@@ -43,7 +43,7 @@ class _Problem(NamedTuple):
     inputs: Inputs
     tol: float
     in_float32: bool  # the code is returned so
-    a: Reals
+    a: Reals  # it comes with the code to start from
     correlation: Reals
     energy: Reals
     gap: Reals
@@ -53,19 +53,22 @@ class _Problem(NamedTuple):
 _unpack_problem = unpacker(_Problem)
 
 
-def solve(prepared: PreparedLayer, population: Population, x: np.ndarray, tol: float) -> Solution:
+def solve(
+    prepared: PreparedLayer, population: Population, x: np.ndarray, tol: float, start: np.ndarray | None
+) -> Solution:
     """`Backend.solve`, for a layer that is prepared in float64."""
     samples = len(x)
-    doubles = np.ascontiguousarray(x, np.float64)
-    through_weights = prepared.gram_pays(samples) and _weights_resolve(prepared, population, doubles, tol)
+    given = population.given(x.astype(np.float64, copy=False))
+    shares_weights = not population.masked and prepared.gram_pays(samples)
+    through_weights = shares_weights and _weights_resolve(prepared, population, given.x, tol)
     if through_weights:
         prepared.add_gram()
     layer = prepared.data(population)._replace(has_weights=through_weights)
     problem = _Problem(
-        inputs=Inputs(x=doubles, drive=prepared.drive(doubles) if layer.has_weights else ABSENT),
+        inputs=Inputs.of(prepared, given, needs_drive=layer.has_weights),
         tol=tol,
         in_float32=x.dtype == np.float32,
-        a=np.empty((samples, layer.neurons)),
+        a=np.zeros((samples, layer.neurons)) if start is None else _first_code(layer, start.astype(x.dtype)),
         correlation=np.empty((samples, layer.neurons)),
         energy=np.empty(samples),
         gap=np.empty(samples),
@@ -76,6 +79,11 @@ def solve(prepared: PreparedLayer, population: Population, x: np.ndarray, tol: f
     run_kernel(_solve, np.float64, calls, problem.queue)
     a = problem.a.astype(x.dtype, copy=False)
     return Solution(a=a, energy=problem.energy, gap=problem.gap, correlation=problem.correlation)
+
+
+def _first_code(layer: LayerData, start: np.ndarray) -> np.ndarray:
+    """A group whose atoms are all zero has no step that could bring it to rest, so it starts there."""
+    return np.ascontiguousarray(np.where(layer.group_norms[: layer.neurons] > 0, start, 0), np.float64)
 
 
 def _weights_resolve(prepared: PreparedLayer, population: Population, x: np.ndarray, tol: float) -> bool:
@@ -108,14 +116,18 @@ def _solve(layer_words: Words, problem_words: Words, memory_words: Words, protot
 
 @section
 def _solve_sample(layer: LayerData, problem: _Problem, memory: Memory, sample: int) -> None:
-    clear(memory.whole.a, layer.padded)
+    copy(memory.whole.a, at(problem.a, sample * layer.neurons), layer.neurons)
+    if layer.masked:
+        paint(layer.geometry, memory.descent.mask, problem.inputs.mask, sample)
     best_gap = math.inf
     best_energy = math.inf
     idle_rounds = 0
     rounds = 0
     while True:
         squared_residual = _correlate(layer, problem.inputs, memory, sample)
-        energy, gap = certify(layer.threshold, memory.whole, layer.neurons, squared_residual, memory.scores)
+        energy, gap = certify(
+            layer.threshold, memory.whole, layer.threshold.lam, layer.neurons, squared_residual, memory.scores
+        )
         relative_gap = gap / energy if energy else 0.0
         rounds += 1
         idle_rounds = 0 if gap < best_gap or energy < best_energy else idle_rounds + 1
@@ -132,16 +144,23 @@ def _solve_sample(layer: LayerData, problem: _Problem, memory: Memory, sample: i
 
 @section
 def _correlate(layer: LayerData, inputs: Inputs, memory: Memory, sample: int) -> float:
-    """Compute `Φr` afresh, and return `‖r‖²`. The canvas is left with `r`, or for a layer with `W`, with `x`."""
+    """Compute `Φr` afresh, and return `‖r‖²`, both through any mask.
+
+    The canvas is left with `r`, or for a layer with `W`, with `x`.
+    """
     a, correlation = memory.whole
     canvas = memory.descent.residual
     scratch = memory.descent.scratch
     paint(layer.geometry, canvas, inputs.x, sample)
     if not layer.has_weights:
         subtract_code(layer, scratch, canvas, a)
+        weighted = canvas
+        if layer.masked:
+            weighted = memory.descent.weighted
+            weigh(weighted, canvas, memory.descent.mask, layer.geometry.canvas_size)
         clear(correlation, layer.padded)
-        add_correlation(layer, correlation, canvas)
-        return dot(canvas, canvas, layer.geometry.canvas_size)
+        add_correlation(layer, correlation, weighted)
+        return dot(weighted, canvas, layer.geometry.canvas_size)
     drive = row(inputs.drive, sample)
     add_scaled(correlation, drive, -1.0, a, layer.padded)
     add_active_rows(scratch, correlation, a, layer.minus_weights, layer.neurons, layer.padded)
@@ -159,6 +178,8 @@ def _improve(layer: LayerData, problem: _Problem, memory: Memory, squared_residu
     subproblem = Subproblem(layer=layer, chosen=chosen, has_gram=has_gram, descent=descent)
     gather(current.a, memory.whole.a, chosen)
     gather(current.correlation, memory.whole.correlation, chosen)
+    for slot in range(0, chosen.neurons, chosen.members):
+        descent.lam[slot] = layer.threshold.lam[neuron_in(chosen, slot)]
     if has_gram:
         gather_gram(subproblem)
     elif layer.has_weights:
@@ -169,7 +190,7 @@ def _improve(layer: LayerData, problem: _Problem, memory: Memory, squared_residu
             sweep(subproblem, at(descent.moves, index * chosen.padded))
         if not has_gram:
             read_correlation(subproblem, current.correlation)
-        gap = certify(layer.threshold, current, chosen.neurons, squared_residual, memory.scores).gap
+        gap = certify(layer.threshold, current, descent.lam, chosen.neurons, squared_residual, memory.scores).gap
         if not gap > aim or is_set(problem.queue.stop):
             break
         extrapolate(subproblem)

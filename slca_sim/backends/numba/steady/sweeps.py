@@ -13,7 +13,7 @@ from slca_sim.backends.numba.equation.threshold import proximal_step
 from slca_sim.backends.numba.linalg.groups import Selection, gather, group_length, neuron_in
 from slca_sim.backends.numba.linalg.matrix import part, row
 from slca_sim.backends.numba.linalg.product import row_product
-from slca_sim.backends.numba.linalg.vectors import clear, dot
+from slca_sim.backends.numba.linalg.vectors import clear, dot, weigh
 from slca_sim.backends.numba.runtime.jit import routine, section
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Reals
@@ -55,7 +55,7 @@ def sweep(problem: Subproblem, move: Reals) -> None:
         step = 1 / layer.group_norms[first_neuron] ** 2
         for i in range(first, first + members):
             move[i] = a[i] + step * correlation[i]
-        proximal_step(layer.threshold, own_move, step)
+        proximal_step(layer.threshold, own_move, layer.threshold.lam[first_neuron], step)
         moved = False
         for i in range(first, first + members):
             new = move[i]
@@ -93,9 +93,13 @@ def apply_change(problem: Subproblem, change: Reals, correlation: Reals) -> None
 
 @section
 def _read_group(layer: LayerData, descent: Descent, first_neuron: int, out: Reals) -> None:
-    """`Φ_i r` of one group."""
+    """`Φ_i r` of one group, through any mask."""
     position, first_atom = divmod(first_neuron, layer.geometry.atoms)
     patch = read_patch(layer.geometry, descent.residual, position, descent.scratch.patch)
+    if layer.masked:
+        mask = read_patch(layer.geometry, descent.mask, position, descent.weighted)
+        weigh(descent.weighted, patch, mask, layer.geometry.padded_taps)
+        patch = descent.weighted
     for member in range(layer.members):
         out[member] = -dot(row(layer.minus_atoms, first_atom + member), patch, layer.geometry.padded_taps)
 

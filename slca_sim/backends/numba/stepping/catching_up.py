@@ -9,7 +9,7 @@ from slca_sim.backends.numba.equation.threshold import activate
 from slca_sim.backends.numba.linalg.groups import Selection, neuron_in, scatter
 from slca_sim.backends.numba.linalg.matrix import Matrix, row
 from slca_sim.backends.numba.linalg.product import product
-from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, list_nonzero
+from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, list_nonzero, weigh
 from slca_sim.backends.numba.runtime.jit import routine, section
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.stepping.job import Saves
@@ -20,7 +20,6 @@ from slca_sim.backends.numba.stepping.workspace import (
     END_TARGET,
     FIRST_SAVE,
     RESULT_ROWS,
-    Results,
     Workspace,
     state_width,
 )
@@ -28,9 +27,10 @@ from slca_sim.backends.numba.stepping.workspace import (
 
 @routine
 def subtract_inhibition(
-    layer: LayerData, results: Results, coefficients: Matrix, out: Matrix, count: int, terms: int
+    layer: LayerData, work: Workspace, coefficients: Matrix, out: Matrix, count: int, terms: int
 ) -> None:
-    """Add `−W` times `count` rows of coefficients to those of `out`. `results` lists the terms that are not zero."""
+    """Add `−W` times `count` rows of coefficients to those of `out`. The results list the terms that are not zero."""
+    results = work.results
     matrix = layer.minus_weights if layer.has_weights else layer.minus_atoms
     for term in range(terms):
         results.term_rows[term] = matrix.rows[results.term_neurons[term]]
@@ -42,6 +42,10 @@ def subtract_inhibition(
         taps = layer.geometry.taps
         clear(results.images.values, count * layer.geometry.padded_taps)
         product(results.images, coefficients, results.term_slots, active_rows, count, terms, taps)
+        if layer.masked:
+            for index in range(count):
+                image = row(results.images, index)
+                weigh(image, image, work.masking.mask, layer.geometry.padded_taps)
         product(out, results.images, layer.every_column, layer.transposed_atoms, count, taps, layer.padded)
         for index in range(count):
             for term in range(terms):
@@ -62,7 +66,7 @@ def catch_up(layer: LayerData, work: Workspace, chosen: Selection, evaluations: 
     copy(row(results.coefficients, END_STATE), at(last, size), size)
     copy(row(results.rows, END_TARGET), work.whole.drive, layer.padded)
     activate(layer.threshold, row(results.coefficients, END_TARGET), last, work.compact.group_lam, size)
-    subtract_inhibition(layer, results, results.coefficients, results.rows, FIRST_SAVE + saves, terms)
+    subtract_inhibition(layer, work, results.coefficients, results.rows, FIRST_SAVE + saves, terms)
     scatter(row(results.rows, END_STATE), last, chosen)
     return terms
 

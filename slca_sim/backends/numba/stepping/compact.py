@@ -17,6 +17,7 @@ from slca_sim.backends.numba.linalg.vectors import clear
 from slca_sim.backends.numba.runtime.jit import inlined, routine, section
 from slca_sim.backends.numba.runtime.simd import at, exceeds, load, lowest_bit, splat, store, vector_length
 from slca_sim.backends.numba.runtime.structs import Reals
+from slca_sim.backends.numba.stepping.masking import Masking, fill_rows
 from slca_sim.backends.numba.stepping.workspace import Compact, Whole
 
 
@@ -24,12 +25,13 @@ class CompactSystem(NamedTuple):
     layer: LayerData
     chosen: Selection
     compact: Compact
+    masking: Masking
 
 
 @routine
 def gather_set(system: CompactSystem, whole: Whole) -> None:
     """Copy the set's part of the layer. Nobody is admitted yet."""
-    layer, chosen, compact = system
+    layer, chosen, compact, masking = system
     gather(compact.drive, whole.drive, chosen)
     gather(compact.velocity, whole.velocity, chosen)
     gather(compact.group_lam, layer.group_lam, chosen)
@@ -38,13 +40,17 @@ def gather_set(system: CompactSystem, whole: Whole) -> None:
     if not layer.has_weights:
         for tap in range(layer.geometry.taps):
             compact.transposed_atoms.rows[tap] = tap * chosen.padded
-            gather(row(compact.transposed_atoms, tap), row(layer.transposed_atoms, tap), chosen)
+            column = row(compact.transposed_atoms, tap)
+            gather(column, row(layer.transposed_atoms, tap), chosen)
+            if layer.masked:
+                for i in range(0, chosen.padded, vector_length(column)):
+                    store(column, i, load(column, i) * splat(column, masking.mask[tap]))
 
 
 @section
 def evaluate_set(system: CompactSystem, count: int, state: Reals, a: Reals, slope: Reals) -> None:
     """Fill `a` and `slope` from `state`, for the one lane that a set has. `slope` holds the target on the way."""
-    layer, chosen, compact = system
+    layer, chosen, compact, _masking = system
     size = chosen.padded
     rate = splat(state, layer.rates[0])
     activate(layer.threshold, a, state, compact.group_lam, size)
@@ -71,21 +77,25 @@ def _newcomers(a: Reals, admission_level: Reals, index: int) -> int:
 @routine
 def _admit(system: CompactSystem, a: Reals) -> None:
     """Give the neurons that are active for the first time their compact rows of `−W`."""
-    layer, chosen, compact = system
+    layer, chosen, compact, masking = system
     first = compact.admitted[0]
     _list_newcomers(chosen, compact, a)
     count = compact.admitted[0] - first
     weights = part(compact.minus_weights, first, 0)
     slots = at(compact.admitted_slots, first)
+    for index in range(count):
+        compact.newcomers[index] = neuron_in(chosen, slots[index])
     if layer.has_weights:
+        if layer.masked:
+            fill_rows(layer, masking, compact.newcomers, count)
         for index in range(count):
-            gather(row(weights, index), row(layer.minus_weights, neuron_in(chosen, slots[index])), chosen)
+            gather(row(weights, index), row(layer.minus_weights, compact.newcomers[index]), chosen)
         return
     # −W = I − ΦΦᵀ
     for index in range(count):
         clear(row(weights, index), chosen.padded)
         row(weights, index)[slots[index]] = 1
-        compact.newcomer_rows[index] = layer.minus_atoms.rows[neuron_in(chosen, slots[index])]
+        compact.newcomer_rows[index] = layer.minus_atoms.rows[compact.newcomers[index]]
     minus_atoms = Matrix(layer.minus_atoms.values, compact.newcomer_rows)
     taps = layer.geometry.taps
     product(weights, minus_atoms, layer.every_column, compact.transposed_atoms, count, taps, chosen.padded)

@@ -50,7 +50,6 @@ class Tile(NamedTuple):
     lane_stride: int
     lanes: Lanes
     steps: Steps
-    step_ends: Doubles  # the time, in each lane
     stages: Stages
     memory: FieldMemory
     combined: Reals  # an error estimate, or an interpolated state
@@ -76,12 +75,12 @@ class Tile(NamedTuple):
             width=width,
             neurons=width,
         )
+        steps = Steps.fitting(capacity)
         return cls(
             capacity=capacity,
             lane_stride=lane_stride,
-            lanes=Lanes.fitting(capacity),
-            steps=Steps.fitting(capacity),
-            step_ends=np.zeros(capacity),
+            lanes=Lanes.fitting(capacity)._replace(times=steps.times),
+            steps=steps,
             stages=stages,
             memory=FieldMemory.fitting(layers, capacity, dtype),
             combined=aligned(width, dtype),
@@ -134,6 +133,7 @@ def _fill_lanes(layers: Words, job: Job, tile: Tile, first: int, count: int) -> 
         sample = job.queued_samples[first + lane]
         tile.lanes.rows[lane] = own
         tile.lanes.samples[lane] = sample
+        tile.lanes.times[lane] = job.state.t[sample]
         _pad(layers, at(row(tile.stages.states, 0), own), at(job.state.u, sample * job.neurons))
 
 
@@ -144,8 +144,9 @@ def _plan_steps(layers: Words, rule: Rule, job: Job, tile: Tile, count: int) -> 
         own = tile.lanes.rows[lane]
         sample = tile.lanes.samples[lane]
         length, end = plan_step(rule, job.origin, job.end, state.t[sample], state.next_step[sample])
+        tile.steps.starts[lane] = state.t[sample]
         tile.steps.lengths[lane] = length
-        tile.step_ends[lane] = end
+        tile.steps.ends[lane] = end
         if rule.noise:
             # The test for instability needs the slope without it.
             slope = at(tile.stages.slopes, own)
@@ -182,7 +183,7 @@ def _conclude(layers: Words, rule: Rule, job: Job, tile: Tile, lane: int) -> boo
     step = _Taken(
         start=job.state.t[sample],
         length=tile.steps.lengths[lane],
-        end=tile.step_ends[lane],
+        end=tile.steps.ends[lane],
         before=at(row(stages.states, 0), own),
         after=at(row(stages.states, rule.stages), own),
         slopes=Slopes(first=at(stages.slopes, own), stride=stages.slope_stride, terms=rule.stages + 1),
@@ -203,7 +204,7 @@ def _conclude(layers: Words, rule: Rule, job: Job, tile: Tile, lane: int) -> boo
     outcome = Outcome(
         steps=int(accepted), rejected=int(not accepted), unstable_steps=tile.steps.unstable[lane], next_step=next_step
     )
-    commit(job.state, sample, outcome, at(tile.step_ends, lane))
+    commit(job.state, sample, outcome, at(tile.steps.ends, lane))
     return True
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slca_sim.backends.numba.equation.field import Inputs
+from slca_sim.backends.numba.equation.inputs import Inputs
 from slca_sim.backends.numba.runtime.jit import inlined, routine
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Doubles, Ints, Reals, unpacker

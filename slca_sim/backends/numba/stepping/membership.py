@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from slca_sim.backends.numba.equation.layer import LayerData
-from slca_sim.backends.numba.equation.threshold import silent_up_to, squared_strengths
+from slca_sim.backends.numba.equation.threshold import silent_strengths, squared_strengths
 from slca_sim.backends.numba.linalg.groups import Selection, group_squares, select
 from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, dot, list_nonzero
 from slca_sim.backends.numba.runtime.jit import routine, section
@@ -119,7 +119,7 @@ def _enlist(
             add_scaled(point, whole.u, fraction, direction, layer.padded)
         squared_strengths(layer.threshold, squares, point, layer.padded)
         for i in range(0, layer.padded, vector_length(squares)):
-            silent = splat(squares, share) * silent_up_to(layer.threshold, load(layer.group_lam, i))
+            silent = splat(squares, share) * silent_strengths(layer.threshold, layer.group_lam, i)
             safe = fma(splat(squares, -deviation), load(layer.group_norms, i), silent)
             safe_square = if_greater(safe, zero, safe * safe, zero - one)
             # Written so that NaN enlists.

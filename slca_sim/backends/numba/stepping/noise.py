@@ -38,5 +38,6 @@ def add_noise(layers: Words, state: Progress, sample: int, noise: float, length:
     for index in range(len(layers)):
         layer = unpack_layer(layers, index, slope)
         for i in range(layer.neurons):
-            slope[layer.start + i] += noise * math.sqrt(layer.rates[i] / length) * _gaussian(key, first_neuron + i)
+            spread = noise * math.sqrt(layer.rates[i] / length) * layer.real[i]
+            slope[layer.start + i] += spread * _gaussian(key, first_neuron + i)
         first_neuron += layer.neurons

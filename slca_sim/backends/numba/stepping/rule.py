@@ -26,6 +26,7 @@ LEAST_ERROR = 1e-30  # keeps the power of a perfect step's error finite
 class Rule(NamedTuple):
     stages: int
     weights: Doubles  # the extended table, (stages + 1, stages + 1)
+    nodes: Doubles  # each stage's time, as a share of the step
     adaptive: bool
     error_weights: Doubles
     order: int
@@ -38,6 +39,7 @@ class Rule(NamedTuple):
     max_steps: int
     noise: float
     unstable_decay: float  # the `dt·μ` from which a step counts as unstable
+    steepest: float  # a bound on the threshold's Jacobian
     epsilon: float  # of the dtype
 
     @classmethod
@@ -46,6 +48,7 @@ class Rule(NamedTuple):
         return cls(
             stages=table.stages,
             weights=table.extended,
+            nodes=np.append(table.c, 1.0),
             adaptive=table.adaptive,
             error_weights=table.error,
             order=table.order,
@@ -58,6 +61,7 @@ class Rule(NamedTuple):
             max_steps=control.max_steps,
             noise=control.noise,
             unstable_decay=UNSTABLE_LEVEL * table.stability_limit,
+            steepest=control.steepest,
             epsilon=float(np.finfo(dtype).eps),
         )
 

@@ -34,12 +34,21 @@ class Stages(NamedTuple):
 class Steps(NamedTuple):
     """The step that each lane is taking."""
 
+    starts: Doubles
     lengths: Doubles
+    ends: Doubles
+    times: Doubles  # of the stage under way; it follows from the others, and only a ramp needs it
     unstable: Ints  # 1 if a fixed step looked unstable, else 0
 
     @classmethod
     def fitting(cls, lanes: int) -> "Steps":
-        return cls(lengths=np.zeros(lanes), unstable=integers(lanes))
+        return cls(
+            starts=np.zeros(lanes),
+            lengths=np.zeros(lanes),
+            ends=np.zeros(lanes),
+            times=np.zeros(lanes),
+            unstable=integers(lanes),
+        )
 
 
 class _Point(NamedTuple):
@@ -68,6 +77,8 @@ def stage_loop(
             weights = at(rule.weights, stage * (rule.stages + 1))
             for lane in range(count):
                 own = lane_rows[lane]
+                within = steps.starts[lane] + rule.nodes[stage] * steps.lengths[lane]
+                steps.times[lane] = within if stage < rule.stages else steps.ends[lane]
                 slopes = Slopes(first=at(stages.slopes, own), stride=stages.slope_stride, terms=stage)
                 combine(at(here.u, own), at(start, own), steps.lengths[lane], weights, slopes, stages.width)
             evaluation(system, count, here.u, here.a, here.slope)
@@ -118,7 +129,7 @@ def _looks_unstable(rule: Rule, length: float, before: _Point, after: _Point, fi
     if not step_decay >= rule.unstable_decay * total(along):
         return False
     evident = total(size) > (EVIDENCE_FLOOR * rule.epsilon) ** 2 * total(level)
-    return evident and step_decay >= rule.unstable_decay * total(size)
+    return evident and step_decay * rule.steepest >= rule.unstable_decay * total(size)
 
 
 take_network_stages = stage_loop(evaluate)

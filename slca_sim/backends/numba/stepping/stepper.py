@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from slca_sim.backends import paths
-from slca_sim.backends.numba.equation.field import Inputs
+from slca_sim.backends.numba.equation.inputs import Inputs, Ramp
 from slca_sim.backends.numba.equation.layer import LayerData
 from slca_sim.backends.numba.equation.preparation import PreparedLayer
-from slca_sim.backends.numba.linalg.matrix import ABSENT
+from slca_sim.backends.numba.linalg.matrix import Matrix
 from slca_sim.backends.numba.runtime.jit import Compiled
 from slca_sim.backends.numba.runtime.structs import Packed
 from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
 from slca_sim.backends.numba.stepping import dense, working_set
 from slca_sim.backends.numba.stepping.job import CROWDED, Job, Progress, Saves
+from slca_sim.backends.numba.stepping.masking import MOST_MASKED_BYTES
 from slca_sim.backends.numba.stepping.rule import Rule
 from slca_sim.backends.numba.stepping.workspace import Workspace
 from slca_sim.backends.protocol import RUNNING, Leg, Path, State
@@ -30,12 +32,19 @@ LEAST_DENSE_COST = 2**15  # below this, either path is mostly overhead
 MODEST_BATCH = 16  # samples
 
 
+class _Share(NamedTuple):
+    """What one thread works with."""
+
+    layers: Packed
+    memory: Packed
+
+
 @dataclass(frozen=True)
 class _Layout:
     """A network as the two kernels read it."""
 
     layers: list[LayerData]
-    for_working_set: Packed
+    for_working_set: LayerData
     for_dense_path: Packed
     dense_cost: float  # multiply-adds of one dense evaluation of the lowest layer
 
@@ -47,13 +56,18 @@ class _Layout:
             layers.append(matrices.data(population, start))
             start += matrices.padded
         lowest = layers[0]
+        for_working_set = lowest
+        if lowest.masked:
+            for_working_set = lowest._replace(
+                has_weights=lowest.neurons**2 * network.dtype.itemsize <= MOST_MASKED_BYTES
+            )
         # Only crowded samples leave the working set, and they gain nothing from the sparse rows of `W`.
         if has_working_set and prepared[0].factors_pay():
             lowest = lowest._replace(has_weights=False)
         cost = lowest.neurons * (lowest.neurons if lowest.has_weights else 2 * lowest.geometry.taps)
         return cls(
             layers=layers,
-            for_working_set=Packed(network.dtype, layers[0]),
+            for_working_set=for_working_set,
             for_dense_path=Packed(network.dtype, lowest, *layers[1:]),
             dense_cost=max(cost, LEAST_DENSE_COST),
         )
@@ -74,7 +88,7 @@ class NumbaStepper:
         self.threads = threads
         self._has_working_set = path is paths.WORKING_SET
         self._segment: Segment | None = None
-        self._workspaces: list[Packed] = []
+        self._workspaces: list[Workspace] = []
         self._tiles: list[Packed] = []
         self._tile_lanes = 0
 
@@ -101,9 +115,25 @@ class NumbaStepper:
             self._prepare(network, len(segment.x))
         if self._segment is None or network is not self._segment.network:
             self._layout = _Layout.of(network, self._prepared, self._has_working_set)
-        needs_drive = self._has_working_set or self._layout.layers[0].has_weights
-        self._inputs = Inputs(x=segment.x, drive=self._prepared[0].drive(segment.x) if needs_drive else ABSENT)
+        self._inputs = self._inputs_of(segment)
         self._segment = segment
+
+    def _inputs_of(self, segment: Segment) -> Inputs:
+        network = segment.network
+        layers = self._layout.layers
+        needs_drive = self._has_working_set or layers[0].has_weights
+        given = network.given(segment.x)
+        inputs = Inputs.of(self._prepared[0], given, needs_drive)
+        if given.current is not None:
+            current = Matrix.empty(len(given.x), sum(layer.padded for layer in layers), self._dtype)
+            current.values[:] = 0
+            for layer, part in zip(layers, network.slices, strict=True):
+                current.values[:, layer.start : layer.start + layer.neurons] = given.current[:, part]
+            inputs = inputs._replace(has_current=True, current=current)
+        if segment.ramp is not None:
+            change = Inputs.of(self._prepared[0], given._replace(x=network.given(segment.ramp).x), needs_drive)
+            inputs = inputs._replace(ramp=Ramp(present=True, origin=segment.origin, x=change.x, drive=change.drive))
+        return inputs
 
     def _prepare(self, network: Network, samples: int) -> None:
         """What lasts for the whole run."""
@@ -116,7 +146,7 @@ class NumbaStepper:
         if self.control.table.adaptive:
             # Adaptive steps magnify rounding, so a small batch takes the same route as a modest one.
             samples = max(samples, MODEST_BATCH)
-        if self._prepared[0].gram_pays(samples):
+        if self._prepared[0].gram_pays(samples) and not network.populations[0].masked:
             self._prepared[0].add_gram()
 
     def _job(self, segment: Segment, state: State, leg: Leg) -> Job:
@@ -141,9 +171,17 @@ class NumbaStepper:
             return
         threads = min(self.threads, len(samples))
         while len(self._workspaces) < threads:
-            workspace = Workspace.fitting(self._layout.layers[0], self.control.table.stages, self._dtype)
-            self._workspaces.append(Packed(self._dtype, workspace))
-        self._run(working_set.advance, self._layout.for_working_set, job, samples, self._workspaces[:threads], tick)
+            self._workspaces.append(
+                Workspace.fitting(self._layout.for_working_set, self.control.table.stages, self._dtype)
+            )
+        shares = [self._share_for(workspace) for workspace in self._workspaces[:threads]]
+        self._run(working_set.advance, job, samples, shares, tick)
+
+    def _share_for(self, workspace: Workspace) -> _Share:
+        layer = self._layout.for_working_set
+        if layer.masked:
+            layer = layer._replace(minus_weights=workspace.masking.minus_weights)
+        return _Share(layers=Packed(self._dtype, layer), memory=Packed(self._dtype, workspace))
 
     def _run_dense(self, job: Job, samples: np.ndarray, tick: Callable[[], None]) -> None:
         if not samples.size:
@@ -158,21 +196,16 @@ class NumbaStepper:
         while len(self._tiles) < threads:
             tile = dense.Tile.fitting(self._layout.layers, lanes, self.control, self._dtype)
             self._tiles.append(Packed(self._dtype, tile))
-        self._run(dense.advance, self._layout.for_dense_path, job, samples, self._tiles[:threads], tick)
+        shares = [_Share(layers=self._layout.for_dense_path, memory=tile) for tile in self._tiles[:threads]]
+        self._run(dense.advance, job, samples, shares, tick)
 
     def _run(
-        self,
-        function: Compiled,
-        layers: Packed,
-        job: Job,
-        samples: np.ndarray,
-        memories: list[Packed],
-        tick: Callable[[], None],
+        self, function: Compiled, job: Job, samples: np.ndarray, shares: list[_Share], tick: Callable[[], None]
     ) -> None:
-        """One thread for each of the memories."""
+        """One thread for each of the shares."""
         queue = Queue.of(len(samples))
         packed_job = Packed(self._dtype, job._replace(queued_samples=samples, queue=queue))
-        calls = [[layers, self._rule, packed_job, memory] for memory in memories]
+        calls = [[share.layers, self._rule, packed_job, share.memory] for share in shares]
         run_kernel(function, self._dtype, calls, queue, tick)
 
 

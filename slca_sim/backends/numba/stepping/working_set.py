@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
 from slca_sim.backends.numba.equation.relaxation import relax
-from slca_sim.backends.numba.equation.threshold import activate, silent_up_to
+from slca_sim.backends.numba.equation.threshold import activate
 from slca_sim.backends.numba.linalg.groups import Selection
 from slca_sim.backends.numba.linalg.matrix import Matrix, part, row
 from slca_sim.backends.numba.linalg.product import only_row
@@ -36,6 +36,7 @@ from slca_sim.backends.numba.stepping.job import (
     saved_row,
     unpack_job,
 )
+from slca_sim.backends.numba.stepping.masking import fill_rows, take_mask
 from slca_sim.backends.numba.stepping.membership import enlist_unproven, forecast_set, list_set, measure_deviation
 from slca_sim.backends.numba.stepping.rule import Rule, unpack_rule
 from slca_sim.backends.numba.stepping.workspace import (
@@ -94,14 +95,20 @@ def _begin(layer: LayerData, job: Job, work: Workspace, sample: int) -> None:
     results = work.results
     copy(whole.u, at(job.state.u, sample * job.neurons), layer.neurons)
     add_scaled(whole.drive, row(job.inputs.drive, sample), 1.0, layer.current, layer.padded)
+    if job.inputs.has_current:
+        add_scaled(whole.drive, whole.drive, 1.0, row(job.inputs.current, sample), layer.padded)
     a = whole.scratch
     activate(layer.threshold, a, whole.u, layer.group_lam, layer.padded)
     terms = list_nonzero(results.term_slots, a, layer.neurons)
     for term in range(terms):
         results.term_neurons[term] = results.term_slots[term]
+    if layer.masked:
+        take_mask(layer, work.masking, at(job.inputs.mask, sample * layer.geometry.taps))
+        if layer.has_weights:
+            fill_rows(layer, work.masking, results.term_neurons, terms)
     target = row(results.rows, END_TARGET)
     copy(target, whole.drive, layer.padded)
-    subtract_inhibition(layer, results, Matrix(a, only_row()), Matrix(target, only_row()), 1, terms)
+    subtract_inhibition(layer, work, Matrix(a, only_row()), Matrix(target, only_row()), 1, terms)
     _set_velocity(whole, target, layer.padded)
 
 
@@ -126,7 +133,7 @@ def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Workspace, samp
         chosen = list_set(whole, work.compact.first_neurons, layer.neurons, layer.members)
         if leaves_working_set(job, sample, chosen.padded):
             return False
-        system = CompactSystem(layer=layer, chosen=chosen, compact=work.compact)
+        system = CompactSystem(layer=layer, chosen=chosen, compact=work.compact, masking=work.masking)
         outcome = run_block(system, rule, job, work, sample, span)
         evaluations = outcome.steps * rule.stages
         saves = begin_saves(rule, job.saves, work, layer.padded, chosen.padded, outcome.steps, first_save)
@@ -171,7 +178,7 @@ def _save(layer: LayerData, rule: Rule, saves: Saves, work: Workspace, sample: i
         save += count
         count = begin_saves(rule, saves, work, layer.padded, block.chosen.padded, steps, save)
         if count:
-            subtract_inhibition(layer, results, part(results.coefficients, FIRST_SAVE, 0), rows, count, block.terms)
+            subtract_inhibition(layer, work, part(results.coefficients, FIRST_SAVE, 0), rows, count, block.terms)
     if save < saves.length and saves.times[save] == work.history.times[steps]:
         copy(saved_row(saves, save, sample), row(results.rows, END_STATE), layer.neurons)
 
@@ -181,7 +188,7 @@ def _next_span(layer: LayerData, history: History, block: _Block, span: float, d
     """The deviation grows with the square of the span. While all is silent, it says nothing of what is to come."""
     wanted = span
     if block.terms:
-        allowed = DEVIATION_SHARE * silent_up_to(layer.threshold, layer.threshold.lam)
+        allowed = DEVIATION_SHARE * layer.threshold.silent_up_to * layer.threshold.typical_lam
         room = allowed / (deviation * layer.group_norms[block.chosen.first_neurons[0]])
         growth = min(MOST_GROWTH, math.sqrt(room)) if room >= 0 else MOST_GROWTH
         taken = (history.times[block.outcome.steps] - history.times[0]) * layer.rates[0]

@@ -11,6 +11,7 @@ from slca_sim.backends.numba.runtime.jit import inlined
 from slca_sim.backends.numba.runtime.simd import numbers_per_vector, vector_length, whole_vectors
 from slca_sim.backends.numba.runtime.structs import STAGGER, Doubles, Ints, Reals, aligned, integers, unpacker
 from slca_sim.backends.numba.stepping.crowding import MOST_SET_NEURONS
+from slca_sim.backends.numba.stepping.masking import Masking
 from slca_sim.backends.numba.stepping.stages import Steps
 
 MOST_EVALUATIONS = 96  # in a block, whose history should stay in the second-level cache
@@ -52,6 +53,7 @@ class Compact(NamedTuple):
     minus_weights: Matrix  # their rows of −W
     transposed_atoms: Matrix  # for a layer without `W`: the set's columns of Φᵀ
     newcomer_rows: Ints  # for such a layer: offsets in its `minus_atoms`
+    newcomers: Ints  # the neurons that are being admitted
 
     @classmethod
     def fitting(cls, layer: LayerData, capacity: int, dtype: DTypeLike) -> "Compact":
@@ -68,6 +70,7 @@ class Compact(NamedTuple):
             minus_weights=Matrix(aligned(capacity**2, dtype, zeroed=False), integers(capacity)),
             transposed_atoms=Matrix(aligned(taps * capacity, dtype, zeroed=False), integers(taps)),
             newcomer_rows=integers(capacity),
+            newcomers=integers(capacity),
         )
 
 
@@ -132,6 +135,7 @@ class Workspace(NamedTuple):
     compact: Compact
     history: History
     results: Results
+    masking: Masking
 
     @classmethod
     def fitting(cls, layer: LayerData, stages: int, dtype: DTypeLike) -> "Workspace":
@@ -142,6 +146,7 @@ class Workspace(NamedTuple):
             compact=Compact.fitting(layer, capacity, dtype),
             history=History.fitting(capacity, width, stages, dtype),
             results=Results.fitting(layer, width, stages, dtype),
+            masking=Masking.fitting(layer, dtype),
         )
 
 
