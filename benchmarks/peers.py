@@ -65,6 +65,20 @@ def jax_euler(basis: jax.Array, x: jax.Array, lam: float, steps: int, dt: float,
 
 
 @partial(jax.jit, static_argnames=("steps", "dt", "form"))
+def jax_masked_euler(
+    basis: jax.Array, x: jax.Array, mask: jax.Array, lam: float, steps: int, dt: float, form: str
+) -> jax.Array:
+    layer = Dense(basis, lam, form)
+
+    def step(u: jax.Array, _: None) -> tuple[jax.Array, None]:
+        a = layer.code(u)
+        return u + dt * ((mask * (x - a @ layer.atoms)) @ layer.atoms.T + a - u), None
+
+    start = jnp.zeros((len(x), len(layer.atoms)), x.dtype)
+    return layer.grouped(jax.lax.scan(step, start, length=steps)[0])
+
+
+@partial(jax.jit, static_argnames=("steps", "dt", "form"))
 def jax_gradient(basis: jax.Array, x: jax.Array, lam: float, steps: int, dt: float, form: str) -> jax.Array:
     def loss(basis: jax.Array) -> jax.Array:
         layer = Dense(basis, lam, form)

@@ -51,7 +51,7 @@ SCIPY = Path("scipy", _ANY_EQUATION | {Stepping.SCIPY, Stepping.RAMP})
 
 # The steady state of one layer.
 COORDINATE_DESCENT = Path(
-    "coordinate descent", _SHRINKAGE | _BY_GROUP | {Equation.CONVEX_TABLE, Equation.CONVOLUTION, Equation.MASK}
+    "coordinate descent", _SHRINKAGE | _UNLIKE_GROUPS | {Equation.CONVEX_TABLE, Equation.CONVOLUTION, Equation.MASK}
 )
 PROXIMAL_DESCENT = Path(
     "proximal descent",
