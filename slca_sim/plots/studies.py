@@ -110,6 +110,8 @@ def _x_axis(ax: Axes, result: Sweep, rows: np.ndarray) -> None:
     if name in MEASURES:
         return
     ticks = np.unique(column[np.isfinite(column)])
+    if is_logarithmic and MOST_OWN_TICKS < len(ticks) <= 2 * MOST_OWN_TICKS:
+        ticks = ticks[::2]  # over a decade or two, Matplotlib's own labels would overlap
     if len(ticks) <= MOST_OWN_TICKS and (not is_logarithmic or (ticks > 0).all()):
         ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         ax.xaxis.set_minor_locator(NullLocator())

@@ -197,7 +197,7 @@ def test_a_sweep_of_version_2_opens():
 
 def test_the_ready_study_runs_under_every_threshold(tmp_path):
     text = (HERE.parents[2] / "runs" / "thresholds.toml").read_text("utf-8")
-    text = re.sub("samples = .*", 'samples = 2\nbackend = "numpy"', re.sub(r"\nlam = .*", "\nlam = [0.5]", text))
+    text = re.sub("samples = .*", "samples = 2", re.sub(r"\nlam = .*", "\nlam = [0.5]", text))
     (tmp_path / "small.toml").write_text(text.replace("seed = [1, 2]", "seed = [1]"), "utf-8")
     assert main(["sweep", str(tmp_path / "small.toml"), "--workers", "0"]) == 0
     found = load_sweep(tmp_path / "small").table
