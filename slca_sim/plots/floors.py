@@ -7,6 +7,8 @@ from slca_sim.plots import style
 
 CUT_OFF = "lines end where integration error or rounding begins"
 PALE = "pale lines are integration error or rounding"
+LATE_SHARE = 4  # one time in so many, at the end, shows the level at which a line is left
+CLEAR_OF_JITTER = 10  # times that level
 
 
 def above(values: np.ndarray, floor: np.ndarray | float) -> np.ndarray:
@@ -15,11 +17,15 @@ def above(values: np.ndarray, floor: np.ndarray | float) -> np.ndarray:
 
 
 def while_falling(values: np.ndarray, floor: np.ndarray) -> np.ndarray:
-    """Curves (times, lines), which below their floor go on only for as long as they keep falling."""
+    """Curves (times, lines), which below their floor go on only for as long as they keep falling.
+
+    A rise far above the level at which a line ends is no jitter, since jitter does not die away.
+    """
     result = values.copy()
     jittering = np.zeros(values.shape[1], bool)
     following = np.vstack([values[1:], values[-1:]])
-    rises = (following > values) & (following < floor)
+    late_level = np.fmax.reduce(values[-max(2, len(values) // LATE_SHARE) :])
+    rises = (following > values) & (following < np.fmin(floor, CLEAR_OF_JITTER * late_level))
     for row in range(len(values)):
         jittering = (values[row] < floor) & (jittering | rises[row])
         result[row, jittering] = np.nan

@@ -84,6 +84,24 @@ def figure_size(sheet: np.ndarray, longest_side: float, margins: style.Size) -> 
     return max(SMALLEST_FIGURE[0], width), max(SMALLEST_FIGURE[1], height)
 
 
+def known_limits(values: np.ndarray) -> tuple[float, float]:
+    """The least and the largest of the values that are not NaN."""
+    known = values[~np.isnan(values)]
+    return (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
+
+
+def mark_unknown(ax: Axes, given: np.ndarray) -> None:
+    """Colour what the picture leaves blank, if a mask hides any of the `given` input."""
+    if np.isnan(given).any():
+        ax.set_facecolor(style.UNKNOWN)
+
+
+def with_opacity(colours: np.ndarray) -> np.ndarray:
+    """Colours (..., 3) from 0 to 1, with a fourth channel that hides each pixel that has a NaN."""
+    opacity = np.isfinite(colours).all(axis=-1, keepdims=True)
+    return np.concatenate([np.clip(np.nan_to_num(colours), 0, 1), opacity], axis=-1)
+
+
 def distinct_limits(low: float, high: float) -> tuple[float, float]:
     """Ends for a scale of colours. That of a flat picture reaches from zero to its value, whatever its unit."""
     if high > low:
@@ -105,6 +123,4 @@ def show_picture(
     ax.spines[:].set_visible(False)
     if picture.ndim == 2:
         return ax.imshow(picture, cmap=cmap, vmin=low, vmax=high, interpolation="nearest", aspect=aspect)
-    colours = np.clip(np.nan_to_num((picture - low) / (high - low)), 0, 1)
-    opacity = np.isfinite(picture[..., 0])
-    return ax.imshow(np.dstack([colours, opacity]), interpolation="nearest", aspect=aspect)
+    return ax.imshow(with_opacity((picture - low) / (high - low)), interpolation="nearest", aspect=aspect)

@@ -20,7 +20,8 @@ def gratings(responses: GratingResponses, *, groups: Indices | None = None) -> F
     figure, grid = style.new_panels(1, len(chosen))
     degrees = np.degrees(responses.phase)
     for ax, group in zip(grid[0], chosen, strict=True):
-        ax.plot(degrees, responses.a[group], linewidth=1)
+        a = responses.a[group]
+        ax.plot(degrees, np.where(a.any(axis=0), a, np.nan), linewidth=1)  # padding, like a silent member, has no line
         ax.plot(degrees, responses.sigma[group], color=style.INK, linewidth=2, label="σ")
         ax.set_xticks(range(0, 361, 90))
         style.caption(ax, f"Group {group}: F2/F0 of σ is {responses.sigma_f2[group]:.2f}", "phase (degrees)", "a")

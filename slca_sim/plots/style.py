@@ -20,6 +20,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 INK = "#222222"
 MUTED = "#777777"
 FAINT = "#C8C8C8"
+UNKNOWN = "#8FC7EA"  # behind masked pixels, where white would pass for a value
 AMPLITUDE_MAP = "magma_r"
 SIGNED_MAP = "RdBu_r"
 IMAGE_MAP = "gray"

@@ -17,7 +17,7 @@ SILENT = 1e-7  # a layer with this share of the network's state has no size of i
 PEAK_LOOKS = 200
 EUCLIDEAN = activation_of("soft")  # its strength is the plain length
 CAPPED_EARLY = "it reached max_steps too early"
-LOST = "it chatters on the hard threshold, or is too stiff"
+LOST = "it chatters on the threshold's jump, or is too stiff"
 
 
 @dataclass(frozen=True, eq=False)

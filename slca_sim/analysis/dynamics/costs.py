@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from slca_sim import checks
-from slca_sim.analysis.dynamics import synapses
 from slca_sim.analysis.dynamics.arguments import RunOrPath, one_sample, open_run, own_layer, some_samples
 from slca_sim.analysis.dynamics.replay import MOST_STEPS, Replay
+from slca_sim.analysis.dynamics.synapses import Synapses
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
 from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.model.arrays import batches
 from slca_sim.model.conditions import Conditions
 from slca_sim.model.interventions import Mismatch
-from slca_sim.model.population import Population
+from slca_sim.model.network import Network
 from slca_sim.simulation.clock import step_clock
 from slca_sim.simulation.method import Method, stable_dt
 
@@ -36,7 +36,7 @@ class SynapticCost:
     lateral: np.ndarray
     feedforward: np.ndarray
     energy: np.ndarray
-    gap: np.ndarray  # NaN under the hard threshold
+    gap: np.ndarray  # NaN unless the energy is convex
     dt: float
     sample: int
     gap_resolution: float  # a smaller gap is rounding
@@ -61,7 +61,7 @@ def synaptic_cost(run: RunOrPath, *, sample: int = 0, dt: float | None = None) -
     The hardware takes an Euler step every `dt`: by default the run's own if it used Euler, and otherwise a stable one.
     At each step, every neuron with a non-zero code costs one operation for each non-zero lateral weight that leaves it.
     Every non-zero input costs one for each non-zero weight too, but only at steps where the layer's input has changed,
-    as an upper layer's does at every step.
+    as an upper layer's or a ramp does at every step. Under a mask, the weights and the input are the sample's own.
     """
     run = open_run(run)
     layer = own_layer(run)
@@ -75,13 +75,12 @@ def synaptic_cost(run: RunOrPath, *, sample: int = 0, dt: float | None = None) -
     kept = _thinned(len(times))
 
     hardware = replay.variant(Method("euler", TABLEAUS["euler"], dt), np.float64)
-    meter = _Meter(hardware.experiment.network_at(replay.t_start).populations[layer])
+    meter = _Meter(hardware.experiment.network_at(replay.t_start), layer, hardware.experiment.x_at(replay.t_start))
     energy = []
     gap = []
     for block, states in hardware.blocks(times):
         for rows, network, x in hardware.experiment.stretches(times[block]):
-            u = states[rows, 0]
-            meter.count(network.populations[layer].activate(u[:, network.slices[layer]]), network.input_of(layer, u, x))
+            meter.count(network, states[rows, 0], x)
         shown = kept[(kept >= block.start) & (kept < block.stop)]
         energy.append(hardware.totals("energy", layer, times[shown], states[shown - block.start])[:, 0])
         gap.append(hardware.totals("gap", layer, times[shown], states[shown - block.start])[:, 0])
@@ -103,11 +102,12 @@ def synaptic_cost(run: RunOrPath, *, sample: int = 0, dt: float | None = None) -
 class _Meter:
     """Counts the operations of each step. A neuron's synapses are counted when it first sends."""
 
-    def __init__(self, population: Population) -> None:
+    def __init__(self, network: Network, layer: int, x: np.ndarray) -> None:
         self.lateral: list[np.ndarray] = []
         self.feedforward: list[np.ndarray] = []
-        self._population = synapses.in_double(population)
-        operator = population.operator
+        self._layer = layer
+        self._synapses = Synapses(network, layer, x)
+        operator = self._synapses.population.operator
         wiring = operator.mapped(lambda atoms: (atoms != 0).astype(np.float64))
         self._input_synapses = wiring.synthesise(np.ones((1, operator.neurons)))[0]
         self._lateral_synapses = np.zeros(operator.neurons)
@@ -115,22 +115,27 @@ class _Meter:
         self._last_input = np.zeros(operator.inputs)
         self._least_weight = ABSENT * float((operator.atoms**2).sum(axis=1).max())
 
-    def count(self, a: np.ndarray, x: np.ndarray) -> None:
-        """The next steps, from their codes (steps, neurons) and their input, which may be one for all."""
-        sending = a != 0
+    def count(self, network: Network, u: np.ndarray, x: np.ndarray) -> None:
+        """The next steps, from their states (steps, neurons) and the sample's row, which is one for all."""
+        population = network.populations[self._layer]
+        given = population.given(network.input_of(self._layer, u, x))
+        if given.mask is not None and not np.array_equal(given.mask, self._synapses.mask):  # type: ignore[arg-type]
+            self._synapses = Synapses(network, self._layer, x)
+            self._counted[:] = False
+        sending = population.activate(u[:, network.slices[self._layer]]) != 0
         self._count_synapses(np.flatnonzero(sending.any(axis=0) & ~self._counted))
         self.lateral.append(sending @ self._lateral_synapses)
 
-        x = np.broadcast_to(x, (len(a), len(self._last_input)))
-        changed = (x != np.vstack([self._last_input, x[:-1]])).any(axis=1)
-        if self._population.link is not None:
+        seen = np.broadcast_to(given.weighted(given.x), (len(u), len(self._last_input)))
+        changed = (seen != np.vstack([self._last_input, seen[:-1]])).any(axis=1)
+        if population.link is not None:
             changed[:] = True  # the layer below never quite stops, although rounding would freeze it
-        self.feedforward.append(changed * ((x != 0) @ self._input_synapses))
-        self._last_input = x[-1]
+        self.feedforward.append(changed * ((seen != 0) @ self._input_synapses))
+        self._last_input = seen[-1]
 
     def _count_synapses(self, neurons: np.ndarray) -> None:
-        for part in batches(len(neurons), self._population.operator.footprint):
-            weights = synapses.outgoing(self._population, neurons[part])
+        for part in batches(len(neurons), self._synapses.population.operator.footprint):
+            weights = self._synapses.outgoing(neurons[part])
             self._lateral_synapses[neurons[part]] = (np.abs(weights) > self._least_weight).sum(axis=1)
         self._counted[neurons] = True
 
@@ -176,7 +181,7 @@ def imperfection_cost(run: RunOrPath, *, samples: Indices | None = None) -> Impe
     conditions = replay.experiment.conditions
     twin = replay.variant(conditions=replace(conditions, noise=0.0, weight_bits=None, mismatch=Mismatch()))
 
-    origin = replay.last_segment.origin
+    origin = replay.last_change
     end = replay.reached
     window = (end - WINDOW_SHARE * (end - origin), end)
     averaged = np.linspace(*window, WINDOW_ROWS)

@@ -21,6 +21,13 @@ class Crossings(NamedTuple):
     rising: np.ndarray  # bool
 
 
+def silent_radius(threshold: Activation, lam: np.ndarray) -> np.ndarray:
+    """The strength up to which each group has no code, in float64. A lesioned group's is infinite, as is its `lam`."""
+    radius = lam.astype(np.float64)
+    radius[np.isfinite(radius)] *= threshold.silent_up_to
+    return radius
+
+
 def crossings(knots: np.ndarray, control: np.ndarray, levels: np.ndarray, threshold: Activation) -> Crossings:
     """From control points (steps, degree + 1, groups, members). The length is the threshold's `strength`."""
     step, group = np.nonzero(threshold.strength(control).max(axis=1) > levels)

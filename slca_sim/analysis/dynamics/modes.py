@@ -3,15 +3,12 @@
 A silent group sends nothing, so its neurons only leak, and the eigenproblem holds the others alone.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from slca_sim.analysis.dynamics.resolution import rounding_error
-from slca_sim.analysis.dynamics.synapses import in_double, outgoing
+from slca_sim.analysis.dynamics.synapses import Synapses, real_neurons
 from slca_sim.errors import ArgumentError, ResourceError
 from slca_sim.model.arrays import batches, length, ratio
-from slca_sim.model.features import Equation
 from slca_sim.model.network import Network
 from slca_sim.model.operators import Operator
 from slca_sim.model.population import Population
@@ -22,33 +19,38 @@ FLAT = 1e-10  # relative to the fastest rate; a slower mode is a direction along
 USUAL_LENGTHS = (1e-2, 1e2)  # of atoms; with others, a mode that does decay can be as slow as that
 
 
-def decay_rates(population: Population, u: np.ndarray) -> np.ndarray:
-    """One rate a neuron, at the state (1, neurons)."""
-    flat_share = _flat_share(population)
-    population = in_double(population)
+def decay_rates(network: Network, layer: int, u: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """One rate for each neuron that is not padding, at the layer's state (1, neurons) and the sample's row `x`."""
+    flat_share = _flat_share(network.populations[layer])
+    synapses = Synapses(network, layer, x)
+    population = synapses.population
+    real = real_neurons(population)
     gains = _gains(population, u)
     sending = np.abs(gains).max(axis=(1, 2)) > 0
     awake = np.repeat(sending, population.operator.members)
     if awake.sum() > MOST_ACTIVE:
         raise ResourceError(f"the state has {awake.sum():,} active neurons; a spectrum takes at most {MOST_ACTIVE:,}")
     if not awake.any():
-        return population.rates
-    part = _active_part(population, sending)
+        return population.rates[real]
+    part = _active_part(synapses, sending)
     jacobian = Network((part,)).jacobian(u[0, awake])
     if _has_real_modes(part, gains[sending]):
         eigenvalues = _real_eigenvalues(jacobian, gains[sending])
+        # Padding has no synapses, so each of its neurons has added one mode that only leaks.
+        leaking_first = np.argsort(np.abs(eigenvalues + part.rates[0]))
+        eigenvalues = eigenvalues[leaking_first[np.count_nonzero(awake & ~real) :]]
     else:
-        eigenvalues = np.linalg.eigvals(jacobian)
+        eigenvalues = np.linalg.eigvals(jacobian[np.ix_(real[awake], real[awake])])
     flat = np.abs(eigenvalues) < flat_share * max(np.abs(eigenvalues).max(), part.rates.max())
     if flat.any():
         _check_flat_is_not_slow(population.operator)
     eigenvalues[flat] = 0
-    return np.concatenate([-eigenvalues, population.rates[~awake]])
+    return np.concatenate([-eigenvalues, population.rates[real & ~awake]])
 
 
 def _flat_share(population: Population) -> float:
     """Weights that are spelt out have been rounded to the run's dtype."""
-    if Equation.OWN_WEIGHTS in population.features:
+    if population.weights is not None:
         return max(FLAT, rounding_error(population.rates.dtype))
     return FLAT
 
@@ -71,20 +73,21 @@ def _gains(population: Population, u: np.ndarray) -> np.ndarray:
     return population.grouped(population.derivative(u, each_member)).transpose(1, 0, 2)
 
 
-def _active_part(population: Population, sending: np.ndarray) -> Population:
+def _active_part(synapses: Synapses, sending: np.ndarray) -> Population:
     """These groups as a layer of their own, with their weights among each other spelt out, and no input."""
+    population = synapses.population
     operator = population.operator
     neurons = np.flatnonzero(np.repeat(sending, operator.members))
     parts = batches(len(neurons), operator.footprint)
-    by_source = np.vstack([outgoing(population, neurons[part])[:, neurons] for part in parts])
-    return replace(
-        population,
+    by_source = np.vstack([synapses.outgoing(neurons[part])[:, neurons] for part in parts])
+    return Population(
         operator=Operator(np.zeros((sending.sum(), operator.members, 1))),
+        threshold=population.threshold,
+        lam=population.group_lam[sending],
+        tau=1 / population.rates[neurons],
         group_lam=population.group_lam[sending],
         rates=population.rates[neurons],
         weights=by_source.T,
-        current=None,
-        link=None,
     )
 
 

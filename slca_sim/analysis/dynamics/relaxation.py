@@ -22,6 +22,9 @@ SHORTEST_STRETCH = 2.0  # in time constants
 STRETCH_SHARE = 0.25
 LOOKS = 16  # in each stretch
 LEAST_SLOWING = 0.01  # of the speed in one stretch; less can't be told from rounding
+# A state is circling if, in the later half of its time, it goes this many times its own size and keeps its speed.
+CIRCLING_WAY = 50
+CIRCLING_SPEED_KEPT = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +68,7 @@ class Relaxation:
         remaining = np.full(len(u), np.nan)
         while len(t) == 1 or speed[-1] > goal:
             looks, states = self._stretch(state, x, float(t[-1]), float(speed.min()))
-            if failure := self._failure(state, scale):
+            if failure := self._failure(state, scale) or self._circling(t, speed):
                 break
             motion, a = self._motion(states, x)
             t = np.append(t, looks)
@@ -79,7 +82,8 @@ class Relaxation:
     def _stepper(self, replay: Replay, rtol: float) -> Stepper:
         network = self.network
         cap = switching_steps(network) + DECAY_STEPS if network.can_chatter else MOST_STEPS
-        control = Control(TABLEAUS["rk45"], rtol=rtol, atol=ATOL_OVER_RTOL * rtol * replay.faintest, max_steps=cap)
+        atol = ATOL_OVER_RTOL * rtol * replay.faintest
+        control = Control(TABLEAUS["rk45"], rtol=rtol, atol=atol, max_steps=cap, steepest=network.steepest)
         path = paths.stepping_path(replay.backend, network.features, control, network, samples=1)
         return replay.backend.stepper(path, control)
 
@@ -103,10 +107,21 @@ class Relaxation:
         if not np.abs(state.u).max() < UNBOUNDED * scale:
             return "it grows without bound"
         if stopped and self.network.can_chatter:
-            return "it chatters on the hard threshold"
+            return "it chatters on the threshold's jump"
         if stopped or state.t[0] > HORIZON * self._tau:
             return f"it is still moving after {state.steps[0]:,} more steps, which cover a time of {state.t[0]:.3g}"
         return ""
+
+    def _circling(self, t: np.ndarray, speed: np.ndarray) -> str:
+        """Without an energy to descend, a network may go round for ever, which would use up every step."""
+        half = t[-1] / 2
+        later = speed[t >= half].mean()
+        if later * half * self.network.rates.min() < CIRCLING_WAY:
+            return ""
+        earlier = speed[(t >= half / 2) & (t < half)]
+        if not earlier.size or later < CIRCLING_SPEED_KEPT * earlier.mean() or later > earlier.max():
+            return ""
+        return f"it keeps its speed for a time of {t[-1]:.3g}, as on a limit cycle"
 
 
 def _way_left(earlier_speed: float, speed: float) -> float:

@@ -11,6 +11,7 @@ from slca_sim import machine
 from slca_sim.backends import get_backend
 from slca_sim.backends.protocol import Backend
 from slca_sim.errors import ArgumentError
+from slca_sim.integrators.own_solvers import OWN_SOLVER, defined_solver
 from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.model.arrays import batches
 from slca_sim.model.conditions import Conditions
@@ -56,11 +57,34 @@ class Replay:
         return get_backend("numpy" if self.run.config["backend"] == "numpy" else "numba")
 
     @property
-    def last_segment(self) -> Segment:
-        """The input and the conditions under which the run ended."""
+    def last_change(self) -> float:
+        """When the last frame or condition began, or else the run."""
         changes = self.experiment.changes
-        origin = float(max([self.t_start, *changes[changes < self.reached]]))
-        return replace(next(self.experiment.segments(origin, self.reached)), origin=origin)
+        return float(max([self.t_start, *changes[changes < self.reached]]))
+
+    @property
+    def ends_on_a_ramp(self) -> bool:
+        """Whether the input of any sample moves until the run's end."""
+        ramp = next(self.experiment.segments(self.last_change, self.reached)).ramp
+        return ramp is not None and bool(ramp.any())
+
+    @property
+    def last_segment(self) -> Segment:
+        """The input and the conditions under which the run ended, from when they stood still."""
+        segment = next(self.experiment.segments(self.last_change, self.reached))
+        origin = self.reached if self.ends_on_a_ramp else self.last_change
+        return replace(segment, origin=origin, x=segment.x_at(origin), ramp=None)
+
+    @property
+    def lacks_solver(self) -> bool:
+        """Whether the method is a user's own solver that this process has not defined."""
+        if self.method.table or not self.method.name.startswith(OWN_SOLVER):
+            return False
+        try:
+            defined_solver(self.method.name)
+        except ArgumentError:
+            return True
+        return False
 
     @property
     def capped(self) -> np.ndarray:
@@ -73,7 +97,10 @@ class Replay:
     def faintest(self) -> float:
         """The least size of `u` that matters in any sample, in whatever units the user has chosen."""
         populations = self.experiment.ideal.populations
-        drives = [np.abs(populations[0].drive(frame)).max(axis=1) for frame in self.experiment.seen]
+        frames = self.experiment.seen
+        if self.experiment.masks is not None:
+            frames = frames * self.experiment.masks.reshape(frames.shape)
+        drives = [np.abs(populations[0].operator.analyse(frame)).max(axis=1) for frame in frames]
         peaks = np.max([*drives, np.abs(self.u0).max(axis=1)], axis=0)
         sizes = np.concatenate([peaks, *(population.group_lam for population in populations)])
         sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
@@ -174,6 +201,11 @@ class Replay:
         """A driver that stands at the run's start."""
         if self.run.status == "unstable":
             raise ArgumentError("run went unstable, so it can't be followed again; simulate with a smaller dt")
+        if self.lacks_solver:
+            raise ArgumentError(
+                f"run was made with {self.method.name.removeprefix(OWN_SOLVER)}, which a file does not hold. "
+                "To follow its steps again, import that solver first."
+            )
         count = len(self.samples)
         # Only noise, which comes with a fixed step, depends on the count of earlier steps.
         steps_before = self.run.config["steps_before"] if self.method.dt else 0
@@ -202,7 +234,7 @@ class Replay:
         if differing.size:
             raise ArgumentError(
                 f"run does not come out the same when sample {differing[0]} is integrated again, so its steps can't "
-                "be followed. That happens where a hard threshold amplifies rounding, or if the file was altered."
+                "be followed. That happens where a threshold's jump amplifies rounding, or if the file was altered."
             )
 
     def _stopping_times(self) -> np.ndarray:
@@ -241,8 +273,9 @@ class Replay:
         lower = Hierarchy(model.layers[: top + 1], links=model.links[:top])
         schedule = tuple((time, lams[: top + 1]) for time, lams in conditions.lam_schedule)
         other = self.variant()
+        conditions = replace(conditions, lam_schedule=schedule)
         other.experiment = Experiment(
-            lower, experiment.input, experiment.dtype, replace(conditions, lam_schedule=schedule), warn=False
+            lower, experiment.input, experiment.dtype, conditions, mask=experiment.mask, warn=False
         )
         other.u0 = self.u0[:, : other.experiment.ideal.size]
         return other
@@ -281,5 +314,5 @@ def advance(driver: Driver, times: np.ndarray) -> np.ndarray:
 
 
 def switching_steps(network: Network) -> int:
-    """Steps enough for every group to cross a hard threshold twice at a tight tolerance."""
+    """Steps enough for every group to cross a threshold's jump twice at a tight tolerance."""
     return 1000 + 100 * sum(population.operator.groups for population in network.populations)

@@ -112,7 +112,7 @@ def analyze(
         samples=shown,
         labels=None if run.labels is None else run.labels[shown],
         layers=tuple(layers),
-        notes=_notes(run),
+        notes=(*_run_notes(run), *_model_notes(run)),
     )
 
 
@@ -167,14 +167,13 @@ def _switches(run: Run, sample: int) -> Switches:
         found = switches(run, sample=sample)
     if found.complete:
         return found
-    checks.warn(f"The ODE chatters on the hard threshold at t={found.span[1]:.4g}; the switches are the run's own.")
+    checks.warn(f"The ODE chatters on the threshold's jump at t={found.span[1]:.4g}; the switches are the run's own.")
     return switches(run, sample=sample, exact=False)
 
 
-def _notes(run: Run) -> tuple[str, ...]:
+def _run_notes(run: Run) -> list[str]:
     experiment = contents_of(run).experiment
     conditions = experiment.conditions
-    populations = experiment.ideal.populations
     notes = []
     if run.status != "finished":
         notes.append(f"The run is {run.status}, so it is analysed as far as its last row, t={run.t[-1]:g}.")
@@ -184,6 +183,10 @@ def _notes(run: Run) -> tuple[str, ...]:
         notes.append(
             "The input or the network changes. The steady state is the one that follows the run's last change."
         )
+    if experiment.has_ramps and Replay(run, run.samples).ends_on_a_ramp:
+        notes.append("The input moves until the run's end, so the steady state is that of its last value, held.")
+    if experiment.masks is not None:
+        notes.append("Under the mask each sample has lateral weights of its own, and its energy counts what is known.")
     if dt := run.config["dt"]:
         notes.append(
             f"Convergence is that of the run's own steps of {dt:g}, and differs from the ODE's by their error."
@@ -192,10 +195,23 @@ def _notes(run: Run) -> tuple[str, ...]:
         notes.append("The steady state and the decay rate are those of the network without its noise.")
     if is_imperfect(conditions) or conditions.events:
         notes.append("Energy and gap judge the code by the intact, ideal network's standard: the gap need not reach 0.")
-    if not all(population.group_lam.all() for population in populations):
-        notes.append("Where lam is 0, the duality gap certifies nothing.")
-    for name in sorted(
-        {str(layer.threshold) for layer in run.model.layers if not activation_of(layer.threshold).convex}
-    ):
-        notes.append(f"The {name} threshold is not convex, so it has no duality gap.")
-    return tuple(notes)
+    return notes
+
+
+def _model_notes(run: Run) -> list[str]:
+    layers = run.model.layers
+    notes = []
+    if any(layer.lateral is not None for layer in layers):
+        notes.append(
+            "With lateral weights of its own, a layer need not descend any energy, nor come to rest. Energy and gap "
+            "judge its code by the standard of W = ΦΦᵀ − I: the energy may rise, and the gap need not reach 0."
+        )
+    if not all(np.all(layer.lam) for layer in layers):
+        notes.append("Where lam is 0, the duality gap certifies nothing, unless the penalty has a ridge.")
+    for layer in layers:
+        threshold = activation_of(layer.threshold)
+        if not threshold.convex:
+            notes.append(f"The {layer.threshold} threshold is not convex, so it has no duality gap.")
+        if threshold.silent_up_to == 0:
+            notes.append(f"The {layer.threshold} threshold has no silent zone, so a group is active however weak.")
+    return list(dict.fromkeys(notes))

@@ -13,7 +13,7 @@ ERROR_OVER_RTOL = 100  # errors of single steps add up, and a switch within a st
 ROUNDING_ERRORS = 10  # that gather in a state near rest
 ERROR_LOOKS = 50
 LOOK_MARGIN = 2  # the error may peak between the looks
-JITTER_OVER_RTOL = 10  # the most by which an adaptive step can swing about a state at rest
+JITTER_OVER_RTOL = 10  # the most by which an adaptive step can swing about a state at rest, as SciPy's do
 
 
 class GapFloors(NamedTuple):
@@ -45,6 +45,11 @@ def measured_error(replay: Replay, neurons: slice, start: float) -> np.ndarray:
     errors = np.linalg.norm(u - reference, axis=2)
     moving = times[:, None] <= replay.ends
     return LOOK_MARGIN * np.where(moving, errors, 0).max(axis=0)
+
+
+def telling(gap: np.ndarray) -> np.ndarray:
+    """With NaN for a gap of exactly 1, which says only that no energy is negative. Where a `lam` is 0, all are."""
+    return np.where(gap == 1, np.nan, gap)
 
 
 def gap_resolution(network: Network, layer: int, u: np.ndarray, x: np.ndarray, error: np.ndarray | float) -> np.ndarray:

@@ -33,13 +33,13 @@ class Convergence:
     t: np.ndarray
     samples: np.ndarray
     energy: np.ndarray
-    gap: np.ndarray  # NaN under the hard threshold
+    gap: np.ndarray  # NaN unless the energy is convex
     active: np.ndarray
     distance: np.ndarray  # ‖u − u*‖ over the larger of ‖u*‖ and ‖u‖ at `last_change`; NaN without a steady state
     settling_time: np.ndarray  # (samples,): from here on `distance ≤ tol`; NaN if the run ends before that
     steady_u: np.ndarray  # (samples, [rows, cols,] groups, members)
     steady_energy: np.ndarray  # (samples,)
-    last_change: float  # of the input or the conditions; the run's start if there was none
+    last_change: float  # of the input or the conditions; the run's start if there was none, its end on a ramp
     tol: float
     exact: bool  # of the ODE itself, rather than of the run's own steps
     resolution: np.ndarray  # (samples,): a smaller distance is integration error or rounding
@@ -73,9 +73,10 @@ def convergence(
     if not wants_exact(run, exact, default=not replay.method.dt and run.status != "unstable"):
         study = _Study(replay, layer, tol, progress)
     else:
-        replay.verify(replay.driver())
+        if not replay.lacks_solver:  # the ODE needs none
+            replay.verify(replay.driver())
         study = _Study(replay.exact(_exact_rtol(replay, tol)), layer, tol, progress)
-        if exact is None and (lost := study.failures(ignoring=CAPPED_EARLY)):
+        if exact is None and not replay.lacks_solver and (lost := study.failures(ignoring=CAPPED_EARLY)):
             study = _Study(replay, layer, tol, progress)
             if not study.failures(ignoring=CAPPED_EARLY):
                 checks.warn(f"run: the ODE itself can't be followed in {lost[0]}. The results are of the run's steps.")

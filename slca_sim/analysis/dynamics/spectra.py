@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,12 +39,12 @@ AMPLIFYING = 1 + 1e-13
 class Spectrum:
     """The linearised dynamics at one state. Rates are in 1/time, and positive for decay."""
 
-    eigenvalues: np.ndarray  # of the Jacobian, slowest first; complex only where mismatch makes them so
+    eigenvalues: np.ndarray  # of the Jacobian, slowest first, without padding; complex only under asymmetric weights
     slowest_rate: float  # negative if the state is unstable, 0 if it is one of a continuum
     fastest_rate: float
     stiffness: float  # their ratio; infinite unless every mode decays
     stable_dt: dict[str, float]  # each explicit method's largest step that is stable at this state
-    safe_dt: dict[str, float]  # the same from the bound `max(1, L) / τ`, which holds at every state
+    safe_dt: dict[str, float]  # the same from a bound that holds at every state: ideally `max(1, L) / τ`
     active: int  # groups
 
 
@@ -60,6 +61,14 @@ class DecayRate:
     sample: int
 
 
+class _Point(NamedTuple):
+    """Where one sample's dynamics are linearised."""
+
+    network: Network
+    u: np.ndarray  # flat
+    x: np.ndarray  # the sample's row, of which only a mask matters
+
+
 def spectrum(
     source: RunOrPath | Model,
     u: StartingState = None,
@@ -67,25 +76,26 @@ def spectrum(
     sample: int = 0,
     time: float | None = None,
     x: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
 ) -> Spectrum:
     """The spectrum at one sample of a run at `time` (by default its end), or of a model at the state `u`.
 
     Under a run's conditions it is that of the network as it acts, lesions and imperfections included. A hierarchy
     feeds forward, so its spectrum is the union of its layers'; `run.layers[k]` gives one of them. A hierarchy with
-    a convolutional layer, given as a model, needs an input `x` to tell its size.
+    a convolutional layer, given as a model, needs an input `x` to tell its size. A model's `mask` is as in
+    `simulate`, and a run brings its own.
     """
     if isinstance(source, BaseLayer | Hierarchy):
         if u is None or time is not None:
             raise ArgumentError("u must give the state when the source is a model, and time is only for a run")
-        network, states = _model_states(source, u, x)
-        state = states[checks.integer("sample", sample, at_least=0, at_most=len(states) - 1)]
-        return _spectrum(network, state, range(len(network.populations)))
+        return _spectrum(_model_point(source, u, sample, x, mask), range(len(source.layers)))
     run = open_run(source)
     if u is not None or x is not None:
         raise ArgumentError("u and x are for a model; choose a state of a run with sample and time")
-    network, state = _run_state(run, sample, time)
+    if mask is not None:
+        raise ArgumentError("mask is for a model; a run has the one that it was simulated with")
     layer = contents_of(run).layer
-    return _spectrum(network, state, range(len(network.populations)) if layer is None else [layer])
+    return _spectrum(_run_point(run, sample, time), range(len(run.layers)) if layer is None else [layer])
 
 
 def decay_rate(run: RunOrPath, *, sample: int = 0) -> DecayRate:
@@ -113,7 +123,7 @@ def decay_rate(run: RunOrPath, *, sample: int = 0) -> DecayRate:
         starts_at_rest = rest.speed[0] <= FIT_FROM_SPEED
         cause = "starts at its steady state" if starts_at_rest else "has a group that ends on its threshold"
         raise ArgumentError(f"run has no decay to fit in sample {sample}, which {cause}")
-    predicted = _spectrum(network, rest.u, range(top + 1)).slowest_rate
+    predicted = _spectrum(_Point(network, rest.u, relaxation.x), range(top + 1)).slowest_rate
     if predicted <= 0:
         raise ArgumentError(
             f"run has no predicted decay rate in sample {sample}: its steady state is not isolated and stable, as when "
@@ -132,25 +142,27 @@ def decay_rate(run: RunOrPath, *, sample: int = 0) -> DecayRate:
     )
 
 
-def _model_states(model: Model, u: StartingState, x: ArrayLike | None) -> tuple[Network, np.ndarray]:
-    """The ideal network, and the user's states laid flat."""
+def _model_point(model: Model, u: StartingState, sample: int, x: ArrayLike | None, mask: ArrayLike | None) -> _Point:
+    """The ideal network, at one of the user's states."""
     lowest = model.layers[0]
     states = u if isinstance(model, Hierarchy) else [u]
     if not isinstance(states, list | tuple) or len(states) != len(model.layers):
         raise ArgumentError(f"u of this hierarchy must be a list of {len(model.layers)} states")
     input_shape = None if x is None else as_samples(lowest, x).shape[1:]
     first = as_states(lowest, "u", states[0], input_shape)
-    experiment = Experiment(model, np.zeros((len(first.flat), *first.input_shape)), np.float64, warn=False)
+    sample = checks.integer("sample", sample, at_least=0, at_most=len(first.flat) - 1)
+    no_input = np.zeros((len(first.flat), *first.input_shape))
+    experiment = Experiment(model, no_input, np.float64, mask=mask, warn=False)
     u0 = [first.flat, *states[1:]] if isinstance(model, Hierarchy) else first.flat
-    return experiment.ideal, initial_state(experiment, u0).u
+    return _Point(experiment.ideal, initial_state(experiment, u0).u[sample], experiment.x_at(0.0)[[sample]])
 
 
-def _run_state(run: Run, sample: int, time: float | None) -> tuple[Network, np.ndarray]:
-    """The network that acts at that time, and the sample's flat state."""
+def _run_point(run: Run, sample: int, time: float | None) -> _Point:
+    """The network that acts at that time, at the sample's state."""
     replay = Replay(run, one_sample(run, sample))
     if time is None:
         state = replay.final_states()[0]
-        time = min(replay.last_segment.origin, float(replay.ends[0]))
+        time = min(replay.last_change, float(replay.ends[0]))
     else:
         time = checks.number("time", time)
         if not replay.t_start <= time <= replay.reached:
@@ -158,16 +170,17 @@ def _run_state(run: Run, sample: int, time: float | None) -> tuple[Network, np.n
         state = replay.states([time])[0, 0]
     if not np.isfinite(state).all():
         raise ArgumentError(f"run has no state of sample {sample} at that time: it reached max_steps before")
-    return replay.experiment.network_at(time), state
+    return _Point(replay.experiment.network_at(time), state, replay.experiment.x_at(time))
 
 
-def _spectrum(network: Network, state: np.ndarray, layers: Iterable[int]) -> Spectrum:
-    chosen = [(network.populations[index], state[None, network.slices[index]]) for index in layers]
-    rates = np.concatenate([decay_rates(population, u) for population, u in chosen])
+def _spectrum(point: _Point, layers: Iterable[int]) -> Spectrum:
+    network = point.network
+    states = {layer: point.u[None, network.slices[layer]] for layer in layers}
+    rates = np.concatenate([decay_rates(network, layer, u, point.x) for layer, u in states.items()])
     fastest = float(np.abs(rates).max())
     rates = np.sort(rates.real if np.abs(rates.imag).max() <= REAL * fastest else rates)
     slowest = float(rates[0].real)
-    bound = max(population.fastest_rate for population, _ in chosen)
+    bound = max(network.populations[layer].fastest_rate for layer in states)
     tables = _explicit_methods()
     return Spectrum(
         eigenvalues=-rates,
@@ -176,7 +189,7 @@ def _spectrum(network: Network, state: np.ndarray, layers: Iterable[int]) -> Spe
         stiffness=fastest / slowest if slowest > 0 else np.inf,
         stable_dt={name: _largest_step(table, rates[rates.real > 0]) for name, table in tables.items()},
         safe_dt={name: table.stability_limit / bound for name, table in tables.items()},
-        active=sum(int(np.count_nonzero(population.sigma(u))) for population, u in chosen),
+        active=sum(int(np.count_nonzero(network.populations[layer].sigma(u))) for layer, u in states.items()),
     )
 
 

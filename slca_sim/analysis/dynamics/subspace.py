@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from slca_sim import checks
-from slca_sim.analysis.dynamics import synapses
 from slca_sim.analysis.dynamics.arguments import RunOrPath, one_sample, open_run, own_layer
+from slca_sim.analysis.dynamics.crossings import silent_radius
 from slca_sim.analysis.dynamics.replay import Replay
 from slca_sim.analysis.dynamics.switching import locate
+from slca_sim.analysis.dynamics.synapses import Synapses, real_neurons
 from slca_sim.errors import ArgumentError
 from slca_sim.model.operators import Operator
 from slca_sim.simulation.clock import SaveTimes
@@ -20,11 +21,11 @@ NEGLIGIBLE = 1e-6  # relative to the leak; orthogonal groups act on each other t
 
 @dataclass(frozen=True, eq=False)
 class GroupPath:
-    """`drive + inhibition + leak` is `du/dt`, apart from noise. Those and `u` are (times, members)."""
+    """`drive + inhibition + leak` is `du/dt`, apart from noise. Those and `u` are (times, members), without padding."""
 
     t: np.ndarray
     u: np.ndarray
-    radius: np.ndarray  # (times,) the group's threshold; infinite while it is lesioned
+    radius: np.ndarray  # (times,) where the group's silent zone ends; infinite while it is lesioned
     drive: np.ndarray  # Φx/τ, with any injected current
     inhibition: np.ndarray  # −W a/τ
     leak: np.ndarray  # −u/τ
@@ -36,6 +37,7 @@ class GroupPath:
     group: int
     position: tuple[int, ...]
     sample: int
+    nonnegative: bool = False  # only the positive part of `u` counts towards `radius`
 
 
 class _Course(NamedTuple):
@@ -96,6 +98,7 @@ def group_path(
         group=int(own_group[0]),
         position=tuple(own_position[0].tolist()),
         sample=int(sample),
+        nonnegative=population.threshold.nonnegative,
     )
 
 
@@ -124,12 +127,13 @@ def _before_cap(replay: Replay, times: np.ndarray) -> np.ndarray:
 
 def _follow(replay: Replay, layer: int, index: int, times: np.ndarray) -> Iterator[_Course]:
     """`du/dt` is linear in `u` and in its target, so the population's own slope gives each part."""
-    wired = synapses.in_double(replay.experiment.network_at(0.0).populations[layer])
-    neurons = index * wired.operator.members + np.arange(wired.operator.members)
-    weights = synapses.incoming(wired, neurons)
+    ideal = replay.experiment.ideal.populations[layer]
+    slots = index * ideal.operator.members + np.arange(ideal.operator.members)
+    neurons = slots[real_neurons(ideal)[slots]]
     for block, states in replay.blocks(times):
         for rows, network, x in replay.experiment.stretches(times[block]):
-            population = synapses.in_double(network.populations[layer])
+            synapses = Synapses(network, layer, x)
+            population = synapses.population
             seen = network.input_of(layer, states[rows, 0], x.astype(np.float64))
             u = states[rows, 0, network.slices[layer]]
             a = population.activate(u)
@@ -137,11 +141,11 @@ def _follow(replay: Replay, layer: int, index: int, times: np.ndarray) -> Iterat
             along_theta = population.threshold.theta(u[:, neurons]) * population.rates[neurons]
             yield _Course(
                 u=u[:, neurons],
-                radius=np.full(len(u), population.group_lam[index]),
+                radius=np.full(len(u), silent_radius(population.threshold, population.group_lam)[index]),
                 drive=population.slope(zero, population.drive(seen))[:, neurons],
-                inhibition=population.slope(zero, -synapses.inhibition(population, a))[:, neurons],
+                inhibition=population.slope(zero, -synapses.inhibition(a))[:, neurons],
                 leak=population.slope(u, zero)[:, neurons],
-                by_group=population.grouped(along_theta @ weights * a).sum(axis=2),
+                by_group=population.grouped(along_theta @ synapses.incoming(neurons) * a).sum(axis=2),
             )
 
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from slca_sim import checks
 from slca_sim.analysis.dynamics.arguments import RunOrPath, one_sample, open_run, own_layer, wants_exact
-from slca_sim.analysis.dynamics.crossings import crossings
+from slca_sim.analysis.dynamics.crossings import crossings, silent_radius
 from slca_sim.analysis.dynamics.replay import EXACT_RTOL, Replay
 from slca_sim.analysis.dynamics.steps import find_knots, polynomials
+from slca_sim.errors import ArgumentError
 from slca_sim.model.operators import Operator
 
 # How far a group must pass its threshold to count, relative to the strongest group so far.
@@ -54,20 +55,27 @@ class _Event(NamedTuple):
 def switches(run: RunOrPath, *, sample: int = 0, exact: bool | None = None) -> Switches:
     """Every switch of one sample, located between steps whatever was saved.
 
-    The sample is integrated again, and each step's polynomial is searched for all crossings of the threshold.
+    The sample is integrated again, and each step's polynomial is searched for all crossings of the threshold, which
+    is where its silent zone ends.
+
     With `exact`, the default unless there is noise, that is the ODE itself at `rtol=1e-10` in float64. Otherwise it is
     the run's own method, errors and noise included. An excursion within the error of that integration is no switch.
     """
     run = open_run(run)
     layer = own_layer(run)
     replay = Replay(run, one_sample(run, sample))
+    threshold = replay.experiment.ideal.populations[layer].threshold
+    if threshold.silent_up_to == 0 and not threshold.nonnegative:
+        raise ArgumentError(
+            f"run has the {run.model.layers[0].threshold} threshold, which is never silent, so no group switches"
+        )
     exact = wants_exact(run, exact, default=True)
     if exact:
         replay = replay.exact()
     knots, complete, _ = find_knots(replay)
     network = replay.experiment.network_at(replay.t_start)
     if not complete:
-        cause = "the state chatters on the hard threshold" if network.can_chatter else "it is too stiff"
+        cause = "the state chatters on the threshold's jump" if network.can_chatter else "it is too stiff"
         checks.warn(
             f"run: sample {sample} could be followed only to t={knots[-1]:.6g}, because {cause}; later switches are "
             "missing. Use exact=False to follow the run's own steps."
@@ -110,16 +118,16 @@ def _events(replay: Replay, layer: int, knots: np.ndarray, margin: float) -> Ite
         own = steps.control[:, :, steps.network.slices[layer]]
         control = own.reshape(*own.shape[:2], -1, population.operator.members)
         strongest = max(strongest, float(threshold.strength(control[:, [0, -1]]).max()))
-        lam = population.group_lam.astype(np.float64)
-        high = lam + margin * strongest
-        low = np.maximum(lam - margin * strongest, 0)
+        radius = silent_radius(threshold, population.group_lam)
+        high = radius + margin * strongest
+        low = np.maximum(radius - margin * strongest, 0)
 
         # A lesion or a new `lam` moves the threshold past a group at once.
         first = threshold.strength(control[0, 0])
         yield from _listed(steps.knots[0], np.flatnonzero(first > high), _Passage.ABOVE)
         yield from _listed(steps.knots[0], np.flatnonzero(first <= low), _Passage.BELOW)
 
-        across = crossings(steps.knots, control, lam, threshold)
+        across = crossings(steps.knots, control, radius, threshold)
         upper = crossings(steps.knots, control, high, threshold)
         lower = crossings(steps.knots, control, low, threshold)
         yield from sorted(

@@ -15,8 +15,9 @@ from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import length, ratio
 from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model
-from slca_sim.model.layers import as_samples
+from slca_sim.model.layers import Samples, masked_samples
 from slca_sim.model.link import Link
+from slca_sim.model.masks import known_mean
 from slca_sim.model.stimulus import Frames, Input
 from slca_sim.simulation.encode import Code, encode
 
@@ -24,23 +25,49 @@ UNPOOL_ROUNDS = 10
 LEAST_SQUARED_ERROR = 1e-30  # relative to the peak's square: 300 dB
 
 
-def checked_samples(model: Model, x: Input, name: str = "x") -> np.ndarray:
-    """Finite samples in the model's dtype. A flat model's samples keep their shape, so that images stay images."""
+def known_samples(model: Model, x: Input, mask: ArrayLike | None = None, name: str = "x") -> Samples:
+    """Finite samples in the model's dtype, which are 0 where any mask is.
+
+    A flat model's samples keep their shape, so that images stay images.
+    """
     if isinstance(x, Frames):
         raise ArgumentError(f"{name} changes over time, so it has no steady state; pass one frame")
-    samples = as_samples(check_model(model).layers[0], x, name)
+    values, weights = masked_samples(check_model(model).layers[0], x, mask, name)
     given = np.shape(x)
-    if samples.ndim == 2 and len(given) > 2:
-        samples = samples.reshape(given)
-    return checks.finite_copy(name, samples, model.dtype, item="sample")
+    shape = given if values.ndim == 2 and len(given) > 2 else values.shape
+    finite = checks.finite_copy(name, values.reshape(shape), model.dtype, item="sample")
+    return Samples(finite, None if weights is None else weights.reshape(shape))
 
 
-def one_image(model: Model, image: ArrayLike) -> np.ndarray:
+def checked_samples(model: Model, x: Input, name: str = "x") -> np.ndarray:
+    """`known_samples` where every value is needed, as it is to probe the pixels or to shift an image."""
+    values, mask = known_samples(model, x, name=name)
+    if mask is not None:
+        raise ArgumentError(
+            f"{name} has masked entries, but every value is needed to score or draw it here; fill them first"
+        )
+    return values
+
+
+def one_image(model: Model, image: ArrayLike, mask: ArrayLike | None) -> Samples:
     """`image` as a batch of one."""
-    x = checked_samples(model, image, "image")
-    if len(x) > 1:
-        raise ArgumentError(f"image holds {len(x)} samples, but one is needed; pass image[0]")
-    return x
+    batch = known_samples(model, image, mask, "image")
+    if len(batch.values) > 1:
+        raise ArgumentError(f"image holds {len(batch.values)} samples, but one is needed; pass image[0]")
+    return batch
+
+
+def with_unknown(x: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """The samples, with NaN where nothing is known."""
+    return x if mask is None else np.where(mask > 0, x, np.nan)
+
+
+def decoding_like(x: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """What `decode` takes as `like`: samples of this shape, with the means that the neurons were spared."""
+    if mask is None:
+        return x
+    means = known_mean(x.reshape(len(x), -1), mask.reshape(len(x), -1))
+    return np.broadcast_to(means, (len(x), x[0].size)).reshape(x.shape)
 
 
 def removes_means(model: Model) -> bool:
@@ -58,24 +85,33 @@ def encode_layers(
     model: Model,
     x: np.ndarray,
     *,
+    mask: np.ndarray | None = None,
     tol: float = 1e-5,
     backend: str = "auto",
     threads: int | None = None,
     progress: bool | None = None,
 ) -> tuple[Code, ...]:
     """One code a layer, for a single layer too."""
-    codes = encode(model, x, tol=tol, backend=backend, threads=threads, progress=progress)
+    codes = encode(model, x, mask=mask, tol=tol, backend=backend, threads=threads, progress=progress)
     return codes if isinstance(codes, tuple) else (codes,)
 
 
-def psnr(images: np.ndarray, targets: np.ndarray, peak: float) -> np.ndarray:
-    """Each image's peak signal-to-noise ratio in dB, unclipped. An exact copy gets 300 dB, not infinity."""
-    error = ((images - targets).reshape(len(images), -1).astype(np.float64) ** 2).mean(axis=1)
+def psnr(images: np.ndarray, targets: np.ndarray, peak: float, mask: np.ndarray | None = None) -> np.ndarray:
+    """Each image's peak signal-to-noise ratio in dB, unclipped. An exact copy gets 300 dB, not infinity.
+
+    A mask weights the errors, and an image of which nothing is known gets NaN.
+    """
+    squares = (images - targets).reshape(len(images), -1).astype(np.float64) ** 2
+    weights = np.ones((1, squares.shape[1])) if mask is None else mask.reshape(squares.shape)
+    known = weights.sum(axis=1)
+    error = (weights * squares).sum(axis=1) / np.where(known > 0, known, np.nan)
     return -10 * np.log10(np.maximum(error / peak**2, LEAST_SQUARED_ERROR))
 
 
 def peak_of(x: np.ndarray) -> float:
     """1 for images in [0, 1], and otherwise the range of the values."""
+    if not x.size:
+        return 1.0
     low = float(x.min())
     high = float(x.max())
     within_unit = low >= 0 and high <= 1
@@ -111,8 +147,9 @@ class Context:
 class Decoder:
     """A model's way down, for the codes of the samples `x`."""
 
-    def __init__(self, model: Model, x: np.ndarray) -> None:
+    def __init__(self, model: Model, x: np.ndarray, mask: np.ndarray | None = None) -> None:
         self.x = x
+        self.like = decoding_like(x, mask)
         self.lowest = model.layers[0]
         self.network = build_network(model, x.shape[1:], model.dtype)
 
@@ -125,7 +162,7 @@ class Decoder:
             output = population.operator.synthesise(a.reshape(len(a), -1)).reshape(-1, *below)
             sigma = _unlink(population.link, output, context.sizes[index - 1])
             a = sigma[..., None] * context.thetas[index - 1]
-        return self.lowest.decode(a, like=self.x).reshape(-1, *self.x.shape[1:])
+        return self.lowest.decode(a, like=self.like).reshape(-1, *self.x.shape[1:])
 
     def parts(self, seen: np.ndarray) -> np.ndarray:
         """Terms of the preprocessed input in the units of `x`, without any mean, so that they still add up."""
@@ -176,8 +213,8 @@ class Reconstruction:
     name: str
     uses: str  # the information that went into them, in words
     images: np.ndarray
-    targets: np.ndarray
-    psnr: np.ndarray  # (samples,) dB against the targets
+    targets: np.ndarray  # NaN where a mask is 0
+    psnr: np.ndarray  # (samples,) dB against what is known of the targets
 
 
 class _Way(NamedTuple):
@@ -190,14 +227,16 @@ class _Way(NamedTuple):
     context: Context
 
 
-def redraw(model: Model, x: np.ndarray, codes: Sequence[Code], typical: Context, peak: float) -> list[Reconstruction]:
+def redraw(model: Model, batch: Samples, codes: Sequence[Code], typical: Context, peak: float) -> list[Reconstruction]:
     """The reconstructions of `reconstruct`, from codes at hand."""
-    decoder = Decoder(model, x)
+    x, mask = batch
+    decoder = Decoder(model, x, mask)
+    targets = with_unknown(x, mask)
     mean_note = "; the image's own mean is put back" if removes_means(model) else ""
     result = []
     for way in _ways(codes, Context.own(model, codes), typical):
         images = decoder.images(way.layer, way.a, way.context)
-        result.append(Reconstruction(way.name, way.uses + mean_note, images, x, psnr(images, x, peak)))
+        result.append(Reconstruction(way.name, way.uses + mean_note, images, targets, psnr(images, x, peak, mask)))
     return result
 
 
@@ -216,15 +255,23 @@ def _ways(codes: Sequence[Code], own: Context, typical: Context) -> Iterator[_Wa
 
 
 def reconstruct(
-    model: Model, x: ArrayLike, *, tol: float = 1e-3, backend: str = "auto", threads: int | None = None
+    model: Model,
+    x: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    tol: float = 1e-3,
+    backend: str = "auto",
+    threads: int | None = None,
 ) -> list[Reconstruction]:
     """The samples as each layer's code draws them, lowest layer first, each with the information that it uses.
 
     A higher layer needs the `θ` of the layers below, which says much about the image. So for a hierarchy and several
     samples, two controls follow: the top code with lower `θ` that are averages over `x`, and the next sample's top
     code with this sample's lower `θ`. The PSNR's peak is 1 for values in [0, 1], and otherwise their range.
-    Under `remove_dc`, each image gets its own mean back. The options are those of `encode`.
+    Under `remove_dc`, each image gets its own mean back. The options are those of `encode`: under a `mask`, the
+    images fill in what is unknown, and the PSNR is of what is known.
     """
-    x = checked_samples(model, x)
-    codes = encode_layers(model, x, tol=tol, backend=backend, threads=threads)
-    return redraw(model, x, codes, Context.typical(model, codes), peak_of(x))
+    batch = known_samples(model, x, mask)
+    codes = encode_layers(model, batch.values, mask=batch.mask, tol=tol, backend=backend, threads=threads)
+    known = batch.values if batch.mask is None else batch.values[batch.mask > 0]
+    return redraw(model, batch, codes, Context.typical(model, codes), peak_of(known))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from slca_sim.analysis.hierarchy.decoding import Decoder, encode_layers, one_image
+from slca_sim.analysis.hierarchy.decoding import Decoder, encode_layers, one_image, with_unknown
 from slca_sim.analysis.hierarchy.shares import Level, divide
 from slca_sim.analysis.hierarchy.tree import Node, ParseTree, heaviest_first
 from slca_sim.model.hierarchy import Model
@@ -26,19 +26,27 @@ class _Parentage(NamedTuple):
 
 
 def parse(
-    model: Model, image: ArrayLike, *, tol: float = 1e-4, backend: str = "auto", threads: int | None = None
+    model: Model,
+    image: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    tol: float = 1e-4,
+    backend: str = "auto",
+    threads: int | None = None,
 ) -> ParseTree:
     """The tree of one image: which capsules are active at the steady state, and which of them explain which.
 
     A capsule's share of a child is the fraction of that child's input that it decodes. Shares may be negative or
-    above 1, as the terms of any linear model may. The options are those of `encode`.
+    above 1, as the terms of any linear model may. The options are those of `encode`. Under a `mask`, the
+    pictures fill in what is unknown, and each fraction of the image is of what is known.
     """
-    x = one_image(model, image)
-    codes = encode_layers(model, x, tol=tol, backend=backend, threads=threads)
+    x, mask = one_image(model, image, mask)
+    codes = encode_layers(model, x, mask=mask, tol=tol, backend=backend, threads=threads)
     decoder = Decoder(model, x)
     levels = divide(decoder.network, [code.a[0] for code in codes])
-    seen = preprocessed(model.layers[0], x)[0].astype(np.float64)
-    direction = seen / (seen @ seen or 1)  # a picture's product with it is the fraction of the image that it draws
+    seen = preprocessed(model.layers[0], x, mask)[0].astype(np.float64)
+    known = seen if mask is None else seen * mask.ravel()
+    direction = known / (known @ seen or 1)  # a picture's product with it is the fraction of the image that it draws
 
     nodes: list[Node] = []
     residuals = [float((seen - levels[0].pictures.sum(axis=0)) @ direction)]
@@ -49,8 +57,8 @@ def parse(
         else:
             parentages = list(_parentages(above, first_id=len(nodes) + len(weights)))
             residuals.append(residuals[-1] + float(above.residual @ weights))
-        nodes += _layer_nodes(layer, codes[layer], level, weights, parentages, nodes)
-    return ParseTree(x[0], tuple(nodes), tuple(residuals), _levels=levels, _decoder=decoder)
+        nodes += _layer_nodes(layer, model.layers[layer].sizes, codes[layer], level, weights, parentages, nodes)
+    return ParseTree(with_unknown(x, mask)[0], tuple(nodes), tuple(residuals), _levels=levels, _decoder=decoder)
 
 
 def _parentages(above: Level, first_id: int) -> Iterator[_Parentage]:
@@ -68,7 +76,13 @@ def _parentages(above: Level, first_id: int) -> Iterator[_Parentage]:
 
 
 def _layer_nodes(
-    layer: int, code: Code, level: Level, weights: np.ndarray, parentages: list[_Parentage], lower: list[Node]
+    layer: int,
+    sizes: np.ndarray,
+    code: Code,
+    level: Level,
+    weights: np.ndarray,
+    parentages: list[_Parentage],
+    lower: list[Node],
 ) -> list[Node]:
     children = defaultdict(list)
     for node in lower:
@@ -82,7 +96,7 @@ def _layer_nodes(
             group=place[-1],
             position=place[:-1],
             sigma=float(code.sigma[0][place]),
-            theta=code.theta[0][place].copy(),
+            theta=code.theta[0][place][: sizes[place[-1]]].copy(),
             weight=float(weights[row]),
             **parentages[row]._asdict(),
             children=heaviest_first(children[len(lower) + row]),

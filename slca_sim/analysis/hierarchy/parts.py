@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slca_sim import checks
-from slca_sim.analysis.hierarchy.decoding import Decoder, checked_samples, encode_layers
+from slca_sim.analysis.hierarchy.decoding import Decoder, encode_layers, known_samples
 from slca_sim.analysis.hierarchy.shares import divide
 from slca_sim.model.hierarchy import Model
 from slca_sim.model.network import Network
@@ -32,16 +32,23 @@ class _Use(NamedTuple):
 
 
 def atlas(
-    model: Model, x: ArrayLike, *, uses: int = 8, tol: float = 1e-3, backend: str = "auto", threads: int | None = None
+    model: Model,
+    x: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    uses: int = 8,
+    tol: float = 1e-3,
+    backend: str = "auto",
+    threads: int | None = None,
 ) -> list[Parts]:
     """Each layer's parts, lowest layer first, as they appear in the parse trees of `x`.
 
     A part's picture is the mean over the `uses` samples in which it is strongest, cut to its receptive field.
     A part that is never active stays blank. The other options are those of `encode`.
     """
-    x = checked_samples(model, x)
+    x, mask = known_samples(model, x, mask)
     uses = checks.integer("uses", uses)
-    codes = encode_layers(model, x, tol=tol, backend=backend, threads=threads)
+    codes = encode_layers(model, x, mask=mask, tol=tol, backend=backend, threads=threads)
     decoder = Decoder(model, x)
     # Amplitudes as (samples, positions, groups).
     sigmas = [code.sigma.reshape(len(x), -1, code.sigma.shape[-1]) for code in codes]

@@ -24,7 +24,7 @@ class Steering:
     group: int
     position: tuple[int, ...]
     angles: np.ndarray  # (angles,) degrees
-    theta: np.ndarray  # (angles, members)
+    theta: np.ndarray  # (angles, members), without padding
     images: np.ndarray  # (angles, *input_shape): what the layer's code draws
     unturned: np.ndarray  # the same at 0 degrees
 
@@ -33,6 +33,7 @@ def steer(
     model: Model,
     image: ArrayLike,
     *,
+    mask: ArrayLike | None = None,
     layer: int = -1,
     capsule: int | Sequence[int] | None = None,
     direction: int = 0,
@@ -45,32 +46,36 @@ def steer(
 
     Args:
         layer: 0 is the lowest and -1 the top.
-        capsule: Its index in the layer's `sigma`: `group`, or `(row, col, group)`. By default the strongest.
+        capsule: Its index in the layer's `sigma`: `group`, or `(row, col, group)`. By default the strongest
+            that has more than one member.
         direction: Which of the `members − 1` ways to turn, ranked by how much they change the image.
         angles: In degrees, from the capsule's own `θ`.
-        tol, backend, threads: As in `encode`.
+        mask, tol, backend, threads: As in `encode`.
     """
-    x = one_image(model, image)
+    x, mask = one_image(model, image, mask)
     layer = layer_index(layer, len(model.layers))
-    members = model.layers[layer].members
-    if members == 1:
+    sizes = model.layers[layer].sizes
+    if sizes.max() == 1:
         raise ArgumentError(f"layer {layer} has groups of one member, whose θ can't be turned")
-    direction = checks.integer("direction", direction, at_least=0, at_most=members - 2)
     degrees = np.atleast_1d(checks.frozen_array("angles", angles))
     if degrees.ndim > 1 or not degrees.size:
         raise ArgumentError(f"angles must be a list of degrees, not an array of shape {degrees.shape}")
-    codes = encode_layers(model, x, tol=tol, backend=backend, threads=threads)
+    codes = encode_layers(model, x, mask=mask, tol=tol, backend=backend, threads=threads)
     code = codes[layer]
-    decoder = Decoder(model, x)
+    decoder = Decoder(model, x, mask)
     context = Context.own(model, codes)
     needed = len(degrees) * decoder.network.footprint * code.a.itemsize
     machine.require_memory(needed, f"angles: drawing {len(degrees):,} images", "Ask for fewer.")
-    place = _place(capsule, code.sigma[0], layer)
-    start = code.theta[0][place]
+    place = _place(capsule, code.sigma[0], sizes, layer)
+    members = int(sizes[place[-1]])
+    if members == 1:
+        raise ArgumentError(f"capsule {place} of layer {layer} has one member, whose θ can't be turned")
+    direction = checks.integer("direction", direction, at_least=0, at_most=members - 2)
+    start = code.theta[0][place][:members]
 
     def draw(theta: np.ndarray) -> np.ndarray:
         a = np.repeat(code.a, len(theta), axis=0)
-        np.moveaxis(a, 0, -2)[place] = code.sigma[0][place] * theta
+        np.moveaxis(a, 0, -2)[place][:, :members] = code.sigma[0][place] * theta
         return decoder.images(layer, a, context)
 
     turns = np.radians(degrees)[:, None]
@@ -103,11 +108,13 @@ def _tangent(theta: np.ndarray, rank: int, draw: Callable[[np.ndarray], np.ndarr
     return tangent * np.sign(tangent[abs(tangent).argmax()]) / length(tangent)
 
 
-def _place(capsule: int | Sequence[int] | None, sigma: np.ndarray, layer: int) -> tuple[int, ...]:
+def _place(capsule: int | Sequence[int] | None, sigma: np.ndarray, sizes: np.ndarray, layer: int) -> tuple[int, ...]:
     """The index of an active capsule."""
     if not sigma.any():
         raise ArgumentError(f"image leaves every capsule of layer {layer} silent, so there is none to turn")
-    strongest = tuple(map(int, np.unravel_index(sigma.argmax(), sigma.shape)))
+    turnable = sigma * (sizes > 1)
+    candidates = turnable if turnable.any() else sigma
+    strongest = tuple(map(int, np.unravel_index(candidates.argmax(), sigma.shape)))
     if capsule is None:
         return strongest
     given = np.ravel(np.array(capsule, object))

@@ -26,7 +26,7 @@ class Node:
     group: int
     position: tuple[int, ...]  # (row, col) on the layer's grid, or () in a dense layer
     sigma: float
-    theta: np.ndarray
+    theta: np.ndarray  # without padding
     weight: float  # the fraction of the image that it draws: ⟨picture, image⟩ / ‖image‖²
     parent: int | None  # an id; None in the top layer, and where no capsule has a positive share
     share: float  # the fraction of `sigma` that the parent explains; in the top layer, the weight
@@ -44,7 +44,7 @@ class Node:
 class ParseTree:
     """Every active capsule of one image. In each layer, the pictures and `unexplained(layer)` add up to the image."""
 
-    image: np.ndarray
+    image: np.ndarray  # NaN where a mask is 0
     nodes: tuple[Node, ...]  # lowest layer first
     residuals: tuple[float, ...]  # the fraction of the image that each layer leaves: with its weights it adds up to 1
     _levels: Sequence[Level] = field(kw_only=True)

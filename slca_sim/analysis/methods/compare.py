@@ -20,6 +20,7 @@ from slca_sim.backends import BACKENDS, get_backend
 from slca_sim.errors import ArgumentError, BackendError, DivergenceError, ResourceError
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.hierarchy import Model
+from slca_sim.model.layers import Samples
 from slca_sim.model.stimulus import Frames
 from slca_sim.progress import progress_bar
 from slca_sim.results.run import Run, contents_of
@@ -41,6 +42,7 @@ def compare(
     x: ArrayLike,
     t_end: float = 10.0,
     *,
+    mask: ArrayLike | None = None,
     backends: str | Sequence[str] = BACKENDS,
     dtypes: DTypeLike | Sequence[DTypeLike] = ("float32", "float64"),
     methods: MethodChoice | Sequence[MethodChoice] = "rk23",
@@ -56,6 +58,7 @@ def compare(
     """Time `simulate` for every combination, and measure how far each result lies from float64 references.
 
     Args:
+        mask: As in `simulate`.
         backends, dtypes, methods: One or a list of each, as `simulate` takes them.
         batch_sizes: One or a list; by default, all of `x`. A larger batch than `x` repeats its samples.
         dt: For the fixed-step methods.
@@ -71,7 +74,7 @@ def compare(
         raise ArgumentError(f"save_at must be a count or a list of times, which all runs share, not {save_at!r}")
     t_end = checks.number("t_end", t_end, above=0)
     repeats = checks.integer("repeats", repeats, at_most=MOST_REPEATS)
-    experiment = Experiment(model, x, np.float64)
+    experiment = Experiment(model, x, np.float64, mask=mask)
     clock = save_clock(save_at, 0.0, t_end)
     needed = clock.count * experiment.ideal.size * experiment.dtype.itemsize
     machine.require_memory(needed, f"save_at: one sample at {clock.count:,} times", "Save fewer.")
@@ -149,11 +152,12 @@ class _Bench:
                     trial = replace(trial, reason=str(error).removeprefix(f"backend {backend!r} is "))
                 yield trial
 
-    def _simulate(self, x: np.ndarray, options: MethodOptions, backend: str) -> Run:
+    def _simulate(self, batch: Samples, options: MethodOptions, backend: str) -> Run:
         return simulate(
             self.experiment.model,
-            x,
+            batch.values,
             t_end=self.t_end,
+            mask=batch.mask,
             method=options.method,
             dt=options.dt,
             rtol=options.rtol,
@@ -161,26 +165,34 @@ class _Bench:
             save_at=self.times,
             record="u",
             backend=backend,
-            dtype=x.dtype,
+            dtype=batch.values.dtype,
             threads=self.threads,
             progress=False,
         )
 
     def _reference(self, size: int, options: MethodOptions, title: str) -> _States | None:
-        x = self.experiment.frames[0]
+        batch = self._repeated(_checked_samples(size), "float64")
         try:
             with noted_warnings() as notes:
-                return _states(self._simulate(x[_checked_samples(size) % len(x)], options, "numpy"), slice(None))
+                return _states(self._simulate(batch, options, "numpy"), slice(None))
         except REFUSALS as error:
             notes.append(str(error))
             return None
         finally:
             self.notes += [f"{title}: {note}" for note in notes]
 
-    def _batch(self, size: int, dtype: str) -> np.ndarray:
-        x = self.experiment.frames[0]
-        machine.require_memory(2 * size * x[0].nbytes, f"batch_sizes: a batch of {size:,}", "Use a smaller one.")
-        return checks.finite_copy("x", x, dtype, item="sample")[np.arange(size) % len(x)]
+    def _batch(self, size: int, dtype: str) -> Samples:
+        arrays = 1 if self.experiment.mask is None else 2
+        needed = 2 * arrays * size * self.experiment.frames[0, 0].nbytes
+        machine.require_memory(needed, f"batch_sizes: a batch of {size:,}", "Use a smaller one.")
+        return self._repeated(np.arange(size), dtype)
+
+    def _repeated(self, places: np.ndarray, dtype: str) -> Samples:
+        """The samples at these places of a batch in which they come round again."""
+        samples = places % self.experiment.samples
+        x = checks.finite_copy("x", self.experiment.frames[0], dtype, item="sample")
+        mask = self.experiment.mask
+        return Samples(x[samples], None if mask is None else mask[samples])
 
     def _measured(self, trial: Trial, options: MethodOptions, references: _References) -> Trial:
         call = partial(self._simulate, self._batch(trial.samples, trial.dtype), options, trial.backend)

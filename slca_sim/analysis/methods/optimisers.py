@@ -20,8 +20,21 @@ from slca_sim.model.stimulus import Frames, Input
 from slca_sim.progress import progress_bar
 from slca_sim.simulation.encode import encode
 
-# ISTA and FISTA need an energy whose proximal map is the threshold at `step·lam`.
-SUPPORTS = frozenset([Equation.SOFT, Equation.NONNEGATIVE, Equation.CONVOLUTION])
+# The network must descend a convex energy, whose least value a duality gap certifies.
+SUPPORTS = frozenset(
+    [
+        Equation.SOFT,
+        Equation.CONVEX_TABLE,
+        Equation.NONNEGATIVE,
+        Equation.NEVER_SILENT,
+        Equation.CONVOLUTION,
+        Equation.LAM_BY_GROUP,
+        Equation.UNEQUAL_SIZES,
+        Equation.UNEQUAL_TAU,
+        Equation.MASK,
+    ]
+)
+BOUNDLESS_STRENGTH = 1e100  # gives the amplitude at which a threshold saturates, if it does
 DEFAULT_STEPS = 2.0 ** np.arange(-2, 5.5, 0.5)  # in units of 1/L
 LEAST_ENERGY_GAP = 1e-9
 MOST_ITERATIONS = 10**8
@@ -36,7 +49,7 @@ class Iterate(NamedTuple):
 
 
 def _slca(population: Population, x: np.ndarray, step: float) -> Iterator[Iterate]:
-    """Euler steps of `dt = step·τ`. Unlike `simulate`, it goes on when they are unstable, to show what happens."""
+    """Euler steps of `step` times the shortest `τ`. Unlike `simulate`, it goes on when they are unstable."""
     dt = step / population.rates.max()
     u = np.zeros((len(x), population.operator.neurons))
     while True:
@@ -47,7 +60,7 @@ def _slca(population: Population, x: np.ndarray, step: float) -> Iterator[Iterat
 
 def _proximal_step(population: Population, a: np.ndarray, correlation: np.ndarray, step: float) -> np.ndarray:
     moved = population.grouped(a + step * correlation)
-    return population.threshold.activate(moved, step * population.group_lam).reshape(a.shape)
+    return population.threshold.proximal(moved, population.lam, step).reshape(a.shape)
 
 
 def _ista(population: Population, x: np.ndarray, step: float) -> Iterator[Iterate]:
@@ -84,6 +97,7 @@ def _gradient(population: Population, x: np.ndarray, step: float) -> Iterator[It
     threshold = population.threshold
     theta = threshold.theta(population.grouped(population.drive(x)))
     sigma = np.zeros(theta.shape[:2])
+    most_sigma = threshold.amplitude(np.full(sigma.shape, BOUNDLESS_STRENGTH), population.lam)
     while True:
         a = (sigma[..., None] * theta).reshape(len(x), -1)
         certificate = population.certificate(a, x)
@@ -92,7 +106,7 @@ def _gradient(population: Population, x: np.ndarray, step: float) -> Iterator[It
         along = (correlation * theta).sum(axis=2)
         across = correlation - along[..., None] * theta
         theta = threshold.theta(theta + step * sigma[..., None] * across)
-        sigma = np.maximum(sigma + step * (along - threshold.marginal_cost(sigma, population.lam)), 0)
+        sigma = np.clip(sigma + step * (along - threshold.marginal_cost(sigma, population.lam)), 0, most_sigma)
 
 
 OPTIMISERS: dict[str, Callable[[Population, np.ndarray, float], Iterator[Iterate]]] = {
@@ -120,6 +134,7 @@ def compare_optimisers(
     layer: BaseLayer,
     x: ArrayLike,
     *,
+    mask: ArrayLike | None = None,
     steps: ArrayLike | None = None,
     iterations: int = 300,
     optimisers: str | Sequence[str] = tuple(OPTIMISERS),
@@ -127,10 +142,10 @@ def compare_optimisers(
 ) -> OptimiserComparison:
     """Run "slca", "ista", "fista" and "gradient" (descent on σ and θ) from the zero code at each step size.
 
-    `steps` are plain step sizes, which for SLCA are `dt/τ`; by default they run from `0.25/L` to `32/L`.
-    All of them work in float64 on the NumPy reference.
+    `steps` are plain step sizes, which for SLCA are `dt` over the shortest `τ`; by default they run from `0.25/L` to
+    `32/L`. All of them work in float64 on the NumPy reference. The energy must be convex, and `mask` is as in `encode`.
     """
-    population, seen = problem(layer, x)
+    population, rows = problem(layer, x, mask)
     names = tuple(checks.choice("optimisers", name, OPTIMISERS) for name in np.atleast_1d(optimisers).tolist())
     iterations = checks.integer("iterations", iterations, at_most=MOST_ITERATIONS)
     lipschitz = population.operator.lipschitz
@@ -139,15 +154,15 @@ def compare_optimisers(
     if not names or not sizes.size:
         raise ArgumentError("optimisers and steps must each hold at least one entry")
 
-    shape = (len(names), len(sizes), iterations + 1, len(seen))
+    shape = (len(names), len(sizes), iterations + 1, len(rows))
     needed = math.prod(shape) * np.dtype(np.float64).itemsize
     machine.require_memory(needed, "iterations: keeping every energy", "Use fewer iterations, steps or samples.")
 
-    least = encode(layer, x, tol=LEAST_ENERGY_GAP, dtype="float64", progress=False).energy
+    least = encode(layer, x, mask=mask, tol=LEAST_ENERGY_GAP, dtype="float64", progress=False).energy
     energy = np.empty(shape)
     with progress_bar(progress, "optimising") as report:
         for done, (row, column) in enumerate(np.ndindex(energy.shape[:2]), 1):
-            energy[row, column], _ = descend(names[row], population, seen, sizes[column], iterations)
+            energy[row, column], _ = descend(names[row], population, rows, sizes[column], iterations)
             report(done / (len(names) * len(sizes)))
     # An optimiser may beat the solver within its gap. That is the solver's error, and no negative excess.
     least = np.minimum(least, energy.min(axis=(0, 1, 2)))
@@ -170,19 +185,19 @@ def diverged(energy: np.ndarray) -> np.ndarray:
     return late.max(axis=-2) > energy[..., 0, :]
 
 
-def problem(layer: object, x: Input) -> tuple[Population, np.ndarray]:
-    """The layer in float64 and its preprocessed input, if they pose a problem that every optimiser can solve."""
+def problem(layer: object, x: Input, mask: ArrayLike | None = None) -> tuple[Population, np.ndarray]:
+    """The layer in float64 and the rows of its input, if they pose a problem that every optimiser can solve."""
     if not isinstance(layer, BaseLayer):
         raise ArgumentError(f"layer must be a Layer or ConvLayer, which has one energy, not {type(layer).__name__}")
     if isinstance(x, Frames):
         raise ArgumentError("x changes over time, but these optimisers minimise one energy; pass one frame")
-    experiment = Experiment(layer, x, np.float64, warn=False)
+    experiment = Experiment(layer, x, np.float64, mask=mask, warn=False)
     if unsupported := sorted(experiment.features - SUPPORTS):
         raise ArgumentError(
-            f"layer has {' and '.join(unsupported)}, but these optimisers need the convex energy of the soft or the "
-            "non-negative threshold"
+            f"layer has {' and '.join(unsupported)}, but these optimisers need a network that descends a convex "
+            "energy, and a duality gap to certify its least value"
         )
-    return experiment.ideal.populations[0], experiment.seen[0]
+    return experiment.ideal.populations[0], experiment.x_at(0.0)
 
 
 def descend(

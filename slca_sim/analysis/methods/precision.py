@@ -12,6 +12,7 @@ from slca_sim import checks
 from slca_sim.analysis.methods.deviation import MOST_REPEATS, deviations, flat_states, unresolved
 from slca_sim.analysis.noting import noted_warnings
 from slca_sim.errors import ArgumentError, DivergenceError
+from slca_sim.integrators.own_solvers import solver_name
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.hierarchy import Model
 from slca_sim.model.stimulus import Input
@@ -78,7 +79,7 @@ def work_precision(
         if name in STEPPING_OPTIONS + RECORDING_OPTIONS:
             raise ArgumentError(f"{name} can't be given to work_precision, which chooses it for each run")
     repeats = checks.integer("repeats", repeats, at_most=MOST_REPEATS)
-    experiment = Experiment(model, x, np.float64, warn=False)
+    experiment = _experiment(model, x, options)
     listed: Sequence[Any] = methods if isinstance(methods, list | tuple) else [methods]
     trials = [trial for method in listed for trial in _trials(experiment, method, dts, rtols)]
     if not trials:
@@ -112,7 +113,7 @@ def reference_run(model: Model, x: Input, t_end: float, options: Options) -> Run
         raise ArgumentError("noise leaves no exact trajectory to measure an error against")
     dropped = (*STEPPING_OPTIONS, "max_steps", "backend", "dtype")
     kept = {name: value for name, value in options.items() if name not in dropped}
-    atol = ATOL_OVER_RTOL * REFERENCE_RTOL * Experiment(model, x, np.float64, warn=False).unit
+    atol = ATOL_OVER_RTOL * REFERENCE_RTOL * _experiment(model, x, options).unit
     with noted_warnings():
         run = simulate(model, x, t_end, method="rk45", rtol=REFERENCE_RTOL, atol=atol, dtype="float64", **kept)
     if (run.stats.status == "capped").any():
@@ -145,10 +146,16 @@ def relative_error(run: Run, reference: Run) -> np.ndarray:
     return deviations(flat_states(run), flat_states(reference)).max(axis=0)
 
 
+def _experiment(model: Model, x: Input, options: Options) -> Experiment:
+    return Experiment(model, x, np.float64, mask=options.get("mask"), warn=False)
+
+
 def _trials(experiment: Experiment, method: MethodChoice, dts: ArrayLike | None, rtols: ArrayLike) -> Iterator[_Trial]:
     """One method at each of its settings."""
     table = as_table(method)
     name = table.name if table else str(method)
+    if isinstance(method, type):
+        name = solver_name(method)
     if table and not table.adaptive:
         if dts is None:
             dts = stable_dt(experiment.ideal, table) / 2 ** np.arange(DEFAULT_STEP_SIZES)

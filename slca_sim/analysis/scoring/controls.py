@@ -13,7 +13,7 @@ LOWERING = 3  # divides `lam` until it is low enough; bisection then follows
 
 
 def random_control(model: Model, x: np.ndarray, seed: int, encoder: Encoder) -> Model:
-    """The model with Gaussian atoms of the same lengths.
+    """The model with Gaussian atoms of the same lengths, and the lateral weights that follow from them.
 
     Random atoms match the input far less than learned ones, so at the model's `lam` a layer may stay silent, and lose
     for that reason alone. Such a layer's `lam` is lowered until it is about as active on `x` as the model's.
@@ -31,7 +31,7 @@ def _randomised(layer: BaseLayer, rng: np.random.Generator) -> BaseLayer:
     atoms = layer.basis.reshape(layer.groups, layer.members, -1)
     random = rng.standard_normal(atoms.shape)
     random *= np.linalg.norm(atoms, axis=2, keepdims=True) / np.linalg.norm(random, axis=2, keepdims=True)
-    return replace(layer, basis=random.reshape(layer.basis.shape).astype(layer.dtype))
+    return replace(layer, basis=random.reshape(layer.basis.shape).astype(layer.dtype), lateral=None)
 
 
 def _calibrated_top(stack: Hierarchy, x: np.ndarray, wanted_active: int, encoder: Encoder) -> BaseLayer:

@@ -16,6 +16,7 @@ from slca_sim.analysis.scoring.sources import TYPICAL_SAMPLES, Encoder, ModelSou
 from slca_sim.analysis.scoring.splitting import LABEL_COUNTS, Labelled, checked_label_counts, split
 from slca_sim.backends import limited_blas
 from slca_sim.model.hierarchy import Model
+from slca_sim.model.layers import Samples
 from slca_sim.progress import progress_bar
 from slca_sim.simulation.encode import Code
 
@@ -75,7 +76,7 @@ def evaluate(
         label_counts=counts,
         robust_samples=len(exam.disturbed.x),
         robust_labels=exam.robust_labels,
-        random_lam=[layer.lam for layer in control.layers],
+        random_lam=[np.asarray(layer.lam).tolist() for layer in control.layers],
         peak=exam.peak,
         seed=seed,
         tol=tol,
@@ -145,7 +146,7 @@ class _Exam:
         for layer, code in enumerate(codes):
             active[layer_name(layer)] = active.get(layer_name(layer), 0) + int(np.count_nonzero(code.sigma)) / total
         decibels = self.result.psnr.setdefault(name, {})
-        for drawn in redraw(source.model, x, codes, source.typical, self.peak):
+        for drawn in redraw(source.model, Samples(x, None), codes, source.typical, self.peak):
             decibels[drawn.name] = decibels.get(drawn.name, 0) + float(drawn.psnr.sum()) / total
             self.result.uses[drawn.name] = drawn.uses
 

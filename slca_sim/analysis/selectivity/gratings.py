@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from slca_sim import checks, machine
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import length, ratio
-from slca_sim.model.layers import Layer, population_of
+from slca_sim.model.layers import Layer
 from slca_sim.simulation.encode import encode
 
 DEFAULT_FREQUENCIES = 8
@@ -25,7 +25,7 @@ class GratingResponses:
     """Each group's steady state over a cycle of the grating that it answers most. NaN where there is no response.
 
     Fk/F0 is the amplitude of a response's k-th harmonic over its mean. A member is half-wave rectified first, as a
-    firing rate would be, so a linear one has F1/F0 = π/2. Under the soft and hard thresholds `σ` is the same for a
+    firing rate would be, so a linear one has F1/F0 = π/2. Unless the threshold is non-negative, `σ` is the same for a
     grating and its negative, so its F1 is zero for any basis, and F2/F0 is what tells: 0 for perfect invariance,
     and 2/3 for a single linear atom. The ratios are good to about 1e-3, since the steady states are solved to a gap
     of 1e-4.
@@ -35,9 +35,9 @@ class GratingResponses:
     orientation: np.ndarray  # (groups,) radians: the direction of drift, from rightwards towards downwards
     frequency: np.ndarray  # (groups,) cycles a pixel
     responsive: np.ndarray  # (groups,) bool: some grating makes it active
-    a: np.ndarray  # (groups, phases, members)
+    a: np.ndarray  # (groups, phases, members); 0 for padding
     sigma: np.ndarray  # (groups, phases)
-    member_f1: np.ndarray  # (groups, members)
+    member_f1: np.ndarray  # (groups, members); NaN for padding
     sigma_f1: np.ndarray  # (groups,)
     sigma_f2: np.ndarray  # (groups,)
     circular_variance: np.ndarray  # (groups,) of the tuning at that frequency: 0 for one orientation, 1 for all alike
@@ -65,13 +65,16 @@ def drifting_gratings(
     """Show a dense layer full-field gratings that drift slowly enough for it to stay settled, with all competition.
 
     Args:
-        strength: The length of each grating after the layer's preprocessing, in units of `lam`.
+        strength: The length of each grating after the layer's preprocessing, in units of `lam`; if groups differ in
+            that, of the median among those that are not 0.
         orientations, phases: How many, evenly spaced.
         frequencies: In cycles a pixel; by default 8, from one cycle a picture up to 0.35.
         backend, threads: As in `simulate`.
     """
     if not isinstance(layer, Layer) or len(layer.input_shape) not in (2, 3):
         raise ArgumentError("layer must be a dense Layer whose atoms are pictures, (height, width[, channels])")
+    if not np.any(layer.lam):
+        raise ArgumentError("layer has a lam of 0, which leaves the gratings' strength without a unit")
     strength = checks.number("strength", strength, above=0)
     orientations = checks.integer("orientations", orientations, at_most=MOST_ANGLES)
     phases = checks.integer("phases", phases, at_least=FEWEST_PHASES, at_most=MOST_ANGLES)
@@ -106,7 +109,8 @@ class _Gratings:
         if layer.preprocessing:
             # Gratings modulate about the mean input, which the layer sees as zero.
             x = replace(layer.preprocessing, mean=None).apply(x)
-        lam = np.median(population_of(layer, layer.input_shape, np.float64).group_lam)
+        lams = np.atleast_1d(layer.lam)
+        lam = np.median(lams[lams > 0])
         mean_square = (x * x).sum(axis=3).mean(axis=2)
         return x * ratio(strength * lam, np.sqrt(mean_square))[..., None, None]
 

@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slca_sim.analysis.dynamics.costs import ImperfectionCost, SynapticCost
+from slca_sim.analysis.dynamics.resolution import telling
 from slca_sim.plots import floors, style
 from slca_sim.plots.arguments import expect
 
@@ -13,11 +14,11 @@ MOST_SPREADS_ABOVE = 5
 
 
 def synaptic_cost(result: SynapticCost, *, ax: Axes | None = None) -> Figure:
-    """The gap, or under the hard threshold the energy, against the operations spent."""
+    """The gap, or where there is none the energy, against the operations spent."""
     expect("result", result, SynapticCost, "analysis.synaptic_cost")
     figure, ax = style.one_panel(ax)
     spent = result.operations > 0
-    has_gap = np.isfinite(result.gap).any()
+    has_gap = np.isfinite(telling(result.gap)).any()
     gap = floors.above(result.gap, result.gap_resolution)
     accuracy = (gap if has_gap else result.energy)[spent]
     ax.plot(result.operations[spent], accuracy)

@@ -7,6 +7,7 @@ import numpy as np
 
 from slca_sim.analysis.dynamics.costs import ImperfectionCost, SynapticCost
 from slca_sim.analysis.dynamics.report import LayerReport
+from slca_sim.analysis.dynamics.resolution import telling
 from slca_sim.analysis.dynamics.settling import CLEARANCE, Convergence
 from slca_sim.analysis.dynamics.spectra import DecayRate, Spectrum
 from slca_sim.analysis.dynamics.subspace import GroupPath
@@ -83,7 +84,7 @@ def _group_path(result: GroupPath) -> str:
 
 
 def _synaptic_cost(result: SynapticCost) -> str:
-    gap = result.gap[-1]
+    gap = telling(result.gap)[-1]
     if gap < result.gap_resolution:
         reached = f"a gap below {result.gap_resolution:.0e}"
     elif np.isfinite(gap):

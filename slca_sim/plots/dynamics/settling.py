@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from slca_sim.analysis.dynamics.resolution import telling
 from slca_sim.analysis.dynamics.settling import Convergence
 from slca_sim.plots import floors, style
 from slca_sim.plots.arguments import expect
@@ -25,9 +26,10 @@ def convergence(result: Convergence) -> Figure:
     for index, sample in enumerate(result.samples[:MOST_LINES]):
         energy.plot(result.t, result.energy[:, index], label=f"sample {sample}", **_look(result, index))
         distance.plot(result.settling_time[index], result.tol, "o", color=style.colour(index), markersize=4)
-    _falling(gap, result, result.gap, result.gap_resolution, "no duality gap")
+    _falling(gap, result, telling(result.gap), result.gap_resolution, "no duality gap")
     _falling(distance, result, result.distance, result.resolution, "no steady state")
-    distance.axhline(result.tol, color=style.MUTED, linestyle=":", linewidth=1)
+    if result.tol > np.finfo(np.float64).eps:  # a finer one would only squeeze the curves into the top of the panel
+        distance.axhline(result.tol, color=style.MUTED, linestyle=":", linewidth=1)
 
     samples = len(result.samples)
     path = "" if result.exact else " along the run's own steps"

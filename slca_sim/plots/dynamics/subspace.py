@@ -33,15 +33,22 @@ def group_path(result: GroupPath) -> Figure:
 
 def _path_over_time(ax: Axes, result: GroupPath) -> None:
     ax.plot(result.t, result.u[:, 0], label="u")
-    radius = np.where(np.isinf(result.radius), np.nan, result.radius)
-    ax.step(result.t, radius, where="post", label="threshold", **THRESHOLD_LOOK)
-    if result.threshold != "nonnegative":
-        ax.step(result.t, -radius, where="post", **THRESHOLD_LOOK)
     style.caption(ax, x="time", y="u")
+    radius = _drawn_radius(result)
+    if np.isnan(radius).all():
+        return
+    ax.step(result.t, radius, where="post", label="threshold", **THRESHOLD_LOOK)
+    if not result.nonnegative:
+        ax.step(result.t, -radius, where="post", **THRESHOLD_LOOK)
+
+
+def _drawn_radius(result: GroupPath) -> np.ndarray:
+    """NaN while the group is lesioned, or has no silent zone."""
+    return np.where(np.isfinite(result.radius) & (result.radius > 0), result.radius, np.nan)
 
 
 def _path_in_a_plane(ax: Axes, result: GroupPath) -> None:
-    nonnegative = result.threshold == "nonnegative"
+    nonnegative = result.nonnegative
     is_pair = result.u.shape[1] == 2
     if is_pair:
         path = result.u
@@ -50,7 +57,7 @@ def _path_in_a_plane(ax: Axes, result: GroupPath) -> None:
         path = _flattened(np.maximum(result.u, 0) if nonnegative else result.u)
         style.caption(ax, x="along the final θ", y="distance from that axis")
 
-    radii = np.unique(result.radius[np.isfinite(result.radius)])[:MOST_THRESHOLDS]
+    radii = np.unique(result.radius[~np.isnan(_drawn_radius(result))])[:MOST_THRESHOLDS]
     if len(radii):
         ax.plot([], [], label="threshold", **THRESHOLD_LOOK)
     for radius in radii:

@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.colors import to_rgb
 
 from slca_sim.analysis.hierarchy.tree import Node, ParseTree
-from slca_sim.plots.pictures import as_grey, as_pictures
+from slca_sim.plots import style
+from slca_sim.plots.pictures import as_grey, as_pictures, known_limits
 
 FAINTEST_SHARE = 0.1
 CANDIDATES_A_PLACE = 8
@@ -19,7 +20,7 @@ def covering(tree: ParseTree, layer: int, count: int) -> list[Node]:
     """Greedily, the capsules that add most to what those before them draw, so that few cover the whole image."""
     nodes = tree.layer(layer)
     pictures = {node: np.abs(tree.picture(node)) for node in nodes[: CANDIDATES_A_PLACE * count]}
-    uncovered = np.abs(tree.image).astype(float)
+    uncovered = np.abs(np.nan_to_num(tree.image)).astype(float)
     chosen: list[Node] = []
     while pictures and len(chosen) < count:
         best = max(pictures, key=lambda node: float(np.vdot(uncovered, pictures[node])))
@@ -49,10 +50,13 @@ def in_reading_order(tree: ParseTree, nodes: list[Node]) -> list[Node]:
 
 
 def input_colours(tree: ParseTree) -> np.ndarray:
-    """The image in colour, from 0 to 1."""
+    """The image in colour, from 0 to 1. What a mask hides has a colour of its own."""
     picture = as_pictures(tree.image[None])[0]
-    picture = (picture - picture.min()) / (np.ptp(picture) or 1)
-    return picture if picture.ndim == 3 else np.dstack([picture] * 3)
+    low, high = known_limits(picture)
+    picture = (picture - low) / (high - low or 1)
+    colours = picture if picture.ndim == 3 else np.dstack([picture] * 3)
+    colours[np.isnan(colours).any(axis=2)] = to_rgb(style.UNKNOWN)
+    return colours
 
 
 def glow(tree: ParseTree, hues: Mapping[Node, str]) -> np.ndarray:

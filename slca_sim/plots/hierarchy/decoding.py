@@ -10,7 +10,7 @@ from slca_sim import checks
 from slca_sim.analysis.hierarchy.decoding import Reconstruction
 from slca_sim.plots.arguments import expect_several
 from slca_sim.plots.hierarchy.strips import LABEL_ROOM, LABELLED_WIDTH, MARGIN, label_strip, new_strips
-from slca_sim.plots.pictures import as_pictures, show_picture, tile
+from slca_sim.plots.pictures import as_pictures, known_limits, mark_unknown, show_picture, tile
 
 
 class _Row(NamedTuple):
@@ -33,8 +33,9 @@ def layer_reconstructions(reconstructions: Sequence[Reconstruction], *, count: i
     figure, axes = new_strips(
         sheets, width=LABELLED_WIDTH, room_on_the_right=LABEL_ROOM, gaps_above=[MARGIN] * len(rows)
     )
-    limits = (targets[:count].min(), targets[:count].max())
+    limits = known_limits(targets[:count])
     for ax, sheet, row in zip(axes, sheets, rows, strict=True):
         show_picture(ax, sheet, limits)
+        mark_unknown(ax, row.images[:count])
         label_strip(ax, row.title, row.note)
     return figure

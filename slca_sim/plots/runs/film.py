@@ -13,7 +13,7 @@ from PIL import Image
 
 from slca_sim.errors import ArgumentError
 from slca_sim.plots import style
-from slca_sim.plots.pictures import distinct_limits, show_picture, visible
+from slca_sim.plots.pictures import distinct_limits, known_limits, mark_unknown, show_picture, visible, with_opacity
 from slca_sim.plots.runs.view import View
 from slca_sim.progress import progress_bar
 from slca_sim.results.run import Run
@@ -83,14 +83,16 @@ def _scene(figure: Figure, views: list[View], rows: np.ndarray, column: int) -> 
 
 def _pictures(axes: list[Axes], view: View, rows: np.ndarray, column: int) -> Iterator[Motion]:
     given, made = map(visible, view.input_and_reconstruction(rows, column))
-    low, high = distinct_limits(given.min(), given.max())
+    low, high = distinct_limits(*known_limits(given))
     whole = len(view.run.groups) == view.run.model.layers[0].groups
     titles = ("input", "reconstruction" if whole else "the recorded groups' share")
     for ax, stack, title in zip(axes, (given, made), titles, strict=True):
         scaled = np.clip((stack - low) / (high - low), 0, 1)
         image = show_picture(ax, scaled[0], (0, 1))
+        mark_unknown(ax, given)
         style.caption(ax, title)
-        yield Motion(image, image.set_data, scaled)
+        in_colour = scaled.ndim == 4
+        yield Motion(image, image.set_data, with_opacity(scaled) if in_colour else scaled)
 
 
 def _amplitudes(ax: Axes, view: View, rows: np.ndarray, column: int) -> Motion:

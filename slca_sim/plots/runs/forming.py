@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from slca_sim.checks import Indices
 from slca_sim.plots import style
-from slca_sim.plots.pictures import figure_size, show_picture, tile, tile_centres, visible
+from slca_sim.plots.pictures import figure_size, known_limits, mark_unknown, show_picture, tile, tile_centres, visible
 from slca_sim.plots.runs.view import View
 from slca_sim.results.choosing import time_rows
 from slca_sim.results.run import Run
@@ -25,7 +25,7 @@ def reconstruction(
     """The reconstruction `Φᵀa` at some saved `times`, beside the input, with a row for each of `samples`.
 
     By default it shows the first six samples. A hierarchy shows its lowest layer, and a changing input has rows of
-    its own.
+    its own. What a mask hides of the input is blue.
     """
     view = View.of(run)
     columns = view.columns(samples, MOST_SAMPLES)
@@ -51,7 +51,8 @@ def reconstruction(
     sheet = tile(pictures, len(heads), gap=gap)
     # With no width to spare, the layout measures the names where they will stand and does not clip them.
     figure, ax = style.one_panel(ax, figure_size(sheet, 8, margins=(0.6, 0.9)))
-    show_picture(ax, sheet, (float(np.min(inputs)), float(np.max(inputs))))
+    show_picture(ax, sheet, known_limits(np.array(inputs)))
+    mark_unknown(ax, np.array(inputs))
     ax.set_xticks(tile_centres(len(heads), width, gap), heads)
     ax.set_yticks(tile_centres(len(names), height, gap), names)
     ax.tick_params(length=0, labelsize=8)

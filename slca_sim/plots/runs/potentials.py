@@ -22,8 +22,8 @@ def membrane(
 ) -> Figure:
     """The length of each group's membrane potential in one sample, against the threshold.
 
-    The strongest groups, or the strongest of `groups`, are named. A group whose own threshold differs from `lam`
-    has it drawn in its colour, and a lesioned one turns dotted at a cross.
+    The strongest groups, or the strongest of `groups`, are named. The threshold is drawn where its silent zone ends.
+    A group whose own differs from the others' has it in its colour, and a lesioned one is dotted from a cross on.
     """
     view = View.of(run, layer)
     column = view.column(sample)
@@ -43,21 +43,30 @@ def membrane(
         colour = style.colour(index)
         lesioned = np.isinf(thresholds.own[:, unit])
         _named_trace(ax, t, strength[:, unit], lesioned, f"group {view.unit_name(unit)}", colour)
-        _own_threshold(ax, edges, steps.own[:, unit], steps.lam, colour)
-    ax.step(edges, steps.lam, "--", where="post", color=style.INK, linewidth=1.2, label="threshold λ")
+        _own_threshold(ax, edges, steps.own[:, unit], steps.shared, colour)
+    name = _threshold_name(view, steps)
+    _steps(ax, edges, steps.shared, color=style.INK, linewidth=1.2, label=name)
 
-    quantity = "‖max(u, 0)‖" if view.run.model.layers[0].threshold == "nonnegative" else "‖u‖"
+    quantity = "‖max(u, 0)‖" if view.population.threshold.nonnegative else "‖u‖"
     style.caption(ax, view.title(f"Membrane potentials, {view.sample_name(column)}"), "time", f"{quantity} of a group")
     ax.set_ylim(0, ROOM_FOR_THE_LEGEND * ax.get_ylim()[1])
     style.legend(ax, ncols=3, loc="upper left", columnspacing=1, handlelength=1.4, fontsize=7)
     return figure
 
 
+def _threshold_name(view: View, thresholds: Thresholds) -> str:
+    silent_up_to = view.population.threshold.silent_up_to
+    lam = "λ by group" if np.isnan(thresholds.shared).all() else "λ"
+    if silent_up_to == 0:
+        return f"{lam} (no silent zone)"
+    return f"threshold {lam}" if np.isclose(silent_up_to, 1) else f"threshold {silent_up_to:.3g} {lam}"
+
+
 def _by_interest(strength: np.ndarray, thresholds: Thresholds) -> np.ndarray:
     """Units by their mean over time. Up to half of the named places go first to those that a lesion silences."""
     order = np.argsort(-np.nan_to_num(strength).sum(axis=0), kind="stable")
-    ever_above = np.fmax.reduce(strength - thresholds.lam[:, None]) > 0
-    silenced = np.isinf(thresholds.own[-1]) & ever_above
+    ever_above = np.fmax.reduce(strength - thresholds.nominal) > 0
+    silenced = np.isinf(thresholds.own).any(axis=0) & ever_above
     first = order[silenced[order]][: NAMED_TRACES // 2]
     return np.concatenate([first, order[~np.isin(order, first)]])
 
@@ -90,12 +99,22 @@ def _named_trace(ax: Axes, t: np.ndarray, trace: np.ndarray, lesioned: np.ndarra
     if not lesioned.any():
         ax.plot(t, trace, color=colour, marker=marker, label=name)
         return
-    onset = int(np.argmax(lesioned))
-    ax.plot(t[: onset + 1], trace[: onset + 1], color=colour, marker=marker, label=f"{name}, lesioned")
-    ax.plot(t[onset:], trace[onset:], ":", color=colour, marker="x", markevery=[0])
+    # Each stretch reaches to the first row of the next, so that the line has no break.
+    starts = np.append(0, np.flatnonzero(np.diff(lesioned)) + 1)
+    for start, stop in zip(starts, [*starts[1:], len(t)], strict=True):
+        rows = slice(start, stop + 1)
+        look: style.Look = (
+            {"linestyle": ":", "marker": "x", "markevery": [0]} if lesioned[start] else {"marker": marker}
+        )
+        ax.plot(t[rows], trace[rows], color=colour, label=None if start else f"{name}, lesioned", **look)
 
 
-def _own_threshold(ax: Axes, edges: np.ndarray, own: np.ndarray, lam: np.ndarray, colour: str) -> None:
-    differs = np.isfinite(own) & ~np.isclose(own, lam, rtol=SAME_THRESHOLD, atol=0)
+def _own_threshold(ax: Axes, edges: np.ndarray, own: np.ndarray, shared: np.ndarray, colour: str) -> None:
+    differs = np.isfinite(own) & ~np.isclose(own, shared, rtol=SAME_THRESHOLD, atol=0)
     if differs.any():
-        ax.step(edges, np.where(np.isinf(own), np.nan, own), "--", where="post", color=colour, linewidth=0.7)
+        _steps(ax, edges, np.where(np.isinf(own), np.nan, own), color=colour, linewidth=0.7)
+
+
+def _steps(ax: Axes, edges: np.ndarray, levels: np.ndarray, **look: object) -> None:
+    dashed: style.Look = {"linestyle": "--", "where": "post", **look}
+    ax.step(edges, levels, **dashed)

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from slca_sim.analysis.dynamics.resolution import gap_floors
+from slca_sim.analysis.dynamics.resolution import gap_floors, telling
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
 from slca_sim.plots import floors, style
@@ -22,7 +22,7 @@ def energy(run: Run, *, samples: Indices | None = None, layer: int = 0, ax: Axes
     values = view.run.energy[view.rows[:, None], columns]
     figure, ax = style.one_panel(ax)
     _lines(ax, view, columns, values)
-    style.caption(ax, _title(view, "Energy", len(columns)), "time", "energy")
+    style.caption(ax, _title(view, "Energy", len(columns)), "time", _scored(view, "energy"))
     return figure
 
 
@@ -33,16 +33,19 @@ def gap(run: Run, *, samples: Indices | None = None, layer: int = 0, ax: Axes | 
     """
     view = View.of(run, layer)
     if not view.population.threshold.convex:
-        raise ArgumentError("run has the hard threshold, whose energy is not convex and has no duality gap")
+        threshold = view.run.model.layers[0].threshold
+        raise ArgumentError(f"run has the {threshold} threshold, whose energy is not convex and has no duality gap")
     columns = view.columns(samples, MOST_LINES)
-    values = view.run.gap[view.rows[:, None], columns]
+    values = telling(view.run.gap[view.rows[:, None], columns])
     figure, ax = style.one_panel(ax)
     floor = gap_floors(view.run, view.layer, view.run.samples[columns])
     shown = floors.above(floors.while_falling(values, floor.tolerance), floor.rounding)
     style.logarithmic(ax, shown)
+    if np.isnan(values).all() and not np.all(view.population.lam):
+        style.explain_empty(ax, "where lam is 0, the gap certifies nothing")
     _lines(ax, view, columns, shown)
     floors.explain(ax, floors.CUT_OFF, shown, values)
-    style.caption(ax, _title(view, "Duality gap", len(columns)), "time", "gap / energy")
+    style.caption(ax, _title(view, "Duality gap", len(columns)), "time", _scored(view, "gap / energy"))
     return figure
 
 
@@ -56,6 +59,11 @@ def _lines(ax: Axes, view: View, columns: np.ndarray, values: np.ndarray) -> Non
         name = style.plain(view.sample_name(column))
         ax.plot(t, values[:, index], color=style.colour(index), marker=marker, label=name)
     style.legend(ax, loc="best")
+
+
+def _scored(view: View, quantity: str) -> str:
+    """A layer with weights of its own does not descend the energy that it is scored by."""
+    return quantity if view.population.weights is None else f"{quantity}, as if W were ΦΦᵀ − I"
 
 
 def _title(view: View, quantity: str, shown: int) -> str:

@@ -7,10 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from slca_sim import checks
+from slca_sim.analysis.hierarchy.decoding import decoding_like, with_unknown
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import length
 from slca_sim.model.experiment import Experiment
+from slca_sim.model.layers import Samples
 from slca_sim.model.population import Population
 from slca_sim.plots.arguments import layer_number
 from slca_sim.results.choosing import check_run, sample_columns
@@ -23,8 +25,15 @@ LONGEST_LABEL = 24
 
 
 class Thresholds(NamedTuple):
-    lam: np.ndarray  # (times,), the nominal one
-    own: np.ndarray  # (times, units), which mismatch spreads and a lesion makes infinite
+    """Where the silent zone ends, as (times, units). For a threshold that has none, they are `lam` itself."""
+
+    nominal: np.ndarray
+    own: np.ndarray  # which mismatch spreads and a lesion makes infinite
+
+    @property
+    def shared(self) -> np.ndarray:
+        """(times,): the nominal one, or NaN while the units differ in that."""
+        return np.where(np.ptp(self.nominal, axis=1) == 0, self.nominal[:, 0], np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,14 +111,14 @@ class View:
         return sigma.reshape(len(rows), -1)
 
     def thresholds(self, times: np.ndarray) -> Thresholds:
-        lam = np.empty(len(times))
-        own = np.empty((len(times), len(self.unit_groups)))
+        nominal = np.empty((len(times), len(self.unit_groups)))
+        own = np.empty_like(nominal)
         for stretch, network, _ in self.experiment.stretches(times):
             acting = network.populations[self.layer]
-            by_position = acting.group_lam.reshape(-1, acting.operator.kernels)
-            lam[stretch] = acting.lam
-            own[stretch] = by_position[:, self.run.groups].reshape(-1)
-        return Thresholds(lam, own)
+            nominal[stretch] = self._of_units(np.broadcast_to(acting.lam, acting.group_lam.shape))
+            own[stretch] = self._of_units(acting.group_lam)
+        share_of_lam = self.population.threshold.silent_up_to or 1
+        return Thresholds(share_of_lam * nominal, share_of_lam * own)
 
     def unit_name(self, unit: int) -> str:
         operator = self.population.operator
@@ -130,28 +139,44 @@ class View:
         return f"Layer {self.layer}: {text[0].lower()}{text[1:]}"
 
     def input_and_reconstruction(self, rows: np.ndarray, column: int) -> tuple[np.ndarray, np.ndarray]:
-        """Both as (times, *input_shape) in the user's units. The reconstruction is by the recorded groups."""
+        """Both as (times, *input_shape) in the user's units. The reconstruction is by the recorded groups.
+
+        The input is NaN where a mask is 0.
+        """
         if self.layer:
             raise ArgumentError(
                 f"run is layer {self.layer} of a hierarchy, which reconstructs amplitudes and not the input. "
                 "Pass the whole run, or draw a parse tree."
             )
-        given = self._input(rows, column)
+        given, mask = self._input(rows, column)
         a = self._code(rows, column)
         reached = np.isfinite(a).reshape(len(rows), -1).all(axis=1)  # a capped sample has NaN from its cap on
-        # With their channels spelt out, narrow images can't be taken for a single one.
-        like = given if self.population.operator.dense else given.reshape(*given.shape[:3], -1)
+        like = decoding_like(given, mask)
+        if not self.population.operator.dense:
+            # With their channels spelt out, narrow images can't be taken for a single one.
+            like = like.reshape(*like.shape[:3], -1)
         made = self.run.model.layers[0].decode(np.nan_to_num(a), like=like).reshape(given.shape)
         made[~reached] = np.nan
-        return given, made
+        return with_unknown(given, mask), made
 
-    def _input(self, rows: np.ndarray, column: int) -> np.ndarray:
+    def _of_units(self, by_group: np.ndarray) -> np.ndarray:
+        """From a value for every group at every position."""
+        return by_group.reshape(-1, self.population.operator.kernels)[:, self.run.groups].reshape(-1)
+
+    def _input(self, rows: np.ndarray, column: int) -> Samples:
         """As it was given, and zero before the first frame."""
-        frames = self.experiment.frames[:, self.run.samples[column]]
-        shown = self.experiment.frames_at(self.run.t[rows])
+        experiment = self.experiment
+        sample = self.run.samples[column]
+        frames = experiment.frames[:, sample]
+        t = self.run.t[rows]
+        shown = experiment.frames_at(t)
         given = frames[shown]
+        if experiment.has_ramps and experiment.frame_times is not None:
+            progress = np.interp(t, experiment.frame_times, np.arange(len(frames))) - shown
+            following = frames[np.minimum(shown + 1, len(frames) - 1)]
+            given += progress.reshape(-1, *[1] * (given.ndim - 1)) * (following - given)
         given[shown < 0] = 0
-        return given
+        return Samples(given, None if experiment.masks is None else experiment.masks[np.maximum(shown, 0), sample])
 
     def _code(self, rows: np.ndarray, column: int) -> np.ndarray:
         """`a` of every group, with zeros for those that were not recorded."""

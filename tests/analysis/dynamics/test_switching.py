@@ -90,7 +90,7 @@ def test_crossings_are_all_the_roots_of_the_polynomial():
     assert np.bincount(groups).max() >= 4
 
 
-@pytest.mark.parametrize("threshold", problems.PLAIN_NAMES)
+@pytest.mark.parametrize("threshold", problems.THRESHOLDS)
 def test_switches_match_scipys_events(threshold):
     layer, x = problems.random_problem(3, members=1 if threshold == "hard" else 2, threshold=threshold)
 
