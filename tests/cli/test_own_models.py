@@ -1,11 +1,14 @@
 """Flags for a model of one's own. On problem P, `u(t) = x·(1 − e^(−t/tau))`, and the groups' drives are 5 and 0.5."""
 
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
 from scipy.io import loadmat
 
 import slca_sim as slca
+from slca_sim.storage.plain import json_text
 from tests.support.problems import P_X, close, p_layer
 
 TIGHT = "--backend numpy --rtol 1e-9 --atol 1e-11"
@@ -197,3 +200,15 @@ def test_training_takes_either_mask(shell, tmp_path):
     shell.refuses(
         "train r.toml --data holes.npy --mask 1 --backend numpy --out u.h5", "not a finite float32 in sample 1"
     )
+
+
+def test_parse_and_compare_take_a_mask(shell):
+    slca.save_model(slca.Layer(np.eye(4).reshape(2, 2, 2, 2), 1), "square.h5")
+    np.save("holes.npy", [[[np.nan, 4], [0, 0]], [[3, 4], [0, 2]]])
+    pictures = "--out a.png --reconstructions b.png --atlas c.png --steering d.png"
+    tree = shell.json(f"parse square.h5 holes.npy --mask missing --backend numpy {pictures}")
+    expected = slca.parse(slca.load_model("square.h5"), np.ma.masked_invalid(np.load("holes.npy")[:1]), backend="numpy")
+    assert tree == json.loads(json_text(expected.to_dict()))
+    line = "compare square.h5 holes.npy --backends numpy --dtypes float64 --repeats 1"
+    assert "numpy" in shell.ok(f"{line} --mask missing")
+    shell.refuses(line, "--mask missing")

@@ -32,7 +32,7 @@ EXAMPLES = """
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    add_data(parser, first=64)
+    add_data(parser, first=64, mask=True)
     add = parser.add_argument_group("what to compare").add_argument
     add("--backends", type=name_list, metavar="A,B", help="default: numpy,numba,cupy")
     add("--dtypes", type=name_list, metavar="A,B", help="default: float32,float64")
@@ -57,10 +57,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     out = None if args.out is None else picture_target("--out", args.out, args.overwrite)
-    x = read_data(args).x
+    x, _, mask = read_data(args)
     compared = given(args, "backends", "dtypes", "methods", "batch_sizes")
     each_run = given(args, "t_end", "dt", "rtol", "atol", "save_at", "repeats", "threads")
-    result = compare(read_model(args, x), x, progress=args.progress, **compared, **each_run)
+    result = compare(read_model(args, x), x, mask=mask, progress=args.progress, **compared, **each_run)
     report(args, result.to_dict(), str(result))
     if out is not None:
         plots.save_figure(plots.comparison(result), out, overwrite=args.overwrite)

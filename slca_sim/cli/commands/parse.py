@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from slca_sim import plots
-from slca_sim.analysis.hierarchy.decoding import checked_samples, reconstruct
+from slca_sim.analysis.hierarchy.decoding import known_samples, reconstruct
 from slca_sim.analysis.hierarchy.parsing import parse
 from slca_sim.analysis.hierarchy.parts import atlas
 from slca_sim.analysis.hierarchy.steering import Steering, steer
@@ -46,7 +46,7 @@ MOST_ANGLES = 361  # each whole degree of a turn; more could not be seen in the 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    add_data(parser, first=2000)
+    add_data(parser, first=2000, mask=True)
     parser.add_argument("--tol", type=float, help="the relative duality gap to reach")
     group = parser.add_argument_group("pictures (.png, .pdf or .svg)")
     group.add_argument("--out", metavar="FILE", help="the parse tree")
@@ -68,16 +68,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     _check_steering(args)
     paths = _picture_paths(args)
-    x = read_data(args).x
+    x, _, mask = read_data(args)
     model = read_model(args, x)
-    x = checked_samples(model, x)
+    x, mask = known_samples(model, x, mask)
     options = given(args, "tol") | backend_options(args)
-    tree = parse(model, x[:1], **options)
+    of_first: dict[str, Any] = options | {"mask": None if mask is None else mask[:1]}
+    tree = parse(model, x[:1], **of_first)
     figures = {
         "out": lambda: plots.parse_tree(tree),
-        "reconstructions": lambda: plots.layer_reconstructions(reconstruct(model, x, **options)),
-        "atlas": lambda: plots.atlas(atlas(model, x, **options)),
-        "steering": lambda: plots.steering(_turns(model, x[:1], options | given(args, *STEERING))),
+        "reconstructions": lambda: plots.layer_reconstructions(reconstruct(model, x, mask=mask, **options)),
+        "atlas": lambda: plots.atlas(atlas(model, x, mask=mask, **options)),
+        "steering": lambda: plots.steering(_turns(model, x[:1], of_first | given(args, *STEERING))),
     }
     for name, path in paths.items():
         plots.save_figure(figures[name](), path, overwrite=args.overwrite)
