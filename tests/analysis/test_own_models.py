@@ -19,16 +19,18 @@ from tests.support.thresholds import FORMULAS, OWN
 
 RULES = FORMULAS | OWN
 RNG = np.random.default_rng(3)
-# Orthonormal within each group, so that the hard threshold does not chatter.
-BASIS = np.linalg.qr(RNG.standard_normal((4, 9, 2)))[0].swapaxes(1, 2).reshape(4, 2, 3, 3)
+# Groups overlap only mildly, so that all settles soon. Each is orthonormal, so that nothing chatters.
+ATOMS = (np.eye(8, 9) + 0.12 * RNG.standard_normal((8, 9))).reshape(4, 2, 9)
+BASIS = np.linalg.qr(ATOMS.swapaxes(1, 2))[0].swapaxes(1, 2).reshape(4, 2, 3, 3)
 X = 1.5 * RNG.standard_normal((2, 3, 3))
-MASK = RNG.choice([0, 0.5, 1, 1], X.shape)
+MASK = RNG.choice([0.5, 1], X.shape) * (np.arange(9) != [[0], [8]]).reshape(X.shape)
 PATTERNS = RNG.standard_normal((2, 4, 2))
 TURNING = 0.2 * RNG.standard_normal((8, 8))
 TAUS = RNG.uniform(0.7, 1.5, (4, 2))
 SIZES = np.array([2, 1, 2, 1])
 LAMS = np.array([0.3, 0.9, 0.5, 2.5])
 T_END = 6.0
+REST = 150.0
 CHANGE = 2.0  # when a lesion or a current ends, or `lam` changes
 SAMPLE = 1  # the first could hide a mask or a current that is taken from the wrong sample
 
@@ -111,7 +113,7 @@ class Case:
 
     @cached_property
     def path(self):
-        return solve_ivp(self.slope, (0, 250), np.zeros(8), "DOP853", dense_output=True, rtol=1e-9, atol=1e-11).sol
+        return solve_ivp(self.slope, (0, REST), np.zeros(8), "DOP853", dense_output=True, rtol=1e-9, atol=1e-11).sol
 
 
 CASES = {
@@ -163,11 +165,11 @@ def test_the_analyses_of_a_run_follow_the_plain_equation(name):
     report = analysis.analyze(run, samples=[SAMPLE]).layers[0]
     assert set(report.skipped) == {"imperfection_cost"} | ({"switches"} if name == "never silent" else set())
 
-    steady = path(250)
+    steady = path(REST)
     assert_allclose(report.convergence.steady_u.ravel(), steady, atol=1e-7)
     assert_same_rates(report.spectrum, case.rates(T_END, run.final_u[SAMPLE].ravel()))
     assert_same_rates(analysis.spectrum(run, sample=SAMPLE, time=1.5), case.rates(1.5, run.u[3, SAMPLE].ravel()))
-    assert report.decay_rate.predicted == pytest.approx(case.rates(250, steady).real.min(), abs=1e-6)
+    assert report.decay_rate.predicted == pytest.approx(case.rates(REST, steady).real.min(), abs=1e-6)
 
     close_up = report.group_path
     real = case.real[close_up.group]
@@ -220,15 +222,17 @@ def test_the_figures_of_a_run_show_the_plain_equation(name):
 @pytest.mark.parametrize("name", OF_THE_MODEL)
 def test_the_analyses_of_a_model_follow_the_plain_equation(name):
     case = CASES[name]
-    steady = case.path(250)
-    a = case.code(250, steady)
+    steady = case.path(REST)
+    a = case.code(REST, steady)
     drawn = (a @ case.phi).reshape(3, 3)
     options = {"tol": 1e-9, "backend": "numpy"}
     assert_allclose(
         analysis.reconstruct(case.layer, case.x, **options | case.mask_option)[0].images[SAMPLE], drawn, atol=1e-4
     )
     states = np.array([steady, steady]).reshape(2, 4, 2)
-    assert_same_rates(analysis.spectrum(case.layer, states, sample=SAMPLE, **case.mask_option), case.rates(250, steady))
+    assert_same_rates(
+        analysis.spectrum(case.layer, states, sample=SAMPLE, **case.mask_option), case.rates(REST, steady)
+    )
 
     options |= {"mask": MASK[SAMPLE]} if case.masked else {}
     tree = slca.parse(case.layer, case.x[SAMPLE], **options)

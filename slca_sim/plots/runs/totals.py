@@ -38,14 +38,16 @@ def gap(run: Run, *, samples: Indices | None = None, layer: int = 0, ax: Axes | 
     columns = view.columns(samples, MOST_LINES)
     values = telling(view.run.gap[view.rows[:, None], columns])
     figure, ax = style.one_panel(ax)
+    style.caption(ax, _title(view, "Duality gap", len(columns)), "time", _scored(view, "gap / energy"))
+    if np.isnan(values).all() and not np.all(view.population.lam):
+        style.explain_empty(ax, "where lam is 0, the gap certifies nothing")
+        ax.set(xticks=[], yticks=[])
+        return figure
     floor = gap_floors(view.run, view.layer, view.run.samples[columns])
     shown = floors.above(floors.while_falling(values, floor.tolerance), floor.rounding)
     style.logarithmic(ax, shown)
-    if np.isnan(values).all() and not np.all(view.population.lam):
-        style.explain_empty(ax, "where lam is 0, the gap certifies nothing")
     _lines(ax, view, columns, shown)
     floors.explain(ax, floors.CUT_OFF, shown, values)
-    style.caption(ax, _title(view, "Duality gap", len(columns)), "time", _scored(view, "gap / energy"))
     return figure
 
 
