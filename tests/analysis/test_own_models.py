@@ -82,7 +82,6 @@ class Case:
             lesions=slca.Lesion(self.lesioned, 1.0, stop=CHANGE) if self.lesioned else None,
             currents=[slca.Current(PATTERNS), slca.Current(PATTERNS, stop=CHANGE)] if self.driven else None,
             lam_schedule=None if self.later_lam is None else [(CHANGE, self.later_lam)],
-            backend="numpy",
             **self.mask_option | self.options,
         )
 
@@ -225,7 +224,7 @@ def test_the_analyses_of_a_model_follow_the_plain_equation(name):
     steady = case.path(REST)
     a = case.code(REST, steady)
     drawn = (a @ case.phi).reshape(3, 3)
-    options = {"tol": 1e-9, "backend": "numpy"}
+    options = {"tol": 1e-9}
     assert_allclose(
         analysis.reconstruct(case.layer, case.x, **options | case.mask_option)[0].images[SAMPLE], drawn, atol=1e-4
     )

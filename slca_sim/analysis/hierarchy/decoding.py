@@ -44,7 +44,7 @@ def checked_samples(model: Model, x: Input, name: str = "x") -> np.ndarray:
     values, mask = known_samples(model, x, name=name)
     if mask is not None:
         raise ArgumentError(
-            f"{name} has masked entries, but every value is needed to score or draw it here; fill them first"
+            f"{name} has masked entries, but the controls and the disturbed copies need every value; fill them first"
         )
     return values
 
