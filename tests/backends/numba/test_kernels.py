@@ -16,6 +16,7 @@ from slca_sim.backends.numba.linalg.matrix import Matrix
 from slca_sim.backends.numba.linalg.multiply import Multiplication, multiply
 from slca_sim.backends.numba.runtime.structs import Packed
 from slca_sim.backends.numba.runtime.threads import Queue
+from slca_sim.learning.gradient import MOST_TRAINING_STEPS
 from tests.support.problems import conv_problem, random_problem
 
 SQUARE = Matrix.of(np.eye(2), np.float64)
@@ -71,7 +72,7 @@ ENDLESS = {
     ),
     "dense": lambda steps: slca.simulate(*conv_problem(), 0.01 * steps, method="euler", dt=0.01, backend="numba"),
     "gradient": lambda steps: slca.basis_gradient(
-        *conv_problem(), steps=steps, dt=0.01, rule="fixed-code", backend="numba"
+        *conv_problem(), steps=min(steps, MOST_TRAINING_STEPS), dt=0.01, rule="fixed-code", backend="numba"
     ),
 }
 
