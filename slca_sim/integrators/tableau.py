@@ -17,7 +17,7 @@ class ButcherTable:
     Args:
         a: The stage weights, (stages, stages), strictly lower triangular.
         b: The step's weights, (stages,).
-        c: The nodes. Optional: the ODE is autonomous, so they are only checked against the row sums of `a`.
+        c: The nodes. Optional, since they must be the row sums of `a`.
         order: The order of accuracy. The conditions up to 4 are checked; left out, it is the highest that holds.
         error: Weights of the local error estimate, which make the method adaptive. An extra last entry weighs
             the slope at the step's end.

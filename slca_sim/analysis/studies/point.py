@@ -163,9 +163,17 @@ def _excess_energy(run: Run) -> np.ndarray:
 def _optimise(task: Task) -> Outcome:
     problem = task.problem
     name, step, iterations = Descent.of(task.settings)
-    population, x = optimisers.problem(problem.model, problem.x)
+    population, x = optimisers.problem(problem.model, problem.x, problem.mask)
     assert isinstance(problem.model, BaseLayer) and isinstance(problem.x, np.ndarray)  # or that would have raised
-    best = encode(problem.model, problem.x, tol=LEAST_ENERGY_GAP, dtype="float64", threads=task.threads, progress=False)
+    best = encode(
+        problem.model,
+        problem.x,
+        mask=problem.mask,
+        tol=LEAST_ENERGY_GAP,
+        dtype="float64",
+        threads=task.threads,
+        progress=False,
+    )
     require_memory(iterations * len(x) * x.itemsize, f"iterations: the energy of {iterations:,}", "Use fewer.")
     with limited_blas(task.threads), np.errstate(over="ignore", invalid="ignore"):
         began = time.perf_counter()

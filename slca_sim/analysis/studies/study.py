@@ -193,7 +193,6 @@ def _check_combination(point: Table) -> None:
         "planted": ("data", *SOURCE_SETTINGS),
         "groups": ("group_size",),
         "frame_time": ("truth",),
-        "optimiser": ("mask", "missing"),
     }
     for name, others in excluded.items():
         for other in others:

@@ -61,7 +61,7 @@ def _refusal(task: Task, vetted: set[str]) -> ArgumentError | None:
             active_above(task.settings)
             if "optimiser" in task.settings:
                 Descent.of(task.settings)
-                optimisers.problem(task.problem.model, task.problem.x)
+                optimisers.problem(task.problem.model, task.problem.x, task.problem.mask)
             else:
                 _vet_simulation(task, vetted)
     except ArgumentError as error:

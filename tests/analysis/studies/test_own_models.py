@@ -57,6 +57,14 @@ def test_an_optimiser_is_scored_too(table):
     assert table(text + 'step = 1\n[grid]\noptimiser = "ista"\n')["code_error"] == pytest.approx([0.4])
 
 
+def test_an_optimiser_heeds_the_mask(table, tmp_path):
+    np.save(tmp_path / "mask.npy", [1.0, 0, 1, 1])
+    text = '[settings]\nmodel = "p.h5"\ndata = "x.npy"\nmask = "mask.npy"\nsamples = 1\niterations = 3\nstep = 1\n'
+    found = table(text + '[grid]\noptimiser = "ista"\n')
+    assert found["energy"] == pytest.approx([2 + (1 + 0.25) / 2])
+    assert found["excess_energy"] == pytest.approx([0], abs=1e-8)
+
+
 def test_lam_and_tau_by_group(table):
     found = table(FIRST + "[grid]\nlam = [[1, 0.25], [6, 0.25], [1]]\n")
     assert found["energy"] == pytest.approx([4.5 + 0.09375, 12.5 + 0.09375, 4.625])
