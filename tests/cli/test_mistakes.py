@@ -105,3 +105,8 @@ def test_long_names_are_written_or_refused_with_the_limit(shell):
 
 def test_too_many_angles_are_refused_at_once(shell):
     shell.refuses(f"parse p.h5 x.npy --steering s.png --angles {','.join(['1'] * 3000)}", "at most 361")
+
+
+def test_evaluating_many_samples_that_may_chatter_must_be_asked_for(shell):
+    shell.refuses("evaluate mnist-slca digits --threshold hard", "the limit is 500 samples")
+    shell.refuses("evaluate mnist-slca digits --threshold hard --first 5000 --seed -1", "seed must be at least 0")

@@ -29,11 +29,15 @@ from slca_sim.cli.paths import picture_target
 from slca_sim.cli.printing import report
 from slca_sim.data.loading import load_data
 from slca_sim.errors import ArgumentError
+from slca_sim.model.hierarchy import Model
+from slca_sim.model.thresholds.threshold import activation_of
+from slca_sim.simulation.encode import SETTLING_STEPS
 
 EXAMPLES = """
   slca evaluate mnist-lch digits --out curves.png
   slca evaluate mnist-lch mnist --test mnist:test --json
 """
+MOST_CHATTERING_SAMPLES = 500  # unless the user asks for more
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -57,6 +61,7 @@ def run(args: argparse.Namespace) -> None:
     x, labels, _ = read_data(args)
     model = read_model(args, x)
     labels = _required(labels, args.data)
+    _check_chatter(args, model, len(x))
     test = None if args.test is None else _test_set(args)
     options = given(args, "label_counts", "robust_samples", "seed", "tol", "progress") | backend_options(args)
     result = evaluate(model, x, labels, test=test, **options)
@@ -64,6 +69,16 @@ def run(args: argparse.Namespace) -> None:
     report(args, result.to_dict(), str(result))
     if out is not None:
         plots.save_figure(plots.evaluation(result), out, overwrite=args.overwrite)
+
+
+def _check_chatter(args: argparse.Namespace, model: Model, samples: int) -> None:
+    jumps = any(activation_of(layer.threshold).jumps for layer in model.layers)
+    if jumps and samples > MOST_CHATTERING_SAMPLES and not given(args, "first", "samples"):
+        raise ArgumentError(
+            f"under a threshold that jumps, a sample may take {SETTLING_STEPS:,} steps, so the limit is "
+            f"{MOST_CHATTERING_SAMPLES} samples unless you choose them. Add --first {MOST_CHATTERING_SAMPLES}, "
+            f"or --first {samples} to wait for all"
+        )
 
 
 def _test_set(args: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
