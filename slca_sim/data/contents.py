@@ -15,7 +15,7 @@ from slca_sim.storage.files import FilePath
 
 LABEL_NAMES = ("label", "labels")  # of an array or a column that holds the labels
 MISSING_CHOICES = ("refuse", "mask")
-HOW_TO_MASK = 'mask it with missing="mask" (--mask missing)'
+HOW_TO_MASK = 'mask it with missing="mask" (--mask missing, for the DATA of a command that has that flag)'
 
 # A table's column, by its name or its position.
 Column: TypeAlias = str | int

@@ -107,6 +107,8 @@ def test_too_many_angles_are_refused_at_once(shell):
     shell.refuses(f"parse p.h5 x.npy --steering s.png --angles {','.join(['1'] * 3000)}", "at most 361")
 
 
-def test_evaluating_many_samples_that_may_chatter_must_be_asked_for(shell):
-    shell.refuses("evaluate mnist-slca digits --threshold hard", "the limit is 500 samples")
-    shell.refuses("evaluate mnist-slca digits --threshold hard --first 5000 --seed -1", "seed must be at least 0")
+@pytest.mark.filterwarnings("default::slca_sim.errors.SlcaWarning")
+def test_evaluating_many_samples_that_may_chatter_warns_before_the_work(shell):
+    # The wrong seed ends the command just after the warning.
+    _, _, err = shell("evaluate mnist-slca digits --threshold hard --seed -1")
+    assert "add --first 500" in err and "seed must be at least 0" in err

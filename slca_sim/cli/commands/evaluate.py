@@ -7,7 +7,7 @@ import argparse
 
 import numpy as np
 
-from slca_sim import plots
+from slca_sim import checks, plots
 from slca_sim.analysis.scoring.evaluation import evaluate
 from slca_sim.cli.flags.data import (
     add_data,
@@ -37,7 +37,7 @@ EXAMPLES = """
   slca evaluate mnist-lch digits --out curves.png
   slca evaluate mnist-lch mnist --test mnist:test --json
 """
-MOST_CHATTERING_SAMPLES = 500  # unless the user asks for more
+MANY_SAMPLES = 500  # about a minute's work, if they chatter
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
     x, labels, _ = read_data(args)
     model = read_model(args, x)
     labels = _required(labels, args.data)
-    _check_chatter(args, model, len(x))
+    _warn_of_chatter(model, len(x))
     test = None if args.test is None else _test_set(args)
     options = given(args, "label_counts", "robust_samples", "seed", "tol", "progress") | backend_options(args)
     result = evaluate(model, x, labels, test=test, **options)
@@ -71,13 +71,12 @@ def run(args: argparse.Namespace) -> None:
         plots.save_figure(plots.evaluation(result), out, overwrite=args.overwrite)
 
 
-def _check_chatter(args: argparse.Namespace, model: Model, samples: int) -> None:
+def _warn_of_chatter(model: Model, samples: int) -> None:
     jumps = any(activation_of(layer.threshold).jumps for layer in model.layers)
-    if jumps and samples > MOST_CHATTERING_SAMPLES and not given(args, "first", "samples"):
-        raise ArgumentError(
-            f"under a threshold that jumps, a sample may take {SETTLING_STEPS:,} steps, so the limit is "
-            f"{MOST_CHATTERING_SAMPLES} samples unless you choose them. Add --first {MOST_CHATTERING_SAMPLES}, "
-            f"or --first {samples} to wait for all"
+    if jumps and samples > MANY_SAMPLES:
+        checks.warn(
+            f"under a threshold that jumps, each of the {samples:,} samples may take {SETTLING_STEPS:,} steps. "
+            f"For a quicker answer, add --first {MANY_SAMPLES}."
         )
 
 
