@@ -105,7 +105,9 @@ def changed(layer, setup):
     layer = replace(layer, basis=orthonormal(layer.basis) * is_real, threshold=threshold, **changes)
     if "lateral" in setup and isinstance(layer, slca.Layer):
         weights = layer.weights()
-        layer = replace(layer, lateral=weights * (1 + 0.2 * np.sin(np.arange(weights.size)).reshape(weights.shape)))
+        # Asymmetric, and weaker than the basis's own, so that the network is stable with every group active.
+        uneven = 0.8 + 0.1 * np.sin(np.arange(weights.size)).reshape(weights.shape)
+        layer = replace(layer, lateral=weights * uneven)
     return layer
 
 
@@ -201,9 +203,9 @@ def test_a_gpu_path_matches_the_reference(cupy_backend, features, only, request)
 @pytest.mark.parametrize(("engine", "path", "features"), of_a_layer(cases(*STEADY)))
 def test_a_steady_path_finds_where_the_reference_rests(engine, path, features, only):
     job = job_with(features)
-    rest = slca.simulate(
-        job.model, job.x, 1e4, settle_tol=1e-6, max_steps=5000, save_at=1, backend="numpy", **job.options
-    )
+    # Under its own weights a network rests on a slope of the energy, which then shows the state's error in full.
+    settling = {"settle_tol": 1e-8, "method": "rk45"} if Equation.OWN_WEIGHTS in features else {"settle_tol": 1e-6}
+    rest = slca.simulate(job.model, job.x, 1e4, max_steps=5000, save_at=1, backend="numpy", **settling, **job.options)
     uses = only(path)
     code = slca.encode(job.model, job.x, tol=1e-7, backend=engine, **job.options)
     assert set(features) <= uses[0]
