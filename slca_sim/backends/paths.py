@@ -15,62 +15,38 @@ from slca_sim.model.network import Network
 from slca_sim.model.population import Population
 
 _ANY_EQUATION = frozenset(Equation)
-_SHRINKAGE = frozenset({Equation.SOFT, Equation.NONNEGATIVE})
-_THRESHOLDS = _SHRINKAGE | {Equation.HARD}
-_GROUP_CONDITIONS = frozenset({Equation.UNEQUAL_LAM, Equation.LESION, Equation.CURRENT})
-_TABULATED = frozenset({Equation.CONVEX_TABLE, Equation.OTHER_TABLE, Equation.NEVER_SILENT})
-_UNLIKE_GROUPS = frozenset({Equation.LAM_BY_GROUP, Equation.UNEQUAL_SIZES, Equation.UNEQUAL_TAU})
-_ONE_DENSE_LAYER = _THRESHOLDS | _GROUP_CONDITIONS | {Equation.UNEQUAL_TAU, Equation.OWN_WEIGHTS}
-_ANY_LAYERS = _ONE_DENSE_LAYER | {Equation.CONVOLUTION, Equation.HIERARCHY}
 _RUNGE_KUTTA = frozenset({Stepping.FIXED, Stepping.ADAPTIVE})
-
-# What Numba's kernels have.
-_BY_SAMPLE = frozenset({Equation.MASK, Equation.SAMPLE_CURRENT})
-_BY_GROUP = frozenset({Equation.LAM_BY_GROUP, Equation.UNEQUAL_SIZES})
-_COMPILED_SPARSE = _THRESHOLDS | _BY_GROUP | {Equation.CONVEX_TABLE, Equation.OTHER_TABLE, Equation.FREE_GROUPS}
-_COMPILED = _ANY_LAYERS | _COMPILED_SPARSE | _BY_SAMPLE | {Equation.NEVER_SILENT}
+_CONVEX_THRESHOLDS = frozenset({Equation.SOFT, Equation.CONVEX_TABLE, Equation.NONNEGATIVE})
+_THRESHOLDS = _CONVEX_THRESHOLDS | {Equation.HARD, Equation.OTHER_TABLE}
+_UNLIKE_GROUPS = frozenset({Equation.LAM_BY_GROUP, Equation.UNEQUAL_SIZES})
+_CONDITIONS = frozenset({Equation.UNEQUAL_LAM, Equation.LESION, Equation.CURRENT, Equation.SAMPLE_CURRENT})
+# With these, silent groups can be skipped; the next ones make every neuron count.
+_SPARSE = _THRESHOLDS | _UNLIKE_GROUPS | {Equation.FREE_GROUPS}
+_EVERY_NEURON = frozenset({Equation.NEVER_SILENT, Equation.UNEQUAL_TAU, Equation.OWN_WEIGHTS})
+_ONE_DENSE_LAYER = _SPARSE | _EVERY_NEURON | _CONDITIONS
+_ANY_LAYERS = _ONE_DENSE_LAYER | {Equation.MASK, Equation.CONVOLUTION, Equation.HIERARCHY}
+_CONVEX_ENERGY = _CONVEX_THRESHOLDS | _UNLIKE_GROUPS | {Equation.UNEQUAL_TAU, Equation.CONVOLUTION, Equation.MASK}
 
 # Stepping through time.
 REFERENCE = Path("reference", _ANY_EQUATION | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
-WORKING_SET = Path("working set", _COMPILED_SPARSE | _GROUP_CONDITIONS | _BY_SAMPLE | _RUNGE_KUTTA)
-DENSE = Path("dense", _COMPILED | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
-GPU_BLOCK = Path(
-    "block",
-    _ONE_DENSE_LAYER
-    | _TABULATED
-    | _UNLIKE_GROUPS
-    | _RUNGE_KUTTA
-    | {Equation.FREE_GROUPS, Equation.SAMPLE_CURRENT, Stepping.NOISE, Stepping.RAMP},
-)
-GPU_ARRAY = Path("array", GPU_BLOCK.supports | {Equation.CONVOLUTION, Equation.HIERARCHY, Equation.MASK})
-SCIPY_ACTIVE_COLUMNS = Path(
-    "scipy, active columns",
-    _ONE_DENSE_LAYER | _TABULATED | _UNLIKE_GROUPS | {Equation.FREE_GROUPS, Equation.SAMPLE_CURRENT, Stepping.SCIPY},
-)
+WORKING_SET = Path("working set", _SPARSE | _CONDITIONS | _RUNGE_KUTTA | {Equation.MASK})
+DENSE = Path("dense", _ANY_LAYERS | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
+GPU_BLOCK = Path("block", _ONE_DENSE_LAYER | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
+GPU_ARRAY = Path("array", _ANY_LAYERS | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
+SCIPY_ACTIVE_COLUMNS = Path("scipy, active columns", _ONE_DENSE_LAYER | {Stepping.SCIPY})
 SCIPY = Path("scipy", _ANY_EQUATION | {Stepping.SCIPY, Stepping.RAMP})
 
 # The steady state of one layer.
-COORDINATE_DESCENT = Path(
-    "coordinate descent", _SHRINKAGE | _UNLIKE_GROUPS | {Equation.CONVEX_TABLE, Equation.CONVOLUTION, Equation.MASK}
-)
-PROXIMAL_DESCENT = Path(
-    "proximal descent",
-    _SHRINKAGE | _UNLIKE_GROUPS | {Equation.CONVEX_TABLE, Equation.NEVER_SILENT, Equation.CONVOLUTION, Equation.MASK},
-)
+COORDINATE_DESCENT = Path("coordinate descent", _CONVEX_ENERGY)
+PROXIMAL_DESCENT = Path("proximal descent", _CONVEX_ENERGY | {Equation.NEVER_SILENT})
 SETTLING = Path("settling", _ANY_EQUATION)
 
 # The gradient of one layer.
-SPARSE_ADJOINT = Path("sparse adjoint", _COMPILED_SPARSE | {Equation.CONVOLUTION})
-ARRAY_ADJOINT = Path(
-    "array adjoint",
-    _THRESHOLDS
-    | _TABULATED
-    | _UNLIKE_GROUPS
-    | {Equation.FREE_GROUPS, Equation.CONVOLUTION, Equation.MASK, Equation.OWN_WEIGHTS},
-)
+SPARSE_ADJOINT = Path("sparse adjoint", _SPARSE | {Equation.CONVOLUTION})
+ARRAY_ADJOINT = Path("array adjoint", _SPARSE | _EVERY_NEURON | {Equation.CONVOLUTION, Equation.MASK})
 
 # The energy of saved states.
-SPARSE_ENERGY = Path("sparse energy", _COMPILED)
+SPARSE_ENERGY = Path("sparse energy", _ANY_LAYERS)
 ARRAY_ENERGY = Path("array energy", _ANY_EQUATION)
 
 ACTIVE_COLUMNS_NEURONS = range(128, 4097)  # where SciPy's solvers gain from `W` spelt out, at most 130 MB

@@ -13,7 +13,8 @@ from slca_sim.model.network import Network
 from slca_sim.model.population import Population
 from slca_sim.model.thresholds.activation import Lam
 
-BEGINS, ENDS = 1, -1
+BEGINS = 1
+ENDS = -1
 
 
 @dataclass(frozen=True, eq=False)
