@@ -1,7 +1,7 @@
-"""This checkout against another copy of slca_sim: python benchmarks/against.py --other OTHER [WORKLOAD.npz ...]
+"""This checkout against another copy of slca_sim: python benchmarks/against.py --other OTHER [WORKLOAD ...]
 
 Each copy lives in a process of its own for the whole run, and the two take turns, so that a busy machine slows both
-alike. A job's first call is not timed. A ratio is this checkout's time over the other's: below 1, this one is faster.
+alike. A job's first call is not timed. A speed-up is the other's time over this checkout's.
 The last column is the relative difference between their results. The jobs are in against_worker.py.
 """
 
@@ -23,12 +23,12 @@ sys.path.insert(0, str(CHECKOUT))
 import numpy as np  # noqa: E402
 from against_worker import JOBS, Setting  # noqa: E402
 from harness import PAUSE_SECONDS, print_hardware, relative_difference  # noqa: E402
-from workloads import SHIPPED_MODEL  # noqa: E402
+from workloads import add_workloads  # noqa: E402
 
 from slca_sim.text_tables import table  # noqa: E402
 
 WORKER = Path(__file__).resolve().with_name("against_worker.py")
-COLUMNS = ("job", "workload", "best ms", "other's", "ratio", "median ms", "other's", "ratio", "difference")
+COLUMNS = ("job", "workload", "best ms", "other's", "speed-up", "median ms", "other's", "speed-up", "difference")
 
 
 @dataclass(frozen=True)
@@ -95,24 +95,22 @@ def race(ours: Worker, theirs: Worker, job: str, setting: Setting, repeats: int)
     for summary in (min, statistics.median):
         our_time = summary(milliseconds[ours])
         their_time = summary(milliseconds[theirs])
-        figures += [our_time, their_time, round(our_time / their_time, 2)]
+        figures += [our_time, their_time, round(their_time / our_time, 2)]
     return [*figures, difference]
 
 
 def rows(ours: Worker, theirs: Worker, arguments: argparse.Namespace) -> Iterator[list[object]]:
-    files = [(path.stem, str(path.resolve())) for path in arguments.workloads] or [(SHIPPED_MODEL, None)]
     for name in arguments.only:
         job = JOBS[name]
-        cases = files if job.takes_workload else [("", None)]
-        for workload, file in cases:
-            print(f"{job.title} {workload}", file=sys.stderr, flush=True)
-            setting = Setting(arguments.backend, arguments.samples, file)
-            yield [job.title, workload, *race(ours, theirs, name, setting, arguments.repeats)]
+        for source in arguments.workloads if job.takes_workload else [""]:
+            print(f"{job.title} {source}", file=sys.stderr, flush=True)
+            setting = Setting(arguments.backend, arguments.samples, source)
+            yield [job.title, Path(source).name, *race(ours, theirs, name, setting, arguments.repeats)]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", type=Path, help="by default, one is made from the shipped digits")
+    add_workloads(parser)
     parser.add_argument(
         "--other", type=Path, required=True, help="a Python that has slca_sim installed, or a folder that holds it"
     )

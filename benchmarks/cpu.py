@@ -1,4 +1,4 @@
-"""The Numba back end against its peers: python benchmarks/cpu.py [WORKLOAD.npz ...]
+"""The Numba back end against its peers: python benchmarks/cpu.py [WORKLOAD ...]
 
 Both sides are warm and use every core, and must agree before they are timed. slca_sim is called through its public
 functions, and builds its layer and every matrix anew in each call. The peers come with `pip install ".[bench]"`.
@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 import peers
 from harness import fastest, milliseconds, print_hardware, print_row, require_agreement, seconds
-from workloads import REFERENCE_SAMPLES, T_END, Workload, load_workload
+from workloads import REFERENCE_SAMPLES, T_END, Workload, add_workloads, load_workload
 
 import slca_sim as slca
 from slca_sim.machine import thread_count
@@ -193,12 +193,12 @@ def report(job: str, problem: str, result: Result) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", type=Path, help="by default, one is made from the shipped digits")
+    add_workloads(parser)
     parser.add_argument(
         "--only", nargs="+", choices=[*JOBS, "conv"], default=[*JOBS, "conv"], help="run only these jobs"
     )
     arguments = parser.parse_args()
-    workloads = [load_workload(path) for path in arguments.workloads or [None]]
+    workloads = [load_workload(source) for source in arguments.workloads]
     print_hardware()
     print_row("Job", "Workload", "slca_sim", "Peer, in its best form", "Peer's time", "Speed-up", header=True)
     for name, (title, job) in JOBS.items():

@@ -1,4 +1,4 @@
-"""What a model of one's own costs on the Numba back end: python benchmarks/own_models.py [WORKLOAD.npz ...]
+"""What a model of one's own costs on the Numba back end: python benchmarks/own_models.py [WORKLOAD ...]
 
 Each variant takes 400 Euler steps, with its `lam` scaled until as many groups are active as in the plain soft layer.
 It takes turns with what it is compared to, so that a busy machine slows both. The mask's peer needs JAX.
@@ -9,12 +9,11 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import peers
 from harness import fastest, milliseconds, print_hardware, print_row, require_agreement
-from workloads import T_END, Workload, load_workload
+from workloads import T_END, Workload, add_workloads, load_workload
 
 import slca_sim as slca
 
@@ -126,8 +125,8 @@ def compare_masks_with_jax(plain: Variant) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", type=Path, help="by default, one is made from the shipped digits")
-    workloads = [load_workload(path) for path in parser.parse_args().workloads or [None]]
+    add_workloads(parser)
+    workloads = [load_workload(source) for source in parser.parse_args().workloads]
     print_hardware()
     print_row("Job", "Workload", "Active", "slca_sim", "Compared to", "Its time", "Ratio", header=True)
     for compare in (compare_with_plain, compare_masks_with_jax):

@@ -14,7 +14,6 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import numba
 import numpy as np
@@ -124,7 +123,9 @@ def product_rate(rows: int, terms: int, width: int, loop: Callable[..., object] 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workload", nargs="?", type=Path)
+    parser.add_argument(
+        "workload", nargs="?", default="digits", help="a shipped name, or an .npz with basis, x and lam"
+    )
     work = load_workload(parser.parse_args().workload)
     neurons = work.basis.shape[0] * work.basis.shape[1]
     cases = {
