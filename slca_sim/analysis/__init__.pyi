@@ -12,6 +12,7 @@ from .hierarchy.steering import steer as steer
 from .methods.optimisers import compare_optimisers as compare_optimisers
 from .methods.precision import work_precision as work_precision
 from .scoring.truth import recovery as recovery
+from .selectivity.contours import iso_response as iso_response
 from .selectivity.gratings import drifting_gratings as drifting_gratings
 from .studies.sweeping import sweep as sweep
 from .studies.table import load_sweep as load_sweep

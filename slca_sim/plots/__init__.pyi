@@ -24,6 +24,7 @@ from .runs.totals import gap as gap
 from .saving import save_figure as save_figure
 from .scoring import evaluation as evaluation
 from .selectivity import gratings as gratings
+from .selectivity import iso_response as iso_response
 from .studies import sweep as sweep
 from .training import learning as learning
 from .truth import recovery as recovery
