@@ -194,3 +194,15 @@ def test_a_spike_that_neither_end_of_a_block_shows_is_caught(method):
     firing = plain.t[plain.sigma[:, 0, 2] > 0]
     assert 0.1 < firing.min() < firing.max() < 0.24
     np.testing.assert_allclose(fast.u, plain.u, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("lam", [0.05, 1.6, 2.5])
+def test_a_noisy_sample_has_the_same_sums_alone_and_in_a_batch(lam):
+    """Alone it adds its active rows. In a batch it takes the dense or the sparse product, with ragged edges."""
+    layer, x = random_problem(groups=101, members=3, features=20, samples=11, lam=lam)
+    options = {"method": "euler", "dt": 0.02, "noise": 0.1, "save_at": 3, "record": "u", "threads": 1}
+    batch, dense = both(layer, x, 1.5, **options)
+    assert dense.a.any()
+    np.testing.assert_allclose(batch.u, dense.u, rtol=0, atol=1e-10)
+    alone = slca.simulate(layer, x[0], 1.5, backend="numba", **options)
+    np.testing.assert_array_equal(alone.u[:, 0], batch.u[:, 0])

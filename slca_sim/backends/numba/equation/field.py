@@ -1,7 +1,7 @@
 """`du/dt` of any network, for several samples at once.
 
-Few or sparse samples read only their active rows. Many crowded ones share one dense product, which runs near the
-machine's arithmetic limit. The two give the same sums, since an inactive row adds exactly zero.
+Each sample reads only its active rows. Where nearly all are active, the samples share one dense product, which runs
+near the machine's arithmetic limit. The two give the same sums, since an inactive row adds exactly zero.
 """
 
 from collections.abc import Sequence
@@ -17,14 +17,14 @@ from slca_sim.backends.numba.equation.link import apply_link
 from slca_sim.backends.numba.equation.relaxation import relax
 from slca_sim.backends.numba.equation.threshold import activate
 from slca_sim.backends.numba.linalg.matrix import Matrix, row
-from slca_sim.backends.numba.linalg.product import product
+from slca_sim.backends.numba.linalg.product import product, sparse_product
 from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, count_nonzero, weigh
 from slca_sim.backends.numba.runtime.jit import routine, section
 from slca_sim.backends.numba.runtime.simd import at, load, store, vector_length
 from slca_sim.backends.numba.runtime.structs import STAGGER, Doubles, Ints, Reals, Words, aligned, integers
 
-SPARSE_PENALTY = 4.0  # a multiply-add on a row that serves one sample, against one in a dense product
-LEAST_SHARING_LANES = 3  # fewer gain nothing from a dense product, so their activity is not even counted
+SPARSE_PENALTY = 1.5  # a multiply-add in the sparse product, against one in the dense
+LEAST_SHARING_LANES = 3  # fewer share too few rows, so their activity is not even counted
 LEAST_CHARGED_LANES = 8  # a dense product for fewer takes as long as for these
 
 
@@ -183,9 +183,11 @@ def _add_codes_times(
     width: int,
     together: bool,
 ) -> None:
-    """`out += codes @ matrix`, as one dense product or lane by lane."""
+    """`out += codes @ matrix`, as one dense product, one sparse product, or lane by lane."""
     if together:
         product(out, codes, layer.every_column, matrix, count, layer.neurons, width)
+    elif count >= LEAST_SHARING_LANES:
+        sparse_product(out, codes, layer.every_column, matrix, count, layer.neurons, width)
     else:
         for lane in range(count):
             add_active_rows(scratch, row(out, lane), row(codes, lane), matrix, layer.neurons, width)

@@ -11,15 +11,16 @@ Rows of `right` and `out` may be read, but not written, up to a vector past `wid
 from numba.core import cgutils, types
 
 from slca_sim.backends.numba.linalg.matrix import Matrix, part, row
-from slca_sim.backends.numba.linalg.tiles import SHORT, SINGLE, TALL, short_tile, single_tile, tall_tile
+from slca_sim.backends.numba.linalg.tiles import SHORT, SINGLE, TALL, marked_tile, short_tile, single_tile, tall_tile
 from slca_sim.backends.numba.runtime.jit import inlined, intrinsic, routine
 from slca_sim.backends.numba.runtime.llvm import I64, Definition, Typing, emitting
-from slca_sim.backends.numba.runtime.simd import at, vector_length
+from slca_sim.backends.numba.runtime.simd import at, exceeds, load, splat, vector_length
 from slca_sim.backends.numba.runtime.structs import Ints, Reals
 
 CACHED_TERMS = 128  # in one pass of a tall tile: their rows of `right` stay in the first-level cache
 STREAMED_TERMS = 32  # the same where there are few tiles, so that the prefetcher must keep up with reading `right`
 FEW_ROWS = 2 * TALL.rows
+MARKED_TERMS = 32  # in one pass of the sparse product, whose panels are wide
 
 
 @inlined
@@ -71,3 +72,32 @@ def product(out: Matrix, left: Matrix, columns: Ints, right: Matrix, rows: int, 
                 breadth = min(panel, width - j)
                 for r in range(0, rows, TALL.rows):
                     tall_tile(part(out, r, j), part(left, r, 0), at(columns, k), right_panel, rows - r, depth, breadth)
+
+
+@routine
+def sparse_product(out: Matrix, left: Matrix, columns: Ints, right: Matrix, rows: int, terms: int, width: int) -> None:
+    """For a `left` with many zeros, and `columns` that count 0, 1, 2, ...
+
+    Each row adds only its own terms, but all take turns on a piece of `right` that stays in the first-level cache.
+    """
+    panel = _panel_width(width, SINGLE.vectors, vector_length(out.values))
+    for k in range(0, terms, MARKED_TERMS):
+        depth = min(MARKED_TERMS, terms - k)
+        for j in range(0, width, panel):
+            right_panel = part(right, k, j)
+            breadth = min(panel, width - j)
+            for r in range(rows):
+                factors = part(left, r, k)
+                marks = _mark_nonzero(row(factors, 0), depth)
+                if marks:
+                    marked_tile(part(out, r, j), factors, columns, right_panel, 1, marks, breadth)
+
+
+@inlined
+def _mark_nonzero(values: Reals, count: int) -> int:
+    """One bit for each of fewer than 64 numbers."""
+    zero = splat(values, 0.0)
+    marks = 0
+    for i in range(0, count, vector_length(values)):
+        marks |= (exceeds(load(values, i), zero) | exceeds(zero, load(values, i))) << i
+    return marks & ((1 << count) - 1)

@@ -1,6 +1,8 @@
 """The innermost loop of the matrix product, as LLVM code: one tile of sums stays in registers while the terms run."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import NamedTuple, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils, types
@@ -50,7 +52,32 @@ class _Operands(NamedTuple):
     width: ir.Value
 
 
-def _tile(shape: TileShape) -> Compiled:
+_TermLoop: TypeAlias = Callable[[ir.IRBuilder, ir.Value], AbstractContextManager[ir.Value]]
+
+
+@contextmanager
+def _first_terms(builder: ir.IRBuilder, count: ir.Value) -> Iterator[ir.Value]:
+    with cgutils.for_range(builder, count) as term:
+        yield term.index
+
+
+@contextmanager
+def _marked_terms(builder: ir.IRBuilder, marks: ir.Value) -> Iterator[ir.Value]:
+    """A loop over the bits that are set, of which there must be one."""
+    remaining = cgutils.alloca_once_value(builder, marks)
+    body = builder.append_basic_block("marked")
+    after = builder.append_basic_block("unmarked")
+    builder.branch(body)
+    builder.position_at_end(body)
+    bits = builder.load(remaining)
+    yield builder.cttz(bits, cgutils.true_bit)
+    others = builder.and_(bits, builder.sub(bits, I64(1)))
+    builder.store(others, remaining)
+    builder.cbranch(builder.icmp_unsigned("!=", others, I64(0)), body, after)
+    builder.position_at_end(after)
+
+
+def _tile(shape: TileShape, loop: _TermLoop = _first_terms) -> Compiled:
     """An intrinsic for the product's corner that fits in `shape`, with one loop for each count of vectors."""
 
     @intrinsic
@@ -75,7 +102,7 @@ def _tile(shape: TileShape) -> Compiled:
                 case = builder.append_basic_block(f"vectors{count}")
                 switch.add_case(I64(count), case)
                 builder.position_at_end(case)
-                _emit_tile(builder, operands, vector, TileShape(shape.rows, count))
+                _emit_tile(builder, operands, vector, TileShape(shape.rows, count), loop)
                 builder.branch(done)
             builder.position_at_end(done)
 
@@ -84,7 +111,9 @@ def _tile(shape: TileShape) -> Compiled:
     return tile
 
 
-def _emit_tile(builder: ir.IRBuilder, operands: _Operands, vector: ir.VectorType, shape: TileShape) -> None:
+def _emit_tile(
+    builder: ir.IRBuilder, operands: _Operands, vector: ir.VectorType, shape: TileShape, loop: _TermLoop
+) -> None:
     starts = [I64(index * vector.count) for index in range(shape.vectors)]
     # A tile's rows beyond the matrix repeat the first, and so store the same values again.
     rows = [
@@ -94,9 +123,9 @@ def _emit_tile(builder: ir.IRBuilder, operands: _Operands, vector: ir.VectorType
     left_rows = [_emit_row(builder, operands.left, index) for index in rows]
     sums = [_emit_sums(builder, _emit_row(builder, operands.out, index), starts, vector) for index in rows]
 
-    with cgutils.for_range(builder, operands.terms) as term:
-        right_row = _emit_row(builder, operands.right, term.index)
-        column = builder.load(builder.gep(operands.columns, [term.index]))
+    with loop(builder, operands.terms) as term:
+        right_row = _emit_row(builder, operands.right, term)
+        column = builder.load(builder.gep(operands.columns, [term]))
         right_vectors = [emit_load(builder, right_row, start, vector) for start in starts]
         if shape.rows == TALL.rows:
             _emit_prefetch(builder, right_row, vector, shape.vectors)
@@ -135,3 +164,4 @@ def _emit_prefetch(builder: ir.IRBuilder, right_row: ir.Value, vector: ir.Vector
 single_tile = _tile(SINGLE)
 short_tile = _tile(SHORT)
 tall_tile = _tile(TALL)
+marked_tile = _tile(SINGLE, _marked_terms)  # its `terms` has one bit for each term

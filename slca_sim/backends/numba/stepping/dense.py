@@ -51,6 +51,7 @@ class Tile(NamedTuple):
     lanes: Lanes
     steps: Steps
     stages: Stages
+    mirrored: Stages  # those of the next step
     memory: FieldMemory
     combined: Reals  # an error estimate, or an interpolated state
     scratch: Reals
@@ -82,6 +83,7 @@ class Tile(NamedTuple):
             lanes=Lanes.fitting(capacity)._replace(times=steps.times),
             steps=steps,
             stages=stages,
+            mirrored=_mirror(stages, control.table.stages, bool(control.noise)),
             memory=FieldMemory.fitting(layers, capacity, dtype),
             combined=aligned(width, dtype),
             scratch=aligned(width, dtype),
@@ -91,6 +93,20 @@ class Tile(NamedTuple):
 
 
 _unpack_tile = unpacker(Tile)
+
+
+def _mirror(stages: Stages, last: int, noisy: bool) -> Stages:
+    """The same memory, with the first stage in the place of the last. So a step starts with no copying."""
+    rows = stages.states.rows
+    swapped = np.select([rows == rows[0], rows == rows[last]], [rows[last], rows[0]], rows)
+    slopes = stages.slopes[last * stages.slope_stride :]
+    return stages._replace(
+        states=stages.states._replace(rows=swapped),
+        codes=stages.codes._replace(rows=swapped),
+        slopes=slopes,
+        slope_stride=-stages.slope_stride,
+        noiseless_slope=stages.noiseless_slope if noisy else slopes,
+    )
 
 
 class _Taken(NamedTuple):
@@ -110,20 +126,22 @@ def advance(layers: Words, rule_words: Words, job_words: Words, tile_words: Word
     rule = unpack_rule(rule_words, 0, prototype)
     job = unpack_job(job_words, 0, prototype)
     tile = _unpack_tile(tile_words, 0, prototype)
-    stages = tile.stages
     field = Field(layers=layers, inputs=job.inputs, lanes=tile.lanes, memory=tile.memory)
     while True:
         first = take(job.queue, tile.capacity)
         if first == NO_WORK:
             return
         count = min(tile.capacity, job.queue.length - first)
+        stages = tile.stages
+        following = tile.mirrored
         _fill_lanes(layers, job, tile, first, count)
         evaluate(field, count, row(stages.states, 0), row(stages.codes, 0), stages.slopes)
-        count = _keep_running_lanes(layers, rule, job, tile, count, stepped=False)
+        count = _keep_running_lanes(layers, rule, job, tile, stages, count, stepped=False)
         while count:
-            _plan_steps(layers, rule, job, tile, count)
+            _plan_steps(layers, rule, job, tile, stages, count)
             take_network_stages(field, rule, stages, tile.steps, tile.lanes.rows, count)
-            count = _keep_running_lanes(layers, rule, job, tile, count, stepped=True)
+            count = _keep_running_lanes(layers, rule, job, tile, stages, count, stepped=True)
+            stages, following = following, stages
 
 
 @section
@@ -138,7 +156,7 @@ def _fill_lanes(layers: Words, job: Job, tile: Tile, first: int, count: int) -> 
 
 
 @section
-def _plan_steps(layers: Words, rule: Rule, job: Job, tile: Tile, count: int) -> None:
+def _plan_steps(layers: Words, rule: Rule, job: Job, tile: Tile, stages: Stages, count: int) -> None:
     state = job.state
     for lane in range(count):
         own = tile.lanes.rows[lane]
@@ -149,35 +167,40 @@ def _plan_steps(layers: Words, rule: Rule, job: Job, tile: Tile, count: int) -> 
         tile.steps.ends[lane] = end
         if rule.noise:
             # The test for instability needs the slope without it.
-            slope = at(tile.stages.slopes, own)
-            copy(at(tile.stages.noiseless_slope, own), slope, tile.stages.width)
+            slope = at(stages.slopes, own)
+            copy(at(stages.noiseless_slope, own), slope, stages.width)
             add_noise(layers, state, sample, rule.noise, length, slope)
 
 
 @routine
-def _keep_running_lanes(layers: Words, rule: Rule, job: Job, tile: Tile, count: int, stepped: bool) -> int:
+def _keep_running_lanes(
+    layers: Words, rule: Rule, job: Job, tile: Tile, stages: Stages, count: int, stepped: bool
+) -> int:
     """Conclude any step just taken, and hand back the samples that are done. Returns how many lanes are left."""
     lanes = tile.lanes
+    stage = rule.stages if stepped else 0
     running = 0
     for lane in range(count):
         own = lanes.rows[lane]
         sample = lanes.samples[lane]
         in_time = True
         if stepped:
-            in_time = _conclude(layers, rule, job, tile, lane)
-        if in_time and _goes_on(layers, rule, job, tile.stages, own, sample):
+            in_time = _conclude(layers, rule, job, tile, stages, lane)
+        if in_time and _goes_on(layers, rule, job, stages, stage, own, sample):
             lanes.rows[running] = own
             lanes.samples[running] = sample
             running += 1
         else:
-            _unpad(layers, at(job.state.u, sample * job.neurons), at(row(tile.stages.states, 0), own))
+            _unpad(layers, at(job.state.u, sample * job.neurons), at(row(stages.states, stage), own))
     return running
 
 
 @section
-def _conclude(layers: Words, rule: Rule, job: Job, tile: Tile, lane: int) -> bool:
-    """Judge one lane's step, save from it and commit it. False if it went past `until`, and so is forgotten."""
-    stages = tile.stages
+def _conclude(layers: Words, rule: Rule, job: Job, tile: Tile, stages: Stages, lane: int) -> bool:
+    """Judge one lane's step, save from it and commit it. False if it went past `until`, and so is forgotten.
+
+    The last stage is left with the state from which the lane goes on.
+    """
     own = tile.lanes.rows[lane]
     sample = tile.lanes.samples[lane]
     step = _Taken(
@@ -197,10 +220,12 @@ def _conclude(layers: Words, rule: Rule, job: Job, tile: Tile, lane: int) -> boo
     if accepted:
         _save(layers, rule, job.saves, tile, sample, step)
         if step.end > job.until:
+            copy(step.after, step.before, stages.width)
             return False
-        copy(step.before, step.after, stages.width)
-        copy(at(row(stages.codes, 0), own), at(row(stages.codes, rule.stages), own), stages.width)
-        copy(step.slopes.first, at(step.slopes.first, rule.stages * stages.slope_stride), stages.width)
+    else:
+        copy(step.after, step.before, stages.width)
+        copy(at(row(stages.codes, rule.stages), own), at(row(stages.codes, 0), own), stages.width)
+        copy(at(step.slopes.first, rule.stages * stages.slope_stride), step.slopes.first, stages.width)
     outcome = Outcome(
         steps=int(accepted), rejected=int(not accepted), unstable_steps=tile.steps.unstable[lane], next_step=next_step
     )
@@ -238,13 +263,13 @@ def _save(layers: Words, rule: Rule, saves: Saves, tile: Tile, sample: int, step
 
 
 @section
-def _goes_on(layers: Words, rule: Rule, job: Job, stages: Stages, own: int, sample: int) -> bool:
-    slope = at(stages.slopes, own)
+def _goes_on(layers: Words, rule: Rule, job: Job, stages: Stages, stage: int, own: int, sample: int) -> bool:
+    slope = at(stages.slopes, stage * stages.slope_stride + own)
     # Without a test for settling, any norm shows whether the state is finite.
     speed = _speed(layers, slope) if job.state.rest_speed[sample] >= 0 else dot(slope, slope, stages.width)
     if not may_step(rule, job, sample, speed):
         return False
-    return not returns_to_working_set(job, sample, at(row(stages.codes, 0), own), stages.width)
+    return not returns_to_working_set(job, sample, at(row(stages.codes, stage), own), stages.width)
 
 
 @routine
