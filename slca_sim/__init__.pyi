@@ -8,6 +8,7 @@ from .errors import SlcaError as SlcaError
 from .errors import SlcaWarning as SlcaWarning
 from .integrators.tableau import ButcherTable as ButcherTable
 from .learning.gradient import basis_gradient as basis_gradient
+from .learning.pullback import vjp as vjp
 from .learning.recipe import Recipe as Recipe
 from .learning.recipe import load_recipe as load_recipe
 from .learning.train import train as train

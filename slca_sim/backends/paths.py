@@ -26,6 +26,7 @@ _EVERY_NEURON = frozenset({Equation.NEVER_SILENT, Equation.UNEQUAL_TAU, Equation
 _ONE_DENSE_LAYER = _SPARSE | _EVERY_NEURON | _CONDITIONS
 _ANY_LAYERS = _ONE_DENSE_LAYER | {Equation.MASK, Equation.CONVOLUTION, Equation.HIERARCHY}
 _CONVEX_ENERGY = _CONVEX_THRESHOLDS | _UNLIKE_GROUPS | {Equation.UNEQUAL_TAU, Equation.CONVOLUTION, Equation.MASK}
+_ANY_MODEL = _SPARSE | _EVERY_NEURON | {Equation.CONVOLUTION, Equation.MASK}  # one layer, under no conditions
 
 # Stepping through time.
 REFERENCE = Path("reference", _ANY_EQUATION | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
@@ -41,9 +42,12 @@ COORDINATE_DESCENT = Path("coordinate descent", _CONVEX_ENERGY)
 PROXIMAL_DESCENT = Path("proximal descent", _CONVEX_ENERGY | {Equation.NEVER_SILENT})
 SETTLING = Path("settling", _ANY_EQUATION)
 
-# The gradient of one layer.
+# Gradients through steps.
 SPARSE_ADJOINT = Path("sparse adjoint", _SPARSE | {Equation.CONVOLUTION})
-ARRAY_ADJOINT = Path("array adjoint", _SPARSE | _EVERY_NEURON | {Equation.CONVOLUTION, Equation.MASK})
+ARRAY_ADJOINT = Path("array adjoint", _ANY_MODEL | {Equation.HIERARCHY})
+
+# Gradients at the steady state of one layer.
+ARRAY_IMPLICIT = Path("array implicit", _ANY_MODEL)
 
 # The energy of saved states.
 SPARSE_ENERGY = Path("sparse energy", _ANY_LAYERS)

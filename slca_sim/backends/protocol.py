@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -114,12 +114,18 @@ class Solution:
 
 
 @dataclass(frozen=True, eq=False)
-class Unrolling:
+class FixedSteps:
     """What to differentiate: `steps` steps of length `dt` from `u = 0`."""
 
     table: ButcherTable
     steps: int
     dt: float
+
+
+@dataclass(frozen=True, eq=False)
+class Unrolling(FixedSteps):
+    """The steps, and the loss that follows them."""
+
     penalised: bool  # the loss is the energy, not the reconstruction error
     unrolled: bool  # False holds the code constant
 
@@ -130,6 +136,45 @@ class Gradient:
     total: np.ndarray  # like the operator's atoms: the gradient summed over the samples
     a: np.ndarray  # (samples, neurons): the final codes
     unstable_steps: np.ndarray  # (samples,) as in `State`
+
+
+class Wanted(NamedTuple):
+    """Which gradients to compute."""
+
+    x: bool = True
+    basis: bool = True
+    lam: bool = True
+
+
+@dataclass(eq=False)
+class Derivatives:
+    """The gradients of `Σ cotangent·a`. Each is None unless it is wanted, and a list has one entry a layer."""
+
+    x: np.ndarray | None  # (samples, inputs), with respect to what the lowest layer sees
+    atoms: list[np.ndarray] | None  # like the operator's, summed over the samples
+    lam: list[np.ndarray] | None  # (groups,) in float64, summed over the samples but not over the positions
+
+
+@dataclass(frozen=True, eq=False)
+class Unrolled:
+    """The end of a forward pass. `pull_back` takes a cotangent like `a`, and may be called any number of times."""
+
+    a: np.ndarray  # (samples, neurons)
+    finite: np.ndarray  # (samples,) bool: the state has not overflowed
+    unstable_steps: np.ndarray  # (samples,) as in `State`
+    pull_back: Callable[[np.ndarray, Wanted], Derivatives]
+
+
+class Rest(NamedTuple):
+    """One layer's steady state, and what to pull back through it. All are float64, with the samples first."""
+
+    x: np.ndarray  # the population's rows
+    a: np.ndarray
+    cotangent: np.ndarray  # like `a`
+
+
+# How the linear solve at a steady state ended: well, well but at a saddle of the energy, or without an answer.
+SOLVED, SADDLE, SINGULAR = range(3)
 
 
 class Backend(Protocol):
@@ -157,3 +202,26 @@ class Backend(Protocol):
         """
 
     def gradient(self, population: Population, x: np.ndarray, unrolling: Unrolling) -> Gradient: ...
+
+
+class AtRest(Protocol):
+    """One layer's equations about its steady states, in float64."""
+
+    def pull_back(self, rest: Rest, wanted: Wanted, tol: float) -> tuple[Derivatives, np.ndarray]:
+        """The gradients, from a solve to the relative residual `tol`, and how it ended for each sample.
+
+        A SINGULAR sample adds nothing to them.
+        """
+
+    def polish(self, x: np.ndarray, a: np.ndarray) -> np.ndarray:
+        """The codes after one step of Newton's method, for the samples that it brings nearer to rest."""
+
+
+@runtime_checkable
+class Differentiator(Protocol):
+    """What a back end may have beside, for `vjp`. One that lacks it is served by the array code on the host."""
+
+    def unroll(self, network: Network, x: np.ndarray, steps: FixedSteps, kept_bytes: int) -> Unrolled:
+        """Take the steps, and keep at most about `kept_bytes` of them. The pull-back takes the others again."""
+
+    def at_rest(self, population: Population) -> AtRest: ...

@@ -55,7 +55,7 @@ def basis_gradient(
     if isinstance(x, Frames):
         raise ArgumentError("x must be constant for a gradient; pass one frame")
     unrolling = Unrolling(
-        table=_fixed_step_table(method),
+        table=fixed_step_table(method),
         steps=checks.integer("steps", steps, at_most=MOST_TRAINING_STEPS),
         dt=checks.number("dt", dt, above=0),
         penalised=checks.choice("loss", loss, LOSSES) == "energy",
@@ -86,7 +86,7 @@ def require_tape(name: str, steps: int, table: ButcherTable, operator: Operator)
     require_memory(needed, f"{name}: unrolling {steps:,} steps", "Use fewer, or rule='fixed-code'.")
 
 
-def _fixed_step_table(method: MethodChoice) -> ButcherTable:
+def fixed_step_table(method: MethodChoice) -> ButcherTable:
     table = as_table(method)
     if table is None or table.adaptive:
         raise ArgumentError(

@@ -72,6 +72,19 @@ def link_derivative(link: Link, sigma: np.ndarray, changes: np.ndarray) -> np.nd
     return result
 
 
+def link_transposed(link: Link, sigma: Array, by_output: Array) -> Array:
+    """The gradient of `Σ by_output · link.apply(sigma)` with respect to `sigma`. Pooling is its own transpose."""
+    smooth = pooled(link, sigma)
+    result = by_output
+    if link.normalize:
+        value = _raised(link, smooth)
+        square = _sample_sums(value * value) + link.soften**2
+        result = (result - value * _sample_sums(result * value) / square) / namespace(sigma).sqrt(square)
+    if link.power != 1:
+        result = result * link.power * (smooth + link.soften) ** (link.power - 1)
+    return pooled(link, result)
+
+
 def _raised(link: Link, values: Array) -> Array:
     if link.power == 1:
         return values

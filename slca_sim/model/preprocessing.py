@@ -73,3 +73,15 @@ class Preprocessing:
         used = {"remove_dc": self.remove_dc, "mean": self.mean is not None, "whitening": self.whitening is not None}
         stages = [name for name, is_used in used.items() if is_used] + [f"scale={self.scale:g}"]
         return f"Preprocessing({', '.join(stages)})"
+
+
+def preprocessing_transposed(preprocessing: Preprocessing, by_seen: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """The gradient of `Σ by_seen · preprocessing.apply(x, mask=mask)` with respect to the flat `x`."""
+    result = by_seen.astype(np.float64) * preprocessing.scale
+    if preprocessing.whitening is not None:
+        result = result @ preprocessing.whitening.T
+    if preprocessing.remove_dc:
+        weights = np.ones((1, result.shape[1])) if mask is None else mask
+        total = weights.sum(axis=1, keepdims=True, dtype=np.float64)
+        result -= weights * result.sum(axis=1, keepdims=True) / np.where(total > 0, total, 1)
+    return result.astype(by_seen.dtype, copy=False)

@@ -13,8 +13,17 @@ from slca_sim.backends.cupy.convolution import with_kernels
 from slca_sim.backends.cupy.launches import suits_blocks
 from slca_sim.backends.cupy.stepper import CupyStepper
 from slca_sim.backends.cupy.wiring import wire
-from slca_sim.backends.numpy import adjoint, descent
-from slca_sim.backends.protocol import Gradient, Path, Solution, Unrolling
+from slca_sim.backends.numpy import adjoint, descent, implicit
+from slca_sim.backends.numpy.transposes import Device
+from slca_sim.backends.protocol import (
+    AtRest,
+    FixedSteps,
+    Gradient,
+    Path,
+    Solution,
+    Unrolled,
+    Unrolling,
+)
 from slca_sim.integrators.control import Control
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.arrays import batches
@@ -67,6 +76,20 @@ class CupyBackend:
         with card.memory_guard():
             on_card = with_kernels(population).mapped(card.upload)
             return adjoint.gradient(on_card, card.upload(x), unrolling, card.download)
+
+    def unroll(self, network: Network, x: np.ndarray, steps: FixedSteps, kept_bytes: int) -> Unrolled:
+        paths.choose(self, network.features, self.adjoint_paths)
+        card = self.card
+        on_host = Network(tuple(map(with_kernels, network.populations)))
+        return adjoint.unroll(on_host, x, steps, min(kept_bytes, card.free_bytes() // 2), self._device)
+
+    def at_rest(self, population: Population) -> AtRest:
+        paths.choose(self, population.features, (paths.ARRAY_IMPLICIT,))
+        return implicit.Linearisation(with_kernels(population), self._device)
+
+    @property
+    def _device(self) -> Device:
+        return Device(self.card.upload, self.card.download, self.card.memory_guard)
 
     @contextmanager
     def own_pool(self) -> Iterator[MemoryPool]:

@@ -4,95 +4,131 @@ docs/gradients.md derives it. The adjoint is the loss's gradient with respect to
 each name that begins with `by_` is the loss's gradient with respect to what follows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
 from slca_sim.backends.numpy.stages import Point, looks_unstable, runge_kutta_step
-from slca_sim.backends.protocol import Gradient, Unrolling
+from slca_sim.backends.numpy.transposes import HOST, Device, Sums, downloaded, through_network, through_threshold
+from slca_sim.backends.protocol import Derivatives, FixedSteps, Gradient, Unrolled, Unrolling, Wanted
 from slca_sim.model.arrays import Array, batches, namespace
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
 
-TAPE_NUMBERS = 2**25  # stage states kept at once; a larger batch is split
+TAPE_NUMBERS = 2**25  # stage states in one batch; a larger one is split
+TEMPORARIES = 8  # of the network's footprint, that a sample needs beside its tape
+
+
+class Pass(NamedTuple):
+    """One batch's steps."""
+
+    x: Array
+    last: Point
+    tape: list[list[Array]]  # the state at every stage of every step
+    unstable_steps: Array
+
+
+def unroll(network: Network, x: np.ndarray, steps: FixedSteps, kept_bytes: int, device: Device = HOST) -> Unrolled:
+    """`Differentiator.unroll`."""
+    with device.memory_guard():
+        network = network.mapped(device.upload)
+    taped = steps.steps * steps.table.stages * network.size
+    parts = _batches(network, len(x), taped)
+    kept: list[Pass | None] = []
+    results = []
+    for part in parts:
+        fits = part.stop * taped * x.dtype.itemsize <= kept_bytes
+        with device.memory_guard(), np.errstate(over="ignore", invalid="ignore"):
+            taken = _forward(network, device.upload(x[part]), steps, taping=fits)
+            finite = (taken.last.u * taken.last.u).sum(axis=1) < np.inf
+        kept.append(taken if fits else None)
+        results.append([device.download(array) for array in (taken.last.a, finite, taken.unstable_steps)])
+
+    def pull_back(cotangent: np.ndarray, wanted: Wanted) -> Derivatives:
+        by_x = []
+        with device.memory_guard():
+            sums = [Sums.zeros(population, wanted) for population in network.populations]
+            for part, held in zip(parts, kept, strict=True):
+                taken = held or _forward(network, device.upload(x[part]), steps, taping=True)
+                by_x.append(device.download(_backward(network, steps, taken, device.upload(cotangent[part]), sums)))
+        return downloaded(by_x, sums, wanted, device)
+
+    a, finite, unstable_steps = (np.concatenate(arrays) for arrays in zip(*results, strict=True))
+    return Unrolled(a, finite, unstable_steps, pull_back)
 
 
 def gradient(
     population: Population, x: Array, unrolling: Unrolling, to_host: Callable[[Array], np.ndarray] = np.asarray
 ) -> Gradient:
-    operator = population.operator
-    taped = unrolling.steps * unrolling.table.stages if unrolling.unrolled else 0
-    by_atoms = namespace(x).zeros_like(operator.atoms)
+    """`Backend.gradient`. Each batch's cotangent follows from its own code, so it is pulled back at once."""
+    network = Network((population,))
+    taped = unrolling.steps * unrolling.table.stages * network.size if unrolling.unrolled else 0
+    by_atoms = namespace(x).zeros_like(population.operator.atoms)
     results = []
-    with np.errstate(over="ignore", invalid="ignore"):
-        for part in batches(len(x), taped * operator.neurons + 8 * operator.footprint, TAPE_NUMBERS):
-            results.append([to_host(array) for array in _accumulate(population, x[part], unrolling, by_atoms)])
+    for part in _batches(network, len(x), taped):
+        with np.errstate(over="ignore", invalid="ignore"):
+            taken = _forward(network, x[part], unrolling, taping=unrolling.unrolled)
+            loss, by_code = _loss(population, taken, unrolling.penalised, by_atoms)
+            if unrolling.unrolled:
+                _backward(network, unrolling, taken, by_code, [Sums(by_atoms, lam=None)])
+        results.append([to_host(array) for array in (loss, taken.last.a, taken.unstable_steps)])
     loss, a, unstable_steps = (np.concatenate(arrays) for arrays in zip(*results, strict=True))
     return Gradient(loss, to_host(by_atoms), a, unstable_steps)
 
 
-def _accumulate(population: Population, x: Array, unrolling: Unrolling, by_atoms: Array) -> tuple[Array, Array, Array]:
-    """Add these samples' gradient to `by_atoms`. Return their loss, final code and count of unstable steps."""
-    operator = population.operator
-    last, tape, unstable_steps = _forward(population, x, unrolling)
+def _batches(network: Network, samples: int, taped: int) -> list[slice]:
+    return batches(samples, taped + TEMPORARIES * network.footprint, TAPE_NUMBERS)
 
-    given = population.given(x)
-    residual = given.x - operator.synthesise(last.a)
+
+def _loss(population: Population, taken: Pass, penalised: bool, by_atoms: Array) -> tuple[Array, Array]:
+    """Each sample's loss, and its gradient with respect to the code. That at a fixed code is added to `by_atoms`."""
+    operator = population.operator
+    a = taken.last.a
+    given = population.given(taken.x)
+    residual = given.x - operator.synthesise(a)
     weighted = given.weighted(residual)
     loss = 0.5 * (weighted.astype(np.float64) * residual).sum(axis=1)
     by_code = -operator.analyse(weighted)
-    by_atoms -= operator.outer(last.a, weighted)
-    if unrolling.penalised:
-        groups = population.grouped(last.a)
+    by_atoms -= operator.outer(a, weighted)
+    if penalised:
+        groups = population.grouped(a)
         loss += population.threshold.penalty(groups, population.lam)
         by_code += population.threshold.penalty_gradient(groups, population.lam).reshape(by_code.shape)
-
-    adjoint = population.derivative(last.u, by_code)
-    for stages in reversed(tape):
-        adjoint = _step_back(population, x, unrolling, stages, adjoint, by_atoms)
-    return loss, last.a, unstable_steps
+    return loss, by_code
 
 
-def _forward(population: Population, x: Array, unrolling: Unrolling) -> tuple[Point, list[list[Array]], Array]:
-    """The last point, the state at every stage of every step, and the count of unstable steps."""
+def _forward(network: Network, x: Array, steps: FixedSteps, taping: bool) -> Pass:
     xp = namespace(x)
-    network = Network((population,))
     here = Point.at(network, xp.zeros((len(x), network.size), x.dtype), x)
     tape = []
     unstable_steps = xp.zeros(len(x), np.int64)
-    for _ in range(unrolling.steps):
-        points = runge_kutta_step(network, [x] * unrolling.table.stages, unrolling.table, here, unrolling.dt)
-        unstable_steps += looks_unstable(points, unrolling.dt, unrolling.table, network.steepest)
+    for _ in range(steps.steps):
+        points = runge_kutta_step(network, [x] * steps.table.stages, steps.table, here, steps.dt)
+        unstable_steps += looks_unstable(points, steps.dt, steps.table, network.steepest)
         here = points[-1]
-        if unrolling.unrolled:
+        if taping:
             tape.append([point.u for point in points[:-1]])
-    return here, tape, unstable_steps
+    return Pass(x, here, tape, unstable_steps)
 
 
-def _step_back(
-    population: Population, x: Array, unrolling: Unrolling, stages: list[Array], adjoint: Array, by_atoms: Array
-) -> Array:
-    """Carry the adjoint from the end of a step to its start, and add the step's share of the gradient."""
-    weights = unrolling.table.extended.tolist()
-    by_stage = {len(stages): adjoint}
-    for stage, u in reversed(list(enumerate(stages))):
-        by_slope = unrolling.dt * reduce(add, (weights[later][stage] * value for later, value in by_stage.items()))
-        by_target = by_slope * population.rates
-        by_code = _through_target(population, x, population.activate(u), by_target, by_atoms)
-        by_stage[stage] = population.derivative(u, by_code) - by_target
-    return reduce(add, by_stage.values())
+def _backward(network: Network, steps: FixedSteps, taken: Pass, by_code: Array, sums: Sequence[Sums]) -> Array:
+    """Add the parameters' gradients to `sums`, and return that of the input."""
+    xp = namespace(by_code)
+    adjoint = xp.empty_like(by_code)
+    for population, part, own in zip(network.populations, network.slices, sums, strict=True):
+        adjoint[:, part] = through_threshold(population, taken.last.u[:, part], by_code[:, part], own)
 
-
-def _through_target(population: Population, x: Array, a: Array, by_target: Array, by_atoms: Array) -> Array:
-    """The transpose of `Population.target`: add its share to `by_atoms`, and return that of the code."""
-    operator = population.operator
-    given = population.given(x)
-    if population.weights is not None:
-        by_atoms += operator.outer(by_target, given.x)
-        return -by_target @ population.weights
-    image = given.weighted(operator.synthesise(by_target))
-    residual = given.weighted(given.x - operator.synthesise(a))
-    by_atoms += operator.outer(by_target, residual) - operator.outer(a, image)
-    return by_target - operator.analyse(image)
+    weights = steps.table.extended.tolist()
+    by_x = xp.zeros((len(by_code), network.populations[0].operator.inputs), by_code.dtype)
+    for stages in reversed(taken.tape):
+        by_stage = {len(stages): adjoint}
+        for stage, u in reversed(list(enumerate(stages))):
+            # This stage's slope went into every later stage.
+            by_slope = steps.dt * reduce(add, (weights[later][stage] * value for later, value in by_stage.items()))
+            by_stage[stage], by_input = through_network(network, u, taken.x, by_slope, sums)
+            by_x += by_input
+        adjoint = reduce(add, by_stage.values())
+    return by_x

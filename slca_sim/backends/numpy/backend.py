@@ -6,9 +6,17 @@ import numpy as np
 
 from slca_sim import machine
 from slca_sim.backends import paths
-from slca_sim.backends.numpy import adjoint, descent
+from slca_sim.backends.numpy import adjoint, descent, implicit
 from slca_sim.backends.numpy.stepper import NumpyStepper
-from slca_sim.backends.protocol import Gradient, Path, Solution, Unrolling
+from slca_sim.backends.protocol import (
+    AtRest,
+    FixedSteps,
+    Gradient,
+    Path,
+    Solution,
+    Unrolled,
+    Unrolling,
+)
 from slca_sim.integrators.control import Control
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.arrays import batches
@@ -44,3 +52,11 @@ class NumpyBackend:
     def gradient(self, population: Population, x: np.ndarray, unrolling: Unrolling) -> Gradient:
         paths.choose(self, population.features, self.adjoint_paths)
         return adjoint.gradient(population, x, unrolling)
+
+    def unroll(self, network: Network, x: np.ndarray, steps: FixedSteps, kept_bytes: int) -> Unrolled:
+        paths.choose(self, network.features, self.adjoint_paths)
+        return adjoint.unroll(network, x, steps, kept_bytes)
+
+    def at_rest(self, population: Population) -> AtRest:
+        paths.choose(self, population.features, (paths.ARRAY_IMPLICIT,))
+        return implicit.Linearisation(population)

@@ -72,6 +72,10 @@ class Activation(ABC):
         return (strength > lam).astype(strength.dtype)
 
     @abstractmethod
+    def amplitude_by_lam(self, strength: Array, lam: Lam) -> Array:
+        """`∂σ/∂lam`."""
+
+    @abstractmethod
     def cost(self, sigma: Array, lam: Lam) -> Array:
         """What each group's amplitude adds to the energy."""
 
@@ -105,14 +109,18 @@ class Activation(ABC):
 
     def derivative(self, u: Array, lam: Lam, vector: Array) -> Array:
         """`J v` for the symmetric `J = ∂a/∂u = (σ/ρ)(I − θθᵀ) + (dσ/dρ) θθᵀ`."""
-        strength = self.strength(u)
         theta = self.theta(u)
-        along = self.steepness(strength, lam)[..., None]
-        # At `u = 0` a threshold that is never silent has its slope in every direction.
-        across = namespace(u).where(strength[..., None] == 0, along, self._gain(strength, lam)[..., None])
+        along, across = self.jacobian_gains(u, lam)
         if self.nonnegative:
             vector = vector * (u > 0)
         return across * vector + (along - across) * theta * (theta * vector).sum(axis=-1, keepdims=True)
+
+    def jacobian_gains(self, u: Array, lam: Lam) -> tuple[Array, Array]:
+        """The eigenvalues of `J` along `θ` and across it, each (..., groups, 1)."""
+        strength = self.strength(u)
+        along = self.steepness(strength, lam)[..., None]
+        # At `u = 0` a threshold that is never silent has its slope in every direction.
+        return along, namespace(u).where(strength[..., None] == 0, along, self._gain(strength, lam)[..., None])
 
     def penalty(self, a: Array, lam: Lam) -> Array:
         """The sparsity term of the energy, summed over the groups."""
@@ -165,6 +173,9 @@ class Soft(Activation):
     def amplitude(self, strength: Array, lam: Lam) -> Array:
         return namespace(strength).maximum(strength - lam, 0)
 
+    def amplitude_by_lam(self, strength: Array, lam: Lam) -> Array:
+        return -self.steepness(strength, lam)
+
     def cost(self, sigma: Array, lam: Lam) -> Array:
         return lam * sigma
 
@@ -194,6 +205,9 @@ class Hard(Activation):
 
     def amplitude(self, strength: Array, lam: Lam) -> Array:
         return strength * (strength > lam)
+
+    def amplitude_by_lam(self, strength: Array, lam: Lam) -> Array:
+        return namespace(strength).zeros_like(strength)
 
     def cost(self, sigma: Array, lam: Lam) -> Array:
         return 0.5 * lam**2 * namespace(sigma).sign(sigma)
@@ -239,6 +253,9 @@ class Tabulated(Activation):
     def steepness(self, strength: Array, lam: Lam) -> Array:
         unit = _unit(strength, lam)
         return (self.curve.slope(strength / unit) * (unit < np.inf)).astype(strength.dtype, copy=False)
+
+    def amplitude_by_lam(self, strength: Array, lam: Lam) -> Array:
+        return self.curve.intercept(strength / _unit(strength, lam)).astype(strength.dtype, copy=False)
 
     def cost(self, sigma: Array, lam: Lam) -> Array:
         unit = _unit(sigma, lam)

@@ -79,6 +79,11 @@ class Curve:
         piece, z = self._place(r)
         return _derivative(self.amplitudes, piece, z) / self.widths[piece]
 
+    def intercept(self, r: Array) -> Array:
+        """`g − r·dg/dr`, which is `∂σ/∂lam`. It is constant on the last line, where a huge `r` would round it away."""
+        r = namespace(r).minimum(r, 2 * self.starts[-1] + 1)
+        return self.amplitude(r) - r * self.slope(r)
+
     def cost(self, sigma: Array) -> Array:
         """`C(σ)`, also for a `σ` that the curve jumps over."""
         piece = _last_below(self.amplitudes[:, 0], sigma * (1 - LEVEL_SLACK))
