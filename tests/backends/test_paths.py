@@ -14,6 +14,7 @@ import pytest
 import slca_sim as slca
 from slca_sim.backends import get_backend, paths
 from slca_sim.backends.protocol import Path
+from slca_sim.learning.pullback import Differentiation, linearise
 from slca_sim.model.conditions import Conditions
 from slca_sim.model.features import Equation, Stepping
 from slca_sim.model.hierarchy import build_network
@@ -177,12 +178,16 @@ HOST_STEPPING = [
 GPU_STEPPING = {"block": paths.GPU_BLOCK, "array": paths.GPU_ARRAY}
 STEADY = [("numba", paths.COORDINATE_DESCENT), ("numpy", paths.PROXIMAL_DESCENT), ("numba", paths.SETTLING)]
 ADJOINT = [("numba", paths.SPARSE_ADJOINT), ("numpy", paths.ARRAY_ADJOINT)]
+IMPLICIT = [("numpy", paths.ARRAY_IMPLICIT)]
+
+
+def without_conditions(parameters):
+    return [case for case in parameters if set(job_with(case.values[2]).options) <= {"mask"}]
 
 
 def of_a_layer(parameters):
-    """`encode` and gradients take a layer and no conditions."""
-    jobs = [(case, job_with(case.values[2])) for case in parameters]
-    return [case for case, job in jobs if set(job.options) <= {"mask"} and len(job.model.layers) == 1]
+    """`encode` and `basis_gradient` take a layer and no conditions."""
+    return [case for case in without_conditions(parameters) if len(job_with(case.values[2]).model.layers) == 1]
 
 
 @pytest.mark.parametrize(("engine", "path", "features"), cases(*HOST_STEPPING))
@@ -235,10 +240,40 @@ def test_an_adjoint_path_matches_differences_of_the_reference(engine, path, feat
     assert (gradient * direction).sum() == pytest.approx((loss(1e-6) - loss(-1e-6)) / 2e-6, rel=1e-6)
 
 
+@pytest.mark.parametrize(("engine", "path", "features"), without_conditions(cases(*ADJOINT, *IMPLICIT)))
+def test_a_path_of_vjp_matches_differences(engine, path, features, only):
+    """Along one direction of the input, every basis and every `lam` at once."""
+    job = job_with(features)
+    stepping = {} if (engine, path) in IMPLICIT else {"steps": 6, "dt": 0.125, "method": "heun"}
+    if not stepping and {Equation.HARD, Equation.MASK} == set(features):
+        # With the usual mask, the active neurons outnumber the known inputs, and the code has no derivative.
+        job = replace(job, options={"mask": 0.5 + job.options["mask"] / 2})
+    rng = np.random.default_rng(0)
+    layers = job.model.layers
+    x_move = rng.standard_normal(job.x.shape)
+    basis_moves = [rng.standard_normal(layer.basis.shape) * (layer.basis != 0) for layer in layers]
+
+    def codes(shift):
+        pairs = zip(layers, basis_moves, strict=True)
+        moved = [replace(layer, basis=layer.basis + shift * move, lam=layer.lam * (1 + shift)) for layer, move in pairs]
+        model = slca.Hierarchy(moved, links=getattr(job.model, "links", None))
+        return linearise(model, job.x + shift * x_move, Differentiation(**stepping), **job.options).a
+
+    changes = [(up - down) / 2e-6 for up, down in zip(codes(1e-6), codes(-1e-6), strict=True)]
+    cotangents = [rng.standard_normal(change.shape) for change in changes]
+    uses = only(path)
+    model = slca.Hierarchy(layers, links=getattr(job.model, "links", None))
+    found = slca.vjp(model, job.x, cotangents, backend=engine, **stepping, **job.options)
+    assert set(features) <= uses[0]
+    moves = [x_move, *basis_moves, *(layer.lam for layer in layers)]
+    slope = sum(np.vdot(*pair) for pair in zip([found.x, *found.basis, *found.lam], moves, strict=True))
+    assert slope == pytest.approx(sum(np.vdot(*pair) for pair in zip(changes, cotangents, strict=True)), rel=1e-6)
+
+
 def test_every_feature_and_every_path_is_tested():
     assert set(SETUPS) == {*Equation, *Stepping}
     # The reference and its energy are what the rest is held to, and each stepping test compares energies.
-    tested = {path for _, path in (*HOST_STEPPING, *STEADY, *ADJOINT)} | set(GPU_STEPPING.values())
+    tested = {path for _, path in (*HOST_STEPPING, *STEADY, *ADJOINT, *IMPLICIT)} | set(GPU_STEPPING.values())
     assert set(PATHS.values()) - tested == {paths.REFERENCE, paths.ARRAY_ENERGY, paths.SPARSE_ENERGY}
     assert paths.GPU_BLOCK.supports <= paths.GPU_ARRAY.supports
 

@@ -129,4 +129,4 @@ def test_the_steady_state_is_the_limit_of_a_long_loop(backend):
 @pytest.mark.parametrize("name", ["soft", "masked convolution", "linked hierarchy", "own weights"])
 def test_at_the_steady_state_on_a_card(cupy_backend, name):
     arguments, options, expected = by_autograd(name)
-    assert_matches(slca.vjp(*arguments, tol=1e-7, backend=cupy_backend, **options), expected, 1e-5)
+    assert_matches(slca.vjp(*arguments, tol=1e-9, backend=cupy_backend, **options), expected, 1e-8)

@@ -7,7 +7,7 @@ import pytest
 
 import slca_sim as slca
 
-if os.environ.get("CI"):
+if os.environ.get("CI", "").lower() not in ("", "0", "false"):
     import torch
 else:
     torch = pytest.importorskip("torch")
