@@ -100,7 +100,7 @@ class Project:
         kernel = self.kernel(name)
         values = np.full(1, 10, dtype)
         kernel(values)
-        return values[0], "loaded" if kernel.stats.cache_hits else "compiled"
+        return values[0], "compiled" if kernel.builds else "loaded"
 
     def expect_all(self, origin):
         for (name, dtype), answer in ANSWERS.items():

@@ -6,7 +6,6 @@ checksum of that key and of the rest. So one that is cut short, garbled or swapp
 """
 
 import hashlib
-import inspect
 import os
 import pickle
 import sys
@@ -15,78 +14,64 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias
 
 import llvmlite
 import numba
 import numpy as np
-from numba.core import serialize
-from numba.core.caching import NullCache, UserProvidedCacheLocator
-from numba.core.compiler import CompileResult
-from numba.core.cpu import CPUContext
 
+from slca_sim.backends.numba.runtime.building import PROCESSOR, Binary
 from slca_sim.backends.numba.runtime.fingerprint import fingerprint
-
-Result: TypeAlias = Any  # a `CompileResult`, whose annotations lack its fields
+from slca_sim.backends.numba.runtime.inference import Arguments
 
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 NAME_DIGITS = 16  # of a digest, in the name of a file or folder
 
+_PACKAGE = "slca_sim.backends.numba."
 _RUNTIME = Path(__file__).parent
 # This folder adds types and operators to Numba, which kernels use without naming them.
 _RUNTIME_DIGEST = fingerprint([path.read_bytes() for path in sorted(_RUNTIME.glob("*.py"))])
 _VERSIONS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
 
 
-class KernelCache(NullCache):
-    """What a kernel asks before it compiles, and tells afterwards."""
+class KernelFile:
+    """Where a kernel is kept, for one set of arguments."""
 
-    def __init__(self, kernel: Callable[..., None]) -> None:
-        self._kernel = kernel
+    def __init__(self, function: Callable[..., None], arguments: Arguments) -> None:
+        self._function = function
+        self._key = fingerprint([function, str(arguments), PROCESSOR, _VERSIONS, _RUNTIME_DIGEST])
 
-    def load_overload(self, signature: object, context: CPUContext) -> Result | None:
-        context.refresh()
-        key = self._key(signature, context)
+    def load(self) -> Binary | None:
         try:
-            content = self._path(key).read_bytes()
+            content = self._path().read_bytes()
         except OSError:
             return None
         payload = content[CHECKSUM_BYTES:]
-        if content[:CHECKSUM_BYTES] != _checksum(key, payload):
+        if content[:CHECKSUM_BYTES] != _checksum(self._key, payload):
             return None
-        return CompileResult._rebuild(context, *pickle.loads(payload))  # noqa: SLF001 (as Numba's own cache does)
+        return Binary(*pickle.loads(payload))
 
-    def save_overload(self, signature: object, result: Result) -> None:
-        if result.library.has_dynamic_globals:  # addresses, which mean nothing to another process
-            return
-        key = self._key(signature, result.target_context)
-        payload = serialize.dumps(result._reduce())  # noqa: SLF001 (as Numba's own cache does)
+    def save(self, binary: Binary) -> None:
+        payload = pickle.dumps(tuple(binary))
         with suppress(OSError):
-            _replace(self._path(key), _checksum(key, payload) + payload)
+            _replace(self._path(), _checksum(self._key, payload) + payload)
 
-    def _key(self, signature: object, context: CPUContext) -> str:
-        processor = context.codegen().magic_tuple()
-        return fingerprint([self._kernel, str(signature), processor, _VERSIONS, _RUNTIME_DIGEST])
-
-    def _path(self, key: str) -> Path:
-        function = inspect.unwrap(self._kernel)
-        source = inspect.getfile(function)
-        folder = _writable_folder(UserProvidedCacheLocator.get_suitable_cache_subpath(source))
-        return folder / f"{Path(source).stem}.{function.__name__}-{key[:NAME_DIGITS]}.nbc"
+    def _path(self) -> Path:
+        module = self._function.__module__.removeprefix(_PACKAGE)
+        return _writable_folder() / f"{module}.{self._function.__name__}-{self._key[:NAME_DIGITS]}.nbc"
 
 
 def _checksum(key: str, payload: bytes) -> bytes:
     return hashlib.sha256(key.encode() + payload).digest()
 
 
-def _writable_folder(name: str) -> Path:
+def _writable_folder() -> Path:
     """In `NUMBA_CACHE_DIR`, or else beside the package, or else in the user's cache."""
     user = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME") or "~/.cache"
     roots = (os.environ.get("NUMBA_CACHE_DIR"), _RUNTIME.parent / "__pycache__", os.path.expanduser(f"{user}/slca_sim"))
     for root in roots:
         if not root or str(root).startswith("~"):  # not set, or a user without a home
             continue
-        folder = Path(root, f"kernels-{_RUNTIME_DIGEST[:NAME_DIGITS]}", name)
+        folder = Path(root, f"kernels-{_RUNTIME_DIGEST[:NAME_DIGITS]}")
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()

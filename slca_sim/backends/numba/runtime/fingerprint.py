@@ -41,7 +41,7 @@ def _take_apart(value: object) -> tuple[str, list[object]]:
     if isinstance(value, ModuleType):
         return value.__name__, []
     if hasattr(value, "__wrapped__"):  # a routine or an intrinsic
-        return "wrapper", [value.__wrapped__, getattr(value, "targetoptions", None)]
+        return "wrapper", [value.__wrapped__, getattr(value, "is_inlined", None)]
     if isinstance(value, FunctionType | type):
         return f"{value.__module__}.{value.__qualname__}", _definition(value)
     if isinstance(value, CodeType):

@@ -1,62 +1,45 @@
-"""The decorators that compile functions: `kernel` for Python to call, and the others for kernels to call."""
+"""The decorators that compile functions: `kernel` for Python to call, and the others for kernels to call.
+
+Numba types each function and writes it as LLVM code. The rest is done here, in `building`, since Numba would optimise
+a routine and generate its machine code again within each routine above it.
+"""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
-import numba
 import numba.extending
 
-from slca_sim.backends.numba.runtime.cache import KernelCache
+from slca_sim.backends.numba.runtime.kernels import Kernel
+from slca_sim.backends.numba.runtime.lowering import RoutineType
 
 Function = TypeVar("Function", bound=Callable[..., object])
-Compiled: TypeAlias = Any  # Numba's own annotations know neither how its functions are called nor all of its options
+Compiled: TypeAlias = Any  # Numba's own annotations don't know how its functions are called
 
 intrinsic: Callable[[Callable[..., object]], Compiled] = numba.extending.intrinsic  # type: ignore[assignment]
-_njit: Compiled = numba.njit
-
-# No fastmath, which would drop NaN checks. No reference counting, since Python allocates all the memory.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., None]) -> Compiled:
-    """A function that Python calls, through `threads.run_kernel`. It is cached on disk."""
-    dispatcher = _njit(**_OPTIONS)(function)
-    dispatcher._cache = KernelCache(dispatcher)  # noqa: SLF001 (Numba has no other way to give a function its cache)
-    return dispatcher
+    """A function of arrays that Python calls, through `threads.run_kernel`. It is cached on disk."""
+    return Kernel(function)
 
 
 def routine(function: Function) -> Function:
-    """A function that only kernels call."""
-    return _for_kernels(function)
+    """A function that only kernels call. Unless it is short, it is compiled once for all of them."""
+    return cast(Function, _Routine(function, is_inlined=False))
 
 
 def inlined(function: Function) -> Function:
-    """A routine that is so short, or so hot, that a call would cost as much as its work."""
-    return _for_kernels(function, forceinline=True)
+    """A routine that is so short, or so hot, that a call would cost as much as its work. Each call is a copy."""
+    return cast(Function, _Routine(function, is_inlined=True))
 
 
 def section(function: Function) -> Function:
-    """A named part of its caller, which Numba pastes in before it compiles.
-
-    Numba optimises a routine again inside each routine above it, so every level of calls above the matrix product
-    costs seconds of compiling. A section adds no level.
-    """
-    return _for_kernels(function, inline="always")
+    """A named part of its caller. It is inlined, so it gains from what the caller knows."""
+    return cast(Function, _Routine(function, is_inlined=True))
 
 
-def _for_kernels(function: Callable[..., object], **options: object) -> Compiled:
-    dispatcher = _njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
-    if numba.extending.is_jitted(dispatcher):
-        _ignore_literals(dispatcher)
-    return dispatcher
-
-
-def _ignore_literals(dispatcher: Compiled) -> None:
-    """Left alone, Numba compiles a copy of a routine for every constant that a caller passes."""
-    template = dispatcher.get_call_template
-    plain = numba.types.unliteral
-
-    def plain_template(positional: tuple[numba.types.Type, ...], named: dict[str, numba.types.Type]) -> object:
-        return template(tuple(map(plain, positional)), {name: plain(kind) for name, kind in named.items()})
-
-    dispatcher.get_call_template = plain_template
+class _Routine:
+    def __init__(self, function: Callable[..., object], *, is_inlined: bool) -> None:
+        self.__wrapped__ = function
+        self.is_inlined = is_inlined
+        self._numba_type_ = RoutineType(function, is_inlined=is_inlined)  # where `numba.typeof` looks

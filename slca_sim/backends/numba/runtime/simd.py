@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import overload
+from numba.extending import lower_builtin, type_callable
 from numpy.typing import DTypeLike
 
 from slca_sim.backends.numba.runtime.jit import Compiled, intrinsic
@@ -183,17 +183,11 @@ largest = _reduction(emit_larger)
 
 
 def _define_operator(symbol: Callable[..., object], emit: Operation) -> None:
-    @intrinsic
-    def apply(typing: Typing, left: VectorType, right: VectorType) -> Definition:
-        return left(left, left), emitting(emit)
+    @type_callable(symbol)
+    def typer(typing: Typing) -> Callable[[types.Type, types.Type], types.Type | None]:
+        return lambda left, right: left if isinstance(left, VectorType) and left == right else None
 
-    # Numba demands the same annotations on both functions.
-    @overload(symbol, jit_options={"forceinline": True, "_nrt": False})  # type: ignore[typeddict-unknown-key]
-    def select(left: Vector, right: Vector) -> Compiled:
-        def implementation(left: Vector, right: Vector) -> Compiled:
-            return apply(left, right)
-
-        return implementation if isinstance(left, VectorType) and left == right else None
+    lower_builtin(symbol, VectorType, VectorType)(emitting(emit))
 
 
 _define_operator(operator.add, ir.IRBuilder.fadd)

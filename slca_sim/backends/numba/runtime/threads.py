@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
@@ -113,8 +112,8 @@ def run_kernel(
     prototype = np.empty(0, dtype)
     workers = [_Worker(function, [*map(_as_array, call), prototype]) for call in calls]
     # Here, where Ctrl-C can end it.
-    _compile(function, workers[0].arguments)
-    _compile(_flush_subnormals, [])
+    function.prepared(workers[0].arguments)
+    _flush_subnormals.prepared([])
     try:
         for worker in workers:
             worker.start()
@@ -135,9 +134,3 @@ def run_kernel(
 
 def _as_array(argument: Packed | np.ndarray) -> np.ndarray:
     return argument.words if isinstance(argument, Packed) else argument
-
-
-def _compile(function: Compiled, arguments: Sequence[np.ndarray]) -> None:
-    signature = tuple(map(numba.typeof, arguments))
-    if signature not in function.overloads:
-        function.compile(signature)
