@@ -24,33 +24,35 @@ _CONDITIONS = frozenset({Equation.UNEQUAL_LAM, Equation.LESION, Equation.CURRENT
 _SPARSE = _THRESHOLDS | _UNLIKE_GROUPS | {Equation.FREE_GROUPS}
 _EVERY_NEURON = frozenset({Equation.NEVER_SILENT, Equation.UNEQUAL_TAU, Equation.OWN_WEIGHTS})
 _ONE_DENSE_LAYER = _SPARSE | _EVERY_NEURON | _CONDITIONS
+_BOUNDARIES = frozenset({Equation.ZERO_BOUNDARY, Equation.PERIODIC_BOUNDARY})
 _ANY_LAYERS = _ONE_DENSE_LAYER | {Equation.MASK, Equation.CONVOLUTION, Equation.HIERARCHY}
+_ANY_GEOMETRY = _BOUNDARIES | {Equation.POOLED_SIGNAL}
 _CONVEX_ENERGY = _CONVEX_THRESHOLDS | _UNLIKE_GROUPS | {Equation.UNEQUAL_TAU, Equation.CONVOLUTION, Equation.MASK}
 _ANY_MODEL = _SPARSE | _EVERY_NEURON | {Equation.CONVOLUTION, Equation.MASK}  # one layer, under no conditions
 
 # Stepping through time.
 REFERENCE = Path("reference", _ANY_EQUATION | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
 WORKING_SET = Path("working set", _SPARSE | _CONDITIONS | _RUNGE_KUTTA | {Equation.MASK})
-DENSE = Path("dense", _ANY_LAYERS | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
+DENSE = Path("dense", _ANY_LAYERS | _ANY_GEOMETRY | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
 GPU_BLOCK = Path("block", _ONE_DENSE_LAYER | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
-GPU_ARRAY = Path("array", _ANY_LAYERS | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
+GPU_ARRAY = Path("array", _ANY_LAYERS | _ANY_GEOMETRY | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
 SCIPY_ACTIVE_COLUMNS = Path("scipy, active columns", _ONE_DENSE_LAYER | {Stepping.SCIPY})
 SCIPY = Path("scipy", _ANY_EQUATION | {Stepping.SCIPY, Stepping.RAMP})
 
 # The steady state of one layer.
-COORDINATE_DESCENT = Path("coordinate descent", _CONVEX_ENERGY)
-PROXIMAL_DESCENT = Path("proximal descent", _CONVEX_ENERGY | {Equation.NEVER_SILENT})
+COORDINATE_DESCENT = Path("coordinate descent", _CONVEX_ENERGY | _BOUNDARIES)
+PROXIMAL_DESCENT = Path("proximal descent", _CONVEX_ENERGY | _BOUNDARIES | {Equation.NEVER_SILENT})
 SETTLING = Path("settling", _ANY_EQUATION)
 
 # Gradients through steps.
-SPARSE_ADJOINT = Path("sparse adjoint", _SPARSE | {Equation.CONVOLUTION})
-ARRAY_ADJOINT = Path("array adjoint", _ANY_MODEL | {Equation.HIERARCHY})
+SPARSE_ADJOINT = Path("sparse adjoint", _SPARSE | _BOUNDARIES | {Equation.CONVOLUTION})
+ARRAY_ADJOINT = Path("array adjoint", _ANY_MODEL | _ANY_GEOMETRY | {Equation.HIERARCHY})
 
 # Gradients at the steady state of one layer.
-ARRAY_IMPLICIT = Path("array implicit", _ANY_MODEL)
+ARRAY_IMPLICIT = Path("array implicit", _ANY_MODEL | _BOUNDARIES)
 
 # The energy of saved states.
-SPARSE_ENERGY = Path("sparse energy", _ANY_LAYERS)
+SPARSE_ENERGY = Path("sparse energy", _ANY_LAYERS | _ANY_GEOMETRY)
 ARRAY_ENERGY = Path("array energy", _ANY_EQUATION)
 
 ACTIVE_COLUMNS_NEURONS = range(128, 4097)  # where SciPy's solvers gain from `W` spelt out, at most 130 MB

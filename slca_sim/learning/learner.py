@@ -174,9 +174,7 @@ class Learner:
 
     def _population(self, basis: np.ndarray) -> Population:
         """The layer's neurons with this basis. It is quicker than making a layer, which checks and copies."""
-        first = self._first_population.operator
-        image = None if first.dense else first.image
-        operator = Operator(basis.reshape(first.basis_shape), image, first.stride, first.padding)
+        operator = Operator.like(self._first_population.operator, basis)
         return replace(self._first_population, operator=operator)
 
     def _gradient(self, state: State, phase: Phase, x: np.ndarray) -> BatchGradient:

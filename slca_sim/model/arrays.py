@@ -39,7 +39,14 @@ def batches(count: int, numbers_each: int, budget: int = 2**22) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def image_axes(count: int, prefix: str = "") -> tuple[str, ...]:
-    """Names for the axes of a sample or an atom."""
+def grid_axes(dims: int) -> tuple[str, ...]:
+    """Names for the axes of a layer's grid, of which a dense layer has none."""
+    return ((), ("position",), ("row", "col"))[dims]
+
+
+def image_axes(count: int, prefix: str = "", *, dims: int = 0) -> tuple[str, ...]:
+    """Names for the axes of a sample or an atom. `dims` is that of a convolution which takes it."""
+    if dims == 1:
+        return tuple(prefix + name for name in ("length", "channel")[:count])
     named = {1: ("feature",), 2: ("height", "width"), 3: ("height", "width", "channel")}
     return tuple(prefix + name for name in named.get(count, [f"axis_{index}" for index in range(count)]))

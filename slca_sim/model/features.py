@@ -19,7 +19,10 @@ class Equation(StrEnum):
     NONNEGATIVE = "a non-negative threshold"
     NEVER_SILENT = "a threshold with no silent zone"
     CONVOLUTION = "a convolution"
+    ZERO_BOUNDARY = "a boundary of zeros"
+    PERIODIC_BOUNDARY = "a periodic boundary"  # round which a link's pooling wraps too
     HIERARCHY = "a hierarchy"
+    POOLED_SIGNAL = "pooling along a signal"
     LAM_BY_GROUP = "a lam for each group"
     FREE_GROUPS = "some groups whose lam is 0"
     UNEQUAL_LAM = "mismatch in the thresholds"

@@ -16,6 +16,10 @@ def listed(shape: Shape) -> str:
     return ", ".join(map(str, shape))
 
 
+def crossed(shape: Shape) -> str:
+    return "×".join(map(str, shape))
+
+
 @dataclass(frozen=True, eq=False)
 class DenseGeometry:
     """Every atom covers the whole input."""
@@ -58,58 +62,93 @@ class DenseGeometry:
 
 @dataclass(frozen=True, eq=False)
 class ConvGeometry:
-    """The atoms repeat across an image of any size. It has the methods of `DenseGeometry`."""
+    """The atoms repeat across an image, or along a signal, of any size. It has the methods of `DenseGeometry`."""
 
-    basis: np.ndarray  # (groups, members, height, width, channels)
-    stride: tuple[int, int]
-    padding: tuple[int, int]
+    basis: np.ndarray  # (groups, members, *window, channels)
+    stride: Shape  # one for each axis of the window
+    padding: Shape
+    boundary: str
     trained_shape: Shape  # of the samples that the layer learned from; empty if that is not known
 
     @property
+    def window(self) -> Shape:
+        return self.basis.shape[2:-1]
+
+    @property
+    def dims(self) -> int:
+        return len(self.window)
+
+    @property
     def channels(self) -> int:
-        return self.basis.shape[4]
+        return self.basis.shape[-1]
 
     def batched(self, x: np.ndarray, name: str) -> np.ndarray:
         if self.trained_shape and x.ndim <= 2 and x.shape[-1:] == (math.prod(self.trained_shape),):
             return x.reshape(-1, *self.trained_shape)
-        if self._is_one_image(x.shape):
-            self._refuse_signals(x.shape, name)
+        if self._is_one_sample(x.shape):
+            if self.dims == 2:
+                self._refuse_signals(x.shape, name)
             return x[None]
-        if (x.ndim == 4 and x.shape[3] == self.channels) or (x.ndim == 3 and self.channels == 1):
+        if self._is_one_sample(x.shape[1:]):
             return x
-        fix = " Move its channels to the last axis." if x.ndim == 4 and x.shape[1] == self.channels else ""
-        raise ArgumentError(
-            f"{name} has shape {x.shape}, but the layer needs (samples, height, width, {self.channels}).{fix}"
-        )
+        channels_first = x.ndim == self.dims + 2 and x.shape[1] == self.channels
+        fix = " Move its channels to the last axis." if channels_first else ""
+        raise ArgumentError(f"{name} has shape {x.shape}, but the layer needs (samples, {self._sample_axes}).{fix}")
 
     def operator(self, shape: Shape, dtype: DTypeLike) -> Operator:
-        if len(shape) not in (2, 3) or math.prod(shape[2:]) != self.channels:
-            raise ArgumentError(f"x has samples of shape {shape}, but the layer needs (height, width, {self.channels})")
-        image = (shape[0], shape[1], self.channels)
-        operator = Operator(self.basis.astype(dtype, copy=False), image, self.stride, self.padding)
-        if min(operator.rows, operator.cols) < 1:
-            raise ArgumentError(
-                f"x has images of {shape[0]}×{shape[1]}, smaller even with padding than the layer's "
-                f"{operator.window[0]}×{operator.window[1]} kernels"
-            )
-        return operator
+        if not self._is_one_sample(shape):
+            raise ArgumentError(f"x has samples of shape {shape}, but the layer needs ({self._sample_axes})")
+        size = shape[: self.dims]
+        self._check_size(size)
+        image = (*_as_pair(size, 1), self.channels)
+        basis = self.basis.astype(dtype, copy=False)
+        return Operator(basis, image, _as_pair(self.stride, 1), _as_pair(self.padding, 0), self.boundary)
 
     def input_shape(self, state_shape: Shape) -> Shape:
         """Strides map several sizes to one grid. This is the trained size if that fits, and else the smallest."""
-        if len(state_shape) < 4:
-            raise ArgumentError(f"a state of shape {state_shape} lacks the axes (rows, cols, groups, members)")
-        grid = state_shape[-4:-2]
-        if self.trained_shape and self.operator(self.trained_shape, self.basis.dtype).grid == grid:
+        if len(state_shape) < self.dims + 2:
+            axes = "positions" if self.dims == 1 else "rows, cols"
+            raise ArgumentError(f"a state of shape {state_shape} lacks the axes ({axes}, groups, members)")
+        grid = state_shape[-2 - self.dims : -2]
+        if self.boundary == "periodic":
+            size = tuple(count * stride for count, stride in zip(grid, self.stride, strict=True))
+            if size == self.trained_shape[: self.dims]:
+                return self.trained_shape
+        elif self.trained_shape and self.operator(self.trained_shape, self.basis.dtype).grid == grid:
             return self.trained_shape
-        axes = zip(grid, self.stride, self.basis.shape[2:4], self.padding, strict=True)
-        size = tuple(max(1, (count - 1) * stride + window - 2 * padding) for count, stride, window, padding in axes)
+        else:
+            axes_of = zip(grid, self.stride, self.window, self.padding, strict=True)
+            size = tuple(max(1, (count - 1) * step + window - 2 * padding) for count, step, window, padding in axes_of)
         return size if self.channels == 1 else (*size, self.channels)
 
     def sample_shape(self, shape: Shape) -> Shape:
-        return shape if self._is_one_image(shape) else self.batched(np.broadcast_to(0, shape), "shape").shape[1:]
+        return shape if self._is_one_sample(shape) else self.batched(np.broadcast_to(0, shape), "shape").shape[1:]
 
-    def _is_one_image(self, shape: Shape) -> bool:
-        return (len(shape) == 3 and shape[2] == self.channels) or (len(shape) == 2 and self.channels == 1)
+    @property
+    def _sample_axes(self) -> str:
+        return f"{'length' if self.dims == 1 else 'height, width'}, {self.channels}"
+
+    def _is_one_sample(self, shape: Shape) -> bool:
+        return shape[self.dims :] == (self.channels,) or (len(shape) == self.dims and self.channels == 1)
+
+    def _check_size(self, size: Shape) -> None:
+        samples = f"x has {'signals of length' if self.dims == 1 else 'images of'} {crossed(size)}"
+        kernels = f"the layer's {crossed(self.window)} kernels"
+        if self.dims == 1:
+            kernels = f"the layer's kernels of length {self.window[0]}"
+        if self.boundary != "periodic":
+            if np.any(np.add(size, np.multiply(2, self.padding)) < self.window):
+                raise ArgumentError(f"{samples}, smaller even with padding than {kernels}")
+        elif np.any(np.less(size, self.window)):
+            raise ArgumentError(
+                f"{samples}, smaller than {kernels}, which a periodic boundary would wrap on themselves"
+            )
+        elif np.any(np.mod(size, self.stride)):
+            fitting = tuple(np.subtract(size, np.mod(size, self.stride)))
+            raise ArgumentError(
+                f"{samples}, but a periodic boundary needs a multiple of the stride, {crossed(self.stride)}. "
+                f"Crop to {crossed(fitting)}, or use another boundary."
+            )
 
     def _refuse_signals(self, shape: Shape, name: str) -> None:
         """Kernels one pixel wide are made for signals, and a batch of those has the shape of one grey image."""
@@ -121,6 +160,11 @@ class ConvGeometry:
                 f"{count}×{length}. Give it the shape {(count, length, 1, 1)} for the first, "
                 f"or {(1, count, length, 1)} for the second."
             )
+
+
+def _as_pair(values: Shape, for_one_row: int) -> tuple[int, int]:
+    """(down, across). To an operator, a signal is an image of one row."""
+    return (for_one_row, values[0]) if len(values) == 1 else (values[0], values[1])
 
 
 Geometry: TypeAlias = DenseGeometry | ConvGeometry

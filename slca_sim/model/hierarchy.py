@@ -1,7 +1,7 @@
 """Local Capsule Hierarchies: layers that each decompose the amplitudes of the one below."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Shape
 from slca_sim.model.layers import BaseLayer, ConvLayer, Layer, population_of
-from slca_sim.model.link import Link
+from slca_sim.model.link import Link, WrappingLink
 from slca_sim.model.network import Network
 
 
@@ -65,9 +65,12 @@ def build_network(model: Model, shape: Shape, dtype: DTypeLike) -> Network:
     links = model.links if isinstance(model, Hierarchy) else ()
     for index, link in enumerate(links, 1):
         below = populations[-1].operator.state_shape[:-1]
+        acting = WrappingLink(**asdict(link)) if populations[-1].operator.periodic else link
         try:
-            populations.append(replace(population_of(model.layers[index], below, dtype), link=link))
-        except ArgumentError:
+            populations.append(replace(population_of(model.layers[index], below, dtype), link=acting))
+        except ArgumentError as error:
+            if getattr(model.layers[index], "boundary", None) == "periodic":
+                raise ArgumentError(f"layers[{index}] is given amplitudes of shape {below}: {error}") from None
             raise ArgumentError(
                 f"x has samples of shape {shape}, which give layers[{index}] amplitudes of shape {below}; "
                 f"these don't fit its basis of shape {model.layers[index].basis.shape}. "
@@ -84,10 +87,12 @@ def _trained_size(model: Model) -> str:
 def _check_joint(index: int, below: BaseLayer, link: Link, above: BaseLayer) -> None:
     if above.preprocessing is not None:
         raise ArgumentError(f"layers[{index}] has preprocessing, but only the lowest layer may; use a Link")
-    if isinstance(above, ConvLayer) and above.basis.shape[4] != below.groups:
+    if isinstance(above, ConvLayer) and above.basis.shape[-1] != below.groups:
         raise ArgumentError(
-            f"layers[{index}] has {above.basis.shape[4]} channels, but the layer below has {below.groups} groups"
+            f"layers[{index}] has {above.basis.shape[-1]} channels, but the layer below has {below.groups} groups"
         )
+    if isinstance(above, ConvLayer) and isinstance(below, ConvLayer) and above.dims != below.dims:
+        raise ArgumentError(f"layers[{index}] has dims={above.dims}, but the layer below has dims={below.dims}")
     if not isinstance(below, Layer):
         return
     if isinstance(above, ConvLayer) or link.pool > 1:

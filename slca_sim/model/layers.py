@@ -16,9 +16,10 @@ from slca_sim.errors import ArgumentError
 from slca_sim.machine import require_memory
 from slca_sim.model import neurons
 from slca_sim.model.arrays import Shape
-from slca_sim.model.geometry import ConvGeometry, DenseGeometry, Geometry, listed
+from slca_sim.model.geometry import ConvGeometry, DenseGeometry, Geometry, crossed, listed
 from slca_sim.model.masks import known_mean, mask_weights, split_mask
 from slca_sim.model.network import Network
+from slca_sim.model.operators import BOUNDARIES
 from slca_sim.model.population import Population
 from slca_sim.model.preprocessing import Preprocessing
 from slca_sim.model.thresholds.threshold import Threshold, activation_of, as_threshold, plain_if_possible
@@ -100,7 +101,8 @@ class BaseLayer:
             raise ArgumentError("like and shape both give the size of a sample; pass one")
         originals = None if like is None else masked_samples(self, like, name="like")
         codes = as_states(self, "a", a, shape if originals is None else originals.values.shape[1:])
-        x = population_of(self, codes.input_shape, codes.flat.dtype).operator.synthesise(codes.flat)
+        operator = population_of(self, codes.input_shape, codes.flat.dtype).operator
+        x = operator.trim(operator.synthesise(codes.flat))
         if self.preprocessing:
             x = self.preprocessing.invert(x)
         x = x.reshape(*codes.leading, -1)
@@ -221,7 +223,7 @@ class Layer(BaseLayer):
             )
 
     def __repr__(self) -> str:
-        return self._describe(f"input {'×'.join(map(str, self.input_shape))}")
+        return self._describe(f"input {crossed(self.input_shape)}")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -229,13 +231,23 @@ class ConvLayer(BaseLayer):
     """A layer whose groups repeat across an image of any size, as one ODE in which overlapping neighbours compete.
 
     The basis is (groups, members, height, width, channels), the input (samples, H, W[, channels]) and the state
-    (samples, rows, cols, groups, members), with `rows = (H + 2·padding − height) // stride + 1`. `stride` and
-    `padding` are numbers or (vertical, horizontal) pairs. Atoms that overhang the border are cropped there.
+    (samples, rows, cols, groups, members), with `rows = (H + 2·padding − height) // stride + 1`.
     The other arguments are those of `Layer`, apart from `lateral`. A group has its `lam` and `tau` at every position.
+
+    Args:
+        stride: A number, or a (vertical, horizontal) pair.
+        padding: Likewise. The atoms at row `r` begin at the image's row `r·stride − padding`.
+        boundary: What lies beyond the image. "crop": nothing, so atoms are cropped there. "zeros": the padding is
+            part of the image, so what atoms draw there is error. "periodic": the image wraps round, and
+            `rows = H / stride`.
+        dims: 1 for signals. The basis is then (groups, members, length, channels), the input
+            (samples, length[, channels]) and the state (samples, positions, groups, members).
     """
 
     stride: int | tuple[int, int] = 1
     padding: int | tuple[int, int] = 0
+    boundary: str = "crop"
+    dims: int = 2
 
     def __post_init__(self) -> None:
         if self.lateral is not None:
@@ -243,35 +255,50 @@ class ConvLayer(BaseLayer):
                 "lateral has no meaning for a ConvLayer, whose count of neurons changes with the image. "
                 "For one size of image, make a Layer with an atom for each position."
             )
+        checks.set_fields(self, dims=checks.integer("dims", self.dims, at_most=2))
         super().__post_init__()
         checks.set_fields(
             self,
-            stride=_checked_spacing("stride", self.stride, at_least=1),
-            padding=_checked_spacing("padding", self.padding, at_least=0),
+            stride=_checked_spacing("stride", self.stride, self.dims, at_least=1),
+            padding=_checked_spacing("padding", self.padding, self.dims, at_least=0),
+            boundary=checks.choice("boundary", self.boundary, BOUNDARIES),
         )
-
-    def _check_basis(self, shape: Shape) -> None:
-        if len(shape) != 5:
-            fix = " For grey images, use basis[..., None]." if len(shape) == 4 else ""
+        window = self.basis.shape[2:-1]
+        if self.boundary == "periodic" and np.any(np.greater_equal(self.padding, window)):
             raise ArgumentError(
-                f"basis has shape {shape}, but it needs (groups, members, height, width, channels).{fix}"
+                f"padding is {self.padding}, but under a periodic boundary it only shifts the atoms, "
+                f"and must be less than their size, {crossed(window)}"
             )
 
+    def _check_basis(self, shape: Shape) -> None:
+        if len(shape) == self.dims + 3:
+            return
+        if self.dims == 1:
+            fix = " For one channel, use basis[..., None]." if len(shape) == 3 else ""
+            raise ArgumentError(
+                f"basis has shape {shape}, but with dims=1 it needs (groups, members, length, channels).{fix}"
+            )
+        fix = " For grey images, use basis[..., None]. For signals, pass dims=1." if len(shape) == 4 else ""
+        raise ArgumentError(f"basis has shape {shape}, but it needs (groups, members, height, width, channels).{fix}")
+
     def __repr__(self) -> str:
-        kernel = "×".join(map(str, self.basis.shape[2:]))
-        return self._describe(f"kernel {kernel}, stride={self.stride}, padding={self.padding}")
+        parts = [f"kernel {crossed(self.basis.shape[2:])}", f"stride={self.stride}", f"padding={self.padding}"]
+        if self.boundary != "crop":
+            parts.append(f"boundary={self.boundary}")
+        if self.dims == 1:
+            parts.append("dims=1")
+        return self._describe(", ".join(parts))
 
 
-def _checked_spacing(name: str, value: int | tuple[int, int], at_least: int) -> int | tuple[int, int]:
-    """One number if both directions agree, and otherwise a pair."""
-    down, across = (checks.integer(name, size, at_least=at_least, at_most=MOST_SPACING) for size in _pair(value))
-    return down if down == across else (down, across)
+def _checked_spacing(name: str, value: int | tuple[int, int], dims: int, at_least: int) -> int | tuple[int, int]:
+    """One number if all directions agree, and otherwise a pair."""
+    sizes = [checks.integer(name, size, at_least=at_least, at_most=MOST_SPACING) for size in _by_axis(value, dims)]
+    return sizes[0] if sizes[0] == sizes[-1] else (sizes[0], sizes[1])
 
 
-def _pair(value: int | tuple[int, int]) -> tuple[int, int]:
+def _by_axis(value: int | tuple[int, int], dims: int) -> Shape:
     given = np.array(value, object)
-    down, across = given if given.shape == (2,) else [value, value]
-    return cast(int, down), cast(int, across)
+    return cast(Shape, tuple(given) if given.shape == (dims,) else (value,) * dims)
 
 
 class FlatStates(NamedTuple):
@@ -285,7 +312,9 @@ class FlatStates(NamedTuple):
 def geometry_of(layer: BaseLayer) -> Geometry:
     if isinstance(layer, ConvLayer):
         trained_shape = tuple(layer.info.get("input_shape", ()))
-        return ConvGeometry(layer.basis, _pair(layer.stride), _pair(layer.padding), trained_shape)
+        stride = _by_axis(layer.stride, layer.dims)
+        padding = _by_axis(layer.padding, layer.dims)
+        return ConvGeometry(layer.basis, stride, padding, layer.boundary, trained_shape)
     return DenseGeometry(layer.basis)
 
 

@@ -15,7 +15,8 @@ MOST_POOL = 255
 class Link:
     """Plain `σ` by default. Otherwise, in this order:
 
-    1. `pool`: the mean over a `pool`×`pool` neighbourhood (odd; zero beyond the border), which keeps the grid's size.
+    1. `pool`: the mean over a neighbourhood of `pool` positions (odd) along each axis of the grid, which keeps its
+       size. Beyond the border lie zeros, or the other side if the layer below is periodic.
     2. `power`: `(s + soften)^power − soften^power`.
     3. `normalize`: division by `√(‖s‖² + soften²)`, for each sample.
 
@@ -46,19 +47,32 @@ class Link:
         return result
 
 
+class WrappingLink(Link):
+    """A link as it acts on a periodic layer's amplitudes: its pooling wraps round the grid."""
+
+
 def pooled(link: Link, sigma: Array) -> Array:
-    """The link's first stage."""
+    """The link's first stage, along each axis of the grid. It is its own transpose."""
     if link.pool == 1:
         return sigma
-    samples, rows, cols, groups = sigma.shape
-    reach = link.pool // 2
-    xp = namespace(sigma)
-    padded = xp.zeros((samples, rows + 2 * reach, cols + 2 * reach, groups), sigma.dtype)
-    padded[:, reach : reach + rows, reach : reach + cols] = sigma
-    total = xp.zeros(sigma.shape, sigma.dtype)
-    for row, col in np.ndindex(link.pool, link.pool):
-        total += padded[:, row : row + rows, col : col + cols]
-    return total / link.pool**2
+    grid_axes = range(1, sigma.ndim - 1)
+    for axis in grid_axes:
+        sigma = _neighbour_sums(sigma, axis, link.pool // 2, wraps=isinstance(link, WrappingLink))
+    return sigma / link.pool ** len(grid_axes)
+
+
+def _neighbour_sums(values: Array, axis: int, reach: int, wraps: bool) -> Array:
+    size = values.shape[axis]
+    earlier_axes = (slice(None),) * axis
+    total = namespace(values).zeros(values.shape, values.dtype)
+    for offset in range(-reach, reach + 1):
+        # Going round, a neighbour lies so far ahead for the first positions, and so far behind for the rest.
+        for shift in (offset % size, offset % size - size) if wraps else (offset,):
+            first = max(0, -shift)
+            end = min(size, size - shift)
+            if first < end:
+                total[*earlier_axes, first:end] += values[*earlier_axes, first + shift : end + shift]
+    return total
 
 
 def link_derivative(link: Link, sigma: np.ndarray, changes: np.ndarray) -> np.ndarray:

@@ -24,8 +24,12 @@ class Network:
 
     @cached_property
     def features(self) -> Features:
-        stacked = frozenset([Equation.HIERARCHY] if len(self.populations) > 1 else [])
-        return stacked.union(*(population.features for population in self.populations))
+        features = set[str]().union(*(population.features for population in self.populations))
+        for below, above in pairwise(self.populations):
+            features.add(Equation.HIERARCHY)
+            if below.operator.dims == 1 and above.link and above.link.pool > 1:
+                features.add(Equation.POOLED_SIGNAL)
+        return frozenset(features)
 
     @cached_property
     def slices(self) -> tuple[slice, ...]:

@@ -64,6 +64,8 @@ class Population:
         intact = np.isfinite(self.group_lam)
         present = {
             Equation.CONVOLUTION: not self.operator.dense,
+            Equation.ZERO_BOUNDARY: self.operator.boundary == "zeros",
+            Equation.PERIODIC_BOUNDARY: self.operator.periodic,
             Equation.LAM_BY_GROUP: np.ndim(self.lam) > 0,
             Equation.FREE_GROUPS: np.ndim(self.lam) > 0 and np.min(self.lam) == 0,
             Equation.UNEQUAL_LAM: (self.group_lam != np.asarray(self.lam, self.group_lam.dtype))[intact].any(),
@@ -80,20 +82,23 @@ class Population:
     @property
     def input_width(self) -> int:
         """The columns of `x` that the input and its mask take."""
-        return self.operator.inputs * (2 if self.masked else 1)
+        return self.operator.given_inputs * (2 if self.masked else 1)
 
     @property
     def current_width(self) -> int:
         return self.operator.neurons if self.has_sample_current else 0
 
     def given(self, x: Array) -> Given:
-        inputs = self.operator.inputs
+        """The parts of some rows. Under a boundary of zeros, the input and its mask gain their margin here."""
+        operator = self.operator
+        inputs = operator.given_inputs
         if x.shape[1] != self.input_width + self.current_width:
             raise ValueError(f"rows of {x.shape[1]} numbers are not this population's; `Experiment.x_at` makes them")
         if x.shape[1] == inputs:
-            return Given(x, None, None)
-        mask = x[:, inputs : 2 * inputs] if self.masked else None
-        return Given(x[:, :inputs], mask, x[:, self.input_width :] if self.has_sample_current else None)
+            return Given(operator.extend(x), None, None)
+        mask = operator.extend(x[:, inputs : 2 * inputs], fill=1) if self.masked else None
+        current = x[:, self.input_width :] if self.has_sample_current else None
+        return Given(operator.extend(x[:, :inputs]), mask, current)
 
     def grouped(self, flat: Array) -> Array:
         return flat.reshape(len(flat), self.operator.groups, self.operator.members)
@@ -127,7 +132,7 @@ class Population:
         return (target - u) * self.rates
 
     def residual(self, a: Array, x: Array) -> Array:
-        """`x − Φᵀa` in float64. Where the mask is 0 there is no `x`, and so no residual."""
+        """`x − Φᵀa` in float64, with any margin. Where the mask is 0 there is no `x`, and so no residual."""
         given = self.given(x)
         residual = given.x - self.operator.double.synthesise(a.astype(np.float64, copy=False))
         return residual if given.mask is None else residual * (given.mask > 0)

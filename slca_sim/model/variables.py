@@ -10,7 +10,7 @@ import numpy as np
 from slca_sim import checks
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
-from slca_sim.model.arrays import Shape, image_axes
+from slca_sim.model.arrays import Shape, grid_axes, image_axes
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
@@ -83,17 +83,17 @@ class Recording:
             return axes | self._input_axes(layer)
         operator = self.experiment.ideal.populations[layer].operator
         groups = self.groups[layer]
-        axes |= {axis: np.arange(size) for axis, size in zip(("row", "col"), operator.grid, strict=False)}
+        axes |= {axis: np.arange(size) for axis, size in zip(grid_axes(operator.dims), operator.grid, strict=True)}
         axes["group"] = np.arange(operator.kernels) if groups is None else groups
         return axes if name == "sigma" else axes | {"member": np.arange(operator.members)}
 
     def _input_axes(self, layer: int) -> dict[str, np.ndarray]:
         if layer == 0:
             shape = self.experiment.input_shape
-            names = image_axes(len(shape))
+            names = image_axes(len(shape), dims=self.experiment.ideal.populations[0].operator.dims)
         else:
             shape = self.experiment.ideal.populations[layer - 1].operator.state_shape[:-1]
-            names = ("lower_row", "lower_col", "lower_group")[-len(shape) :]
+            names = tuple(f"lower_{axis}" for axis in (*grid_axes(len(shape) - 1), "group"))
         return {axis: np.arange(size) for axis, size in zip(names, shape, strict=True)}
 
     def shape(self, layer: int, name: str) -> Shape:
@@ -143,5 +143,5 @@ def total_variable(name: str, network: Network, layer: int, u: np.ndarray, x: np
     a = population.activate(own)
     seen = network.input_of(layer, u, x)
     if name == "residual":
-        return population.residual(a, seen)
+        return population.operator.trim(population.residual(a, seen))
     return population.energy(a, seen) if name == "energy" else population.certificate(a, seen).gap

@@ -176,7 +176,7 @@ class Driver:
         for index, frame in enumerate(experiment.seen):
             weighted = frame if experiment.masks is None else frame * experiment.masks[index].reshape(frame.shape)
             for part in batches(len(frame), operator.footprint):
-                scale[part] = np.maximum(scale[part], length(operator.analyse(weighted[part])))
+                scale[part] = np.maximum(scale[part], length(operator.analyse(operator.extend(weighted[part]))))
         return scale
 
     def _current_lengths(self) -> np.ndarray:

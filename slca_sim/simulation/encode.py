@@ -181,10 +181,10 @@ def _settle(problem: _Problem, backend: Backend) -> tuple[Solution, np.ndarray]:
     layer, population, x, start, tol = problem
     operator = population.operator
     given = population.given(x)
-    shape = (len(x), -1) if operator.dense else (len(x), *operator.image)
-    mask = None if given.mask is None else given.mask.reshape(shape)
+    shape = (len(x), -1) if operator.dense else (len(x), *operator.given_image[-1 - operator.dims :])
+    mask = None if given.mask is None else operator.trim(given.mask).reshape(shape)
     bare = replace(layer, preprocessing=None, info={})
-    experiment = Experiment(bare, given.x.reshape(shape), np.float64, mask=mask, warn=False)
+    experiment = Experiment(bare, operator.trim(given.x).reshape(shape), np.float64, mask=mask, warn=False)
     double = experiment.ideal.populations[0]
 
     span = SETTLING_HORIZON * float(np.max(layer.tau))

@@ -63,8 +63,19 @@ def load_model(name_or_path: files.FilePath) -> Any:  # noqa: ANN401 (the file d
 
 def model_version(model: Model) -> int:
     """The oldest version that can hold the model."""
-    is_new = [not isinstance(layer.threshold, str) or _neuron_arrays(layer) for layer in model.layers]
-    return 2 if any(is_new) else 1
+    return 2 if any(map(_needs_version_2, model.layers)) else 1
+
+
+def _needs_version_2(layer: BaseLayer) -> bool:
+    return not isinstance(layer.threshold, str) or bool(_neuron_arrays(layer) or _new_geometry(layer))
+
+
+def _new_geometry(layer: BaseLayer) -> dict[str, object]:
+    """A convolution's settings that came with version 2. Their defaults are left out, as version 1 has it."""
+    if not isinstance(layer, ConvLayer):
+        return {}
+    settings = {"boundary": layer.boundary, "dims": layer.dims}
+    return {name: value for name, value in settings.items() if value != getattr(ConvLayer, name)}
 
 
 def write_model(root: Labelled, model: Model, group_axes: list[str] | None = None) -> list[Labelled]:
@@ -83,7 +94,8 @@ def write_model(root: Labelled, model: Model, group_axes: list[str] | None = Non
         prefix = "atom_" if index else ""
         if isinstance(layer, ConvLayer):
             prefix = "kernel_"
-        axes = (group_axes[index] if group_axes else "group", "member", *image_axes(layer.basis.ndim - 2, prefix))
+        atom_axes = image_axes(layer.basis.ndim - 2, prefix, dims=layer.dims if isinstance(layer, ConvLayer) else 0)
+        axes = (group_axes[index] if group_axes else "group", "member", *atom_axes)
         place.add("basis", axes, "basis functions", data=layer.basis)
         for name, values in _neuron_arrays(layer).items():
             own_axes = ("target_neuron", "source_neuron") if name == "lateral" else axes[: values.ndim]
@@ -119,7 +131,7 @@ def _settings(layer: BaseLayer) -> dict[str, Any]:
         "info": layer.info,
     }
     if isinstance(layer, ConvLayer):
-        result |= {"kind": "conv", "stride": layer.stride, "padding": layer.padding}
+        result |= {"kind": "conv", "stride": layer.stride, "padding": layer.padding} | _new_geometry(layer)
     if layer.preprocessing:
         result["preprocessing"] = {"remove_dc": layer.preprocessing.remove_dc, "scale": layer.preprocessing.scale}
     return result

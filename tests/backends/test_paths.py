@@ -21,7 +21,14 @@ from slca_sim.model.hierarchy import build_network
 from slca_sim.model.layers import population_of
 from slca_sim.model.population import Population
 from slca_sim.model.thresholds.activation import Hard
-from tests.support.problems import close, conv_problem, hierarchy_problem, random_problem
+from tests.support.problems import (
+    bounded_problem,
+    close,
+    conv_problem,
+    hierarchy_problem,
+    random_problem,
+    signal_hierarchy_problem,
+)
 
 # What calls for each feature: the kind of problem, changes to its layers, and options of `simulate`.
 SETUPS = {
@@ -32,7 +39,10 @@ SETUPS = {
     Equation.NEVER_SILENT: {"threshold": slca.Threshold(lambda r: r**2 / (1 + r))},
     Equation.NONNEGATIVE: {"nonnegative": True},
     Equation.CONVOLUTION: {"problem": conv_problem},
+    Equation.ZERO_BOUNDARY: {"problem": lambda: bounded_problem("zeros")},
+    Equation.PERIODIC_BOUNDARY: {"problem": lambda: bounded_problem("periodic")},
     Equation.HIERARCHY: {"problem": hierarchy_problem},
+    Equation.POOLED_SIGNAL: {"problem": signal_hierarchy_problem},
     Equation.UNEQUAL_LAM: {"mismatch": {"thresholds": 0.3}},
     Equation.LAM_BY_GROUP: {"lam": lambda layer: layer.lam * np.linspace(0.6, 1.3, layer.groups)},
     Equation.FREE_GROUPS: {"lam": lambda layer: layer.lam * np.sign(np.arange(layer.groups))},
@@ -231,7 +241,11 @@ def test_an_adjoint_path_matches_differences_of_the_reference(engine, path, feat
         moved = replace(layer, basis=layer.basis + shift * direction)
         coding = layer if rule == "fixed-code" else moved
         a = slca.simulate(coding, job.x, 12 * 0.125, save_at=1, backend="numpy", **stepping).a[-1]
-        return 0.5 * (job.options.get("mask", 1) * (job.x - moved.decode(a, like=job.x)) ** 2).sum() / len(job.x)
+        error = (job.options.get("mask", 1) * (job.x - moved.decode(a, like=job.x)) ** 2).sum()
+        if Equation.ZERO_BOUNDARY in features:
+            whole = replace(moved, padding=0, boundary="crop").decode(a)
+            error += (whole**2).sum() - (moved.decode(a, like=job.x) ** 2).sum()
+        return 0.5 * error / len(job.x)
 
     uses = only(path)
     found, gradient = slca.basis_gradient(layer, job.x, steps=12, rule=rule, backend=engine, **stepping)

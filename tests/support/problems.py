@@ -73,6 +73,21 @@ def hierarchy_problem(seed=0, *, link=None, samples=2):
     return slca.Hierarchy(layers, links=[link, link]), rng.standard_normal((samples, 6, 5))
 
 
+def bounded_problem(boundary):
+    """A convolution whose atoms overhang the image by a different amount on each side."""
+    return conv_problem(1, kernel=(3, 4), image=(4, 4), stride=(1, 2), padding=(2, 1), boundary=boundary)
+
+
+def signal_hierarchy_problem(seed=0, *, boundary="crop", samples=2):
+    """Two layers on signals, joined by a link that pools."""
+    rng = np.random.default_rng(seed)
+    layers = [
+        slca.ConvLayer(unit_atoms(rng, 2, 2, 4, 1), lam=0.5, stride=2, padding=1, boundary=boundary, dims=1),
+        slca.ConvLayer(unit_atoms(rng, 3, 1, 3, 2), lam=0.1, padding=1, boundary=boundary, dims=1),
+    ]
+    return slca.Hierarchy(layers, links=[slca.Link(pool=3)]), rng.standard_normal((samples, 12))
+
+
 def spelt_out(layer, image):
     """The dense layer that equals a `ConvLayer` on images of this (height, width), built pixel by pixel."""
     groups, members, height, width, channels = layer.basis.shape

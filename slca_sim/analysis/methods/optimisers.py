@@ -28,6 +28,8 @@ SUPPORTS = frozenset(
         Equation.NONNEGATIVE,
         Equation.NEVER_SILENT,
         Equation.CONVOLUTION,
+        Equation.ZERO_BOUNDARY,
+        Equation.PERIODIC_BOUNDARY,
         Equation.LAM_BY_GROUP,
         Equation.UNEQUAL_SIZES,
         Equation.UNEQUAL_TAU,

@@ -44,5 +44,4 @@ def with_kernels(population: Population) -> Population:
     operator = population.operator
     if operator.dense:
         return population
-    basis = operator.atoms.reshape(operator.basis_shape)
-    return replace(population, operator=Convolution(basis, operator.image, operator.stride, operator.padding))
+    return replace(population, operator=Convolution.like(operator, operator.atoms))

@@ -103,6 +103,7 @@ GEOMETRY = _struct(
     stride_across=np.int32,
     padding_top=np.int32,
     padding_left=np.int32,
+    periodic=np.int32,
 )
 STRUCTS = {"Threshold": THRESHOLD, "Layer": LAYER, "Plan": PLAN, "Progress": PROGRESS, "Geometry": GEOMETRY}
 
@@ -208,9 +209,22 @@ def plan(control: Control, segment: Segment, state: State, leg: Leg, *, factored
 
 def geometry(operator: Operator) -> np.ndarray:
     """A struct to pass by value."""
-    return np.array(
-        [(*operator.image, *operator.grid, *operator.window, *operator.stride, *operator.padding)], GEOMETRY
+    values = _filled(
+        GEOMETRY,
+        height=operator.image[0],
+        width=operator.image[1],
+        channels=operator.image[2],
+        rows=operator.rows,
+        cols=operator.cols,
+        window_height=operator.window[0],
+        window_width=operator.window[1],
+        stride_down=operator.stride[0],
+        stride_across=operator.stride[1],
+        padding_top=operator.padding[0],
+        padding_left=operator.padding[1],
+        periodic=operator.periodic,
     )
+    return np.array([values], GEOMETRY)
 
 
 def _filled(struct: np.dtype, **values: object) -> tuple[object, ...]:

@@ -126,7 +126,7 @@ class GeneralWiring:
         lowest = network.populations[0]
         result = self.card.cupy.zeros((len(ramp), network.size), network.dtype)
         given = lowest.given(network.input_of(0, result, source))
-        speed = self.card.upload(ramp[:, : lowest.operator.inputs])
+        speed = self.card.upload(lowest.operator.extend(ramp[:, : lowest.operator.given_inputs]))
         result[:, network.slices[0]] = lowest.operator.analyse(given.weighted(speed))
         return result
 

@@ -122,7 +122,7 @@ def _backward(network: Network, steps: FixedSteps, taken: Pass, by_code: Array, 
         adjoint[:, part] = through_threshold(population, taken.last.u[:, part], by_code[:, part], own)
 
     weights = steps.table.extended.tolist()
-    by_x = xp.zeros((len(by_code), network.populations[0].operator.inputs), by_code.dtype)
+    by_x = xp.zeros((len(by_code), network.populations[0].operator.given_inputs), by_code.dtype)
     for stages in reversed(taken.tape):
         by_stage = {len(stages): adjoint}
         for stage, u in reversed(list(enumerate(stages))):

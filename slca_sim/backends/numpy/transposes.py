@@ -62,11 +62,11 @@ def through_target(population: Population, x: Array, a: Array, by_target: Array,
     if population.weights is not None:
         if sums.atoms is not None:
             sums.atoms += operator.outer(by_target, given.x)
-        return -by_target @ population.weights, by_input
+        return -by_target @ population.weights, operator.trim(by_input)
     if sums.atoms is not None:
         residual = given.weighted(given.x - operator.synthesise(a))
         sums.atoms += operator.outer(by_target, residual) - operator.outer(a, by_input)
-    return by_target - operator.analyse(by_input), by_input
+    return by_target - operator.analyse(by_input), operator.trim(by_input)
 
 
 def add_lam_share(population: Population, u: Array, by_code: Array, sums: Sums) -> None:

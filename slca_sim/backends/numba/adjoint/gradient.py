@@ -52,7 +52,7 @@ def differentiate(population: Population, x: np.ndarray, unrolling: Unrolling, t
     rule = Rule.of(Control(unrolling.table, unrolling.dt, steepest=population.threshold.steepest), dtype)._replace(
         adaptive=False
     )
-    batch = _batch(prepared, layer, x, unrolling)
+    batch = _batch(prepared, layer, population.given(x).x, unrolling)
     shares = [
         Share(
             thread=thread,

@@ -1,4 +1,8 @@
-"""`Φᵀa` and `Φr` for one sample, on a canvas: its input inside a border of zeros. Only active atoms are read."""
+"""`Φᵀa` and `Φr` for one sample, on a canvas: its input inside a border of zeros. Only active atoms are read.
+
+The border is zero between calls under every boundary. A periodic patch that overhangs is added and read where it wraps
+to, and only `add_correlation` fills the border for a moment.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +12,7 @@ from numpy.typing import DTypeLike
 from slca_sim.backends.numba.equation.layer import Geometry, LayerData
 from slca_sim.backends.numba.linalg.matrix import Matrix
 from slca_sim.backends.numba.linalg.product import product, row_product
-from slca_sim.backends.numba.linalg.vectors import clear, copy, list_nonzero
+from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, list_nonzero
 from slca_sim.backends.numba.runtime.jit import inlined, routine, section
 from slca_sim.backends.numba.runtime.simd import at, load, store_first, vector_length
 from slca_sim.backends.numba.runtime.structs import Ints, Reals, aligned, integers
@@ -40,32 +44,86 @@ def paint(geometry: Geometry, canvas: Reals, images: Reals, index: int) -> None:
 
 
 @routine
+def paint_from_below(geometry: Geometry, canvas: Reals, linked: Reals) -> None:
+    """Put a link's output, which has no margin, on a canvas that is zero around it already."""
+    for line in range(geometry.given_height):
+        target = at(canvas, geometry.given_start + line * geometry.canvas_line)
+        copy(target, at(linked, line * geometry.given_line), geometry.given_line)
+
+
+@routine
 def clear_border(geometry: Geometry, canvas: Reals, first_line: int, last_line: int) -> None:
     """Zero the border again, from `first_line` of the canvas up to `last_line`."""
-    top, side = divmod(geometry.image_start, geometry.canvas_line)
+    top, left = divmod(geometry.image_start, geometry.canvas_line)
+    right = left + geometry.image_line
     for line in range(first_line, last_line):
         start = at(canvas, line * geometry.canvas_line)
         if top <= line < top + geometry.image_height:
-            clear(start, side)
-            clear(at(start, side + geometry.image_line), side)
+            clear(start, left)
+            clear(at(start, right), geometry.canvas_line - right)
         else:
             clear(start, geometry.canvas_line)
 
 
+@routine
+def wrap_border(geometry: Geometry, canvas: Reals) -> None:
+    """Fill a periodic border from the image's other side, so that each patch lies in one piece."""
+    top, left = divmod(geometry.image_start, geometry.canvas_line)
+    right = left + geometry.image_line
+    bottom = top + geometry.image_height
+    for line in range(top, bottom):
+        start = at(canvas, line * geometry.canvas_line)
+        copy(start, at(start, geometry.image_line), left)
+        copy(at(start, right), at(start, left), geometry.canvas_line - right)
+    period = geometry.image_height * geometry.canvas_line
+    copy(canvas, at(canvas, period), top * geometry.canvas_line)
+    below = (geometry.canvas_height - bottom) * geometry.canvas_line
+    copy(at(canvas, bottom * geometry.canvas_line), at(canvas, top * geometry.canvas_line), below)
+
+
 @inlined
-def clear_border_under(geometry: Geometry, canvas: Reals, position: int) -> None:
-    """Zero the border again, if the patch at this position overhangs the image."""
+def overhangs(geometry: Geometry, position: int) -> bool:
+    """Whether the patch at this position reaches into the border."""
     top, left = divmod(geometry.patch_starts[position], geometry.canvas_line)
     image_top, image_left = divmod(geometry.image_start, geometry.canvas_line)
-    bottom = top + geometry.atom_height
-    fits_down = image_top <= top and bottom <= image_top + geometry.image_height
+    fits_down = image_top <= top and top + geometry.atom_height <= image_top + geometry.image_height
     fits_across = image_left <= left and left + geometry.atom_line <= image_left + geometry.image_line
-    if not (fits_down and fits_across):
-        clear_border(geometry, canvas, top, bottom)
+    return not (fits_down and fits_across)
+
+
+@inlined
+def clear_border_under(geometry: Geometry, canvas: Reals, position: int) -> None:
+    """Zero the border again, if `add_patch` has drawn on it at this position."""
+    if not geometry.periodic and overhangs(geometry, position):
+        top = geometry.patch_starts[position] // geometry.canvas_line
+        clear_border(geometry, canvas, top, top + geometry.atom_height)
+
+
+@routine
+def _move_wrapped(geometry: Geometry, canvas: Reals, position: int, patch: Reals, adding: bool) -> None:
+    """Add a periodic patch to the image, or read it. Each line has a head up to the right edge, and then a tail."""
+    top, left = divmod(geometry.patch_starts[position], geometry.canvas_line)
+    image_top, image_left = divmod(geometry.image_start, geometry.canvas_line)
+    first = (left - image_left) % geometry.image_line
+    head = min(geometry.atom_line, geometry.image_line - first)
+    tail = geometry.atom_line - head
+    for line in range(geometry.atom_height):
+        image_row = (top + line - image_top) % geometry.image_height
+        pixels = at(canvas, geometry.image_start + image_row * geometry.canvas_line)
+        taps = at(patch, line * geometry.atom_line)
+        if adding:
+            add_scaled(at(pixels, first), at(pixels, first), 1.0, taps, head)
+            add_scaled(pixels, pixels, 1.0, at(taps, head), tail)
+        else:
+            copy(taps, at(pixels, first), head)
+            copy(at(taps, head), pixels, tail)
 
 
 @routine
 def add_patch(geometry: Geometry, canvas: Reals, position: int, patch: Reals) -> None:
+    if geometry.periodic and overhangs(geometry, position):
+        _move_wrapped(geometry, canvas, position, patch, adding=True)
+        return
     for line in range(geometry.atom_height):
         target = at(canvas, geometry.patch_starts[position] + line * geometry.canvas_line)
         source = at(patch, line * geometry.atom_line)
@@ -78,6 +136,9 @@ def read_patch(geometry: Geometry, canvas: Reals, position: int, room: Reals) ->
     """The flat patch at a position: a copy in `room`, or for a dense layer the canvas itself."""
     if geometry.dense:
         return canvas
+    if geometry.periodic and overhangs(geometry, position):
+        _move_wrapped(geometry, canvas, position, room, adding=False)
+        return room
     for line in range(geometry.atom_height):
         target = at(room, line * geometry.atom_line)
         source = at(canvas, geometry.patch_starts[position] + line * geometry.canvas_line)
@@ -112,9 +173,8 @@ def subtract_code(layer: LayerData, scratch: Scratch, canvas: Reals, a: Reals) -
         clear(scratch.patch, geometry.padded_taps)
         row_product(scratch.patch, a, at(scratch.active, begin), minus_atoms, index - begin, geometry.padded_taps)
         add_patch(geometry, canvas, position, scratch.patch)
-    if geometry.image_start:
-        border_height = geometry.image_start // geometry.canvas_line
-        clear_border(geometry, canvas, 0, geometry.image_height + 2 * border_height)
+    if geometry.has_border and not geometry.periodic:
+        clear_border(geometry, canvas, 0, geometry.canvas_height)
 
 
 @section
@@ -122,8 +182,12 @@ def add_correlation(layer: LayerData, out: Reals, canvas: Reals) -> None:
     """`out += Φ·canvas`. The product reads each patch where it lies, by its offsets."""
     geometry = layer.geometry
     positions = geometry.rows * geometry.cols
+    if geometry.periodic:
+        wrap_border(geometry, canvas)
     for first in range(0, positions, POSITIONS_IN_BAND):
         results = Matrix(out, at(geometry.first_neurons, first))
         patches = Matrix(canvas, at(geometry.patch_starts, first))
         count = min(POSITIONS_IN_BAND, positions - first)
         product(results, patches, geometry.tap_offsets, layer.transposed_atoms, count, geometry.taps, geometry.atoms)
+    if geometry.periodic:
+        clear_border(geometry, canvas, 0, geometry.canvas_height)

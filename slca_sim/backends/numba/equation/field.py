@@ -10,7 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from slca_sim.backends.numba.equation.convolution import Scratch, add_active_rows, add_correlation, paint, subtract_code
+from slca_sim.backends.numba.equation.convolution import (
+    Scratch,
+    add_active_rows,
+    add_correlation,
+    paint,
+    paint_from_below,
+    subtract_code,
+)
 from slca_sim.backends.numba.equation.inputs import Inputs
 from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
 from slca_sim.backends.numba.equation.link import apply_link
@@ -116,7 +123,7 @@ def _paint_input(field: Field, layer: LayerData, index: int, lane: int, a: Reals
     """The lane's canvas, with the input of layer `index` on it. `a` is the lane's code in the whole network."""
     memory = field.memory
     canvas = row(memory.canvases, lane)
-    if layer.geometry.image_start:
+    if layer.geometry.has_border or layer.geometry.given_start:
         clear(canvas, layer.geometry.canvas_size)
     if index == 0:
         paint(layer.geometry, canvas, field.inputs.x, field.lanes.samples[lane])
@@ -129,7 +136,7 @@ def _paint_input(field: Field, layer: LayerData, index: int, lane: int, a: Reals
     else:
         below = unpack_layer(field.layers, index - 1, a)
         apply_link(layer.link, below, memory.linked, at(a, below.start), memory.sigma)
-        paint(layer.geometry, canvas, memory.linked, 0)
+        paint_from_below(layer.geometry, canvas, memory.linked)
     return canvas
 
 

@@ -14,9 +14,16 @@ from slca_sim.model.operators import Operator
 
 
 class Geometry(NamedTuple):
-    """Where the atoms lie on the canvas: the input inside a border of zeros. A dense layer has one position."""
+    """Where the atoms lie on the canvas: the input inside a border of zeros. A dense layer has one position.
+
+    A signal is an image of one row. Under a boundary of zeros the image includes its margin, as `Population.given`
+    supplies it, and there is no border: only a layer that is fed from below has to place its input, at `given_start`.
+    Under a periodic boundary the border stands for the image's other side, and may be wider after it than before.
+    """
 
     dense: bool
+    periodic: bool
+    dims: int  # axes of the grid: 1 for a signal
     rows: int  # of positions
     cols: int
     atoms: int  # in the basis: the neurons at one position
@@ -26,7 +33,12 @@ class Geometry(NamedTuple):
     atom_line: int  # numbers in one row of an atom
     image_height: int
     image_line: int  # numbers in one row of the input
-    image_start: int  # where the input begins on the canvas; 0 if there is no border
+    image_start: int  # where the input begins on the canvas
+    has_border: bool
+    given_height: int  # these three are those of the image, less any margin
+    given_line: int
+    given_start: int
+    canvas_height: int
     canvas_line: int  # numbers in one row of the canvas
     canvas_size: int  # rounded up to whole vectors
     tap_offsets: Ints  # (taps,) on the canvas, from the start of a patch
@@ -43,6 +55,8 @@ class Geometry(NamedTuple):
         across = np.arange(operator.cols) * operator.stride[1]
         return cls(
             dense=operator.dense,
+            periodic=operator.periodic,
+            dims=operator.dims,
             rows=operator.rows,
             cols=operator.cols,
             atoms=atoms,
@@ -53,6 +67,11 @@ class Geometry(NamedTuple):
             image_height=height,
             image_line=width * channels,
             image_start=operator.padding[0] * canvas_line + operator.padding[1] * channels,
+            has_border=operator.padded != operator.image,
+            given_height=operator.given_image[0],
+            given_line=operator.given_image[1] * channels,
+            given_start=operator.overhang[0] * canvas_line + operator.overhang[1] * channels,
+            canvas_height=operator.padded[0],
             canvas_line=canvas_line,
             canvas_size=whole_vectors(operator.padded[0] * canvas_line, dtype),
             tap_offsets=np.add.outer(np.arange(operator.window[0]) * canvas_line, np.arange(atom_line)).ravel(),

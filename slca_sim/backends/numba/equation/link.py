@@ -5,7 +5,7 @@ import math
 from slca_sim.backends.numba.equation.layer import Geometry, LayerData, LinkData
 from slca_sim.backends.numba.linalg.groups import group_length
 from slca_sim.backends.numba.linalg.vectors import add_scaled, clear
-from slca_sim.backends.numba.runtime.jit import routine, section
+from slca_sim.backends.numba.runtime.jit import inlined, routine, section
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Reals
 
@@ -26,15 +26,33 @@ def apply_link(link: LinkData, below: LayerData, out: Reals, a: Reals, sigma: Re
 
 @section
 def _add_pooled(pool: int, geometry: Geometry, channels: int, out: Reals, sigma: Reals) -> None:
-    """Each channel's mean over the square of `pool` by `pool` positions around each position."""
-    radius = pool // 2
+    """Each channel's mean over `pool` positions along each axis of the grid, which wraps round if it is periodic."""
+    reach_across = pool // 2
+    reach_down = reach_across if geometry.dims == 2 else 0
+    weight = 1.0 / (pool * (2 * reach_down + 1))
     for down in range(geometry.rows):
         for across in range(geometry.cols):
             target = at(out, (down * geometry.cols + across) * channels)
-            for near_down in range(max(0, down - radius), min(geometry.rows, down + radius + 1)):
-                for near_across in range(max(0, across - radius), min(geometry.cols, across + radius + 1)):
-                    source = at(sigma, (near_down * geometry.cols + near_across) * channels)
-                    add_scaled(target, target, 1.0 / pool**2, source, channels)
+            top, bottom = _neighbours(down, reach_down, geometry.rows, geometry.periodic)
+            left, right = _neighbours(across, reach_across, geometry.cols, geometry.periodic)
+            for near_down in range(top, bottom):
+                line = _wrapped(near_down, geometry.rows) * geometry.cols
+                for near_across in range(left, right):
+                    source = at(sigma, (line + _wrapped(near_across, geometry.cols)) * channels)
+                    add_scaled(target, target, weight, source, channels)
+
+
+@inlined
+def _neighbours(index: int, reach: int, size: int, periodic: bool) -> tuple[int, int]:
+    """The first, and the one after the last."""
+    if periodic:
+        return index - reach, index + reach + 1
+    return max(0, index - reach), min(size, index + reach + 1)
+
+
+@inlined
+def _wrapped(index: int, size: int) -> int:
+    return index if 0 <= index < size else index % size
 
 
 @section
