@@ -29,7 +29,7 @@ def test_every_public_name_exists_and_is_in_the_reference():
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    heavy = ("numba", "matplotlib", "scipy.integrate", "sklearn", "xarray", "dask", "cupy", "PIL", "pooch")
+    heavy = ("numba", "matplotlib", "scipy.integrate", "sklearn", "xarray", "dask", "cupy", "torch", "PIL", "pooch")
     script = f"import sys, slca_sim; print(*[name for name in {heavy} if name in sys.modules])"
     assert (
         subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True).stdout
