@@ -12,6 +12,8 @@ from .learning.pullback import vjp as vjp
 from .learning.recipe import Recipe as Recipe
 from .learning.recipe import load_recipe as load_recipe
 from .learning.train import train as train
+from .model.clocked.choices import FixedPoint as FixedPoint
+from .model.clocked.choices import Spiking as Spiking
 from .model.hierarchy import Hierarchy as Hierarchy
 from .model.interventions import Current as Current
 from .model.interventions import Lesion as Lesion

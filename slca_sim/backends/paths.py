@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from slca_sim.backends.protocol import Backend, Path
 from slca_sim.errors import BackendError
 from slca_sim.integrators.control import Control
-from slca_sim.model.features import Equation, Features, Stepping
+from slca_sim.model.features import Clocked, Equation, Features, Stepping
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
 
@@ -38,6 +38,13 @@ GPU_BLOCK = Path("block", _ONE_DENSE_LAYER | _RUNGE_KUTTA | {Stepping.NOISE, Ste
 GPU_ARRAY = Path("array", _ANY_LAYERS | _ANY_GEOMETRY | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
 SCIPY_ACTIVE_COLUMNS = Path("scipy, active columns", _ONE_DENSE_LAYER | {Stepping.SCIPY})
 SCIPY = Path("scipy", _ANY_EQUATION | {Stepping.SCIPY, Stepping.RAMP})
+
+# Stepping by a clock.
+_ON_A_CLOCK = frozenset({Stepping.FIXED, Stepping.NOISE, Stepping.RAMP})
+_ONE_WIRING = _ONE_DENSE_LAYER | {Equation.CONVOLUTION}  # one layer, whose weights are the same for all samples
+CLOCKED_REFERENCE = Path("clocked reference", _ANY_EQUATION | _ON_A_CLOCK | frozenset(Clocked))
+EVENT_DRIVEN = Path("event-driven", _ONE_WIRING | _ON_A_CLOCK | {Clocked.SPIKES, Clocked.INTEGERS, Clocked.DELAY})
+GPU_INTEGERS = Path("integer array", _ONE_WIRING | _ON_A_CLOCK | {Clocked.INTEGERS})
 
 # The steady state of one layer.
 COORDINATE_DESCENT = Path("coordinate descent", _CONVEX_ENERGY | _BOUNDARIES)

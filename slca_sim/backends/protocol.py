@@ -8,6 +8,7 @@ import numpy as np
 
 from slca_sim.integrators.control import Control
 from slca_sim.integrators.tableau import ButcherTable
+from slca_sim.model.clocked.circuit import Circuit
 from slca_sim.model.experiment import Segment
 from slca_sim.model.features import Features
 from slca_sim.model.network import Network
@@ -97,6 +98,35 @@ class Stepper(Protocol):
         """
 
 
+class Stretch(NamedTuple):
+    """Steps of a clock over which nothing changes. Everything is float64, and in the neurons' own numbers."""
+
+    segment: Segment
+    steps: range  # each is the count of those before it
+    drive: np.ndarray  # (samples, neurons), of the lowest layer
+    noise: np.ndarray | None  # (samples, steps, neurons): what each step adds to `u`
+    listed: bool = False  # whether the events are wanted
+
+
+class Events(NamedTuple):
+    """What was sent during a stretch, in any order."""
+
+    keys: np.ndarray  # indices into the flat (steps, samples, neurons)
+    sizes: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["Events"]) -> "Events":
+        keys = np.concatenate([np.empty(0, np.int64), *(part.keys for part in parts)])
+        return cls(keys, np.concatenate([np.empty(0), *(part.sizes for part in parts)]))
+
+
+class ClockedEngine(Protocol):
+    """Takes the steps of one run on a clock."""
+
+    def advance(self, state: np.ndarray, stretch: Stretch) -> Events:
+        """Update the state of `Circuit` in place. How the steps are split among calls never changes the result."""
+
+
 @dataclass(frozen=True)
 class Solution:
     """A steady state. The rest is computed in float64 from `a` as it is returned, in the population's dtype."""
@@ -183,6 +213,7 @@ class Backend(Protocol):
     name: str
     steady_paths: Sequence[Path]
     adjoint_paths: Sequence[Path]
+    clocked_paths: Sequence[Path]
 
     def hardware(self) -> dict[str, object]:
         """What the work runs on, for the run's record."""
@@ -191,6 +222,8 @@ class Backend(Protocol):
         """Those that suit a job of this size, whatever its features."""
 
     def stepper(self, path: Path, control: Control) -> Stepper: ...
+
+    def clocked_engine(self, path: Path, circuit: Circuit, table: ButcherTable) -> ClockedEngine: ...
 
     def energy(self, population: Population, u: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The energy of states (rows, neurons) in float64. `x` has one row each, or repeats along them."""

@@ -87,6 +87,11 @@ def grid_size(start: float, origin: float, dt: float, end: float) -> tuple[int, 
     return first, max(1, last - first + 1)
 
 
+def whole_steps(time: float, dt: float) -> int:
+    """How many ticks a clock that started at 0 has made by `time`."""
+    return int(np.floor(time / dt + GRID_SLACK))
+
+
 def free_step(t: np.ndarray, proposed: np.ndarray, end: float) -> tuple[np.ndarray, np.ndarray]:
     """The length and the end of the next adaptive step."""
     following = np.minimum(t + proposed, end)

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
-from slca_sim.model.features import Equation, Features, Stepping
+from slca_sim.model.clocked.choices import FixedPoint, NeuronChoice, Spiking, as_neuron
+from slca_sim.model.features import Clocked, Equation, Features, Stepping
 from slca_sim.model.interventions import Current, Lesion, Mismatch
 from slca_sim.model.network import Network
 from slca_sim.model.noise import fixed_draws
@@ -38,6 +39,8 @@ class Conditions:
     weight_bits: int | None = None
     mismatch: Mismatch = Mismatch()
     seed: int = 0
+    neuron: NeuronChoice | None = None
+    delay: float = 0.0
 
     def __post_init__(self) -> None:
         checks.set_fields(
@@ -47,6 +50,8 @@ class Conditions:
             mismatch=_intervention(Mismatch, "mismatch", self.mismatch),
             lam_schedule=_schedule(self.lam_schedule),
             noise=checks.number("noise", self.noise, at_least=0),
+            neuron=None if self.neuron is None else as_neuron(self.neuron),
+            delay=checks.number("delay", self.delay, at_least=0),
             seed=checks.integer("seed", self.seed, at_least=0, at_most=2**63 - 1),
         )
         if self.weight_bits is not None:
@@ -66,6 +71,7 @@ class Conditions:
             "lesions": lesions,
             "currents": currents,
             "mismatch": asdict(self.mismatch),
+            "neuron": None if self.neuron is None else asdict(self.neuron),
         }
 
     @property
@@ -76,8 +82,16 @@ class Conditions:
             Equation.UNEQUAL_TAU: self.mismatch.taus > 0,
             Equation.OWN_WEIGHTS: self.alters_synapses,
             Stepping.NOISE: self.noise > 0,
+            Clocked.SPIKES: isinstance(self.neuron, Spiking),
+            Clocked.INTEGERS: isinstance(self.neuron, FixedPoint),
+            Clocked.DELAY: self.delay > 0 and self.neuron is None,
         }
         return frozenset(feature for feature, needed in present.items() if needed)
+
+    @property
+    def clocked(self) -> bool:
+        """Whether the network has more state than `u`, and so runs on a clock."""
+        return self.neuron is not None or self.delay > 0
 
     @property
     def alters_synapses(self) -> bool:

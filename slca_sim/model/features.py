@@ -43,3 +43,12 @@ class Stepping(StrEnum):
     SCIPY = "SciPy's solvers"
     NOISE = "noise"
     RAMP = "an input that moves between frames"
+
+
+class Clocked(StrEnum):
+    """What takes a network off the ODE and onto a chip's clock. Only the paths that step by a clock have these."""
+
+    SPIKES = "spiking neurons"
+    INTEGERS = "fixed-point neurons"
+    DELAY = "a delay between ordinary neurons"  # the other two bring their own delay line
+    STAGES = "a delay under a method of several stages"

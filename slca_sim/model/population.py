@@ -127,6 +127,12 @@ class Population:
         residual = given.x - self.operator.synthesise(a)
         return self._with_currents(self.operator.analyse(given.weighted(residual)) + a, given)
 
+    def inhibition(self, a: Array, x: Array) -> Array:
+        """`W a` alone. The rows of `x` matter only for their masks."""
+        if self.weights is not None:
+            return a @ self.weights.T
+        return self.operator.analyse(self.given(x).weighted(self.operator.synthesise(a))) - a
+
     def slope(self, u: Array, target: Array) -> Array:
         """`du/dt`: each neuron relaxes towards its target."""
         return (target - u) * self.rates

@@ -10,7 +10,8 @@ import numpy as np
 from slca_sim import checks
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
-from slca_sim.model.arrays import Shape, grid_axes, image_axes
+from slca_sim.model.arrays import Shape, grid_axes, image_axes, length, ratio
+from slca_sim.model.clocked.choices import Spiking
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
@@ -40,6 +41,7 @@ class Recording:
     variables: tuple[str, ...]
     samples: np.ndarray | None
     groups: tuple[np.ndarray | None, ...]
+    spikes: bool = False
 
     @classmethod
     def of(
@@ -47,11 +49,16 @@ class Recording:
     ) -> "Recording":
         """From the `record`, `record_samples` and `record_groups` of `simulate`."""
         listed = record if isinstance(record, list | tuple | set | frozenset) else [record]
-        names = {checks.choice("record", name, LONG_NAMES) for name in listed}
+        names = {checks.choice("record", name, (*LONG_NAMES, "spikes")) for name in listed}
+        neuron = experiment.conditions.neuron
+        if "spikes" in names and not isinstance(neuron, Spiking):
+            raise ArgumentError("record has 'spikes', but only neuron=Spiking(...) sends any")
+        if "u" in names and neuron is not None:
+            names.add("a")  # from which the rest follows
         variables = tuple(name for name in LONG_NAMES if name in names)
         kept_groups = _kept_groups(experiment, groups)
         kept_samples = None if samples is None else checks.indices("record_samples", samples, experiment.samples)
-        return cls(experiment, variables, kept_samples, kept_groups)
+        return cls(experiment, variables, kept_samples, kept_groups, "spikes" in names)
 
     @classmethod
     def from_json(cls, experiment: Experiment, config: Mapping[str, Any]) -> "Recording":
@@ -59,10 +66,20 @@ class Recording:
 
     def as_json(self) -> dict[str, object]:
         return {
-            "record": list(self.variables),
+            "record": list(self.names),
             "record_samples": None if self.samples is None else self.samples.tolist(),
             "record_groups": [None if groups is None else groups.tolist() for groups in self.groups],
         }
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """As `record` takes them."""
+        return (*self.variables, "spikes") if self.spikes else self.variables
+
+    @property
+    def primary(self) -> str:
+        """The variable from which others follow. Spiking and integer neurons report a code that `u` does not tell."""
+        return "u" if self.experiment.conditions.neuron is None else "a"
 
     @property
     def keys(self) -> list[Key]:
@@ -145,3 +162,19 @@ def total_variable(name: str, network: Network, layer: int, u: np.ndarray, x: np
     if name == "residual":
         return population.operator.trim(population.residual(a, seen))
     return population.energy(a, seen) if name == "energy" else population.certificate(a, seen).gap
+
+
+def local_of_code(name: str, a: np.ndarray) -> np.ndarray:
+    """`a`, `theta` or `sigma`, from a reported code (..., members). A silent group's `theta` is 0."""
+    if name == "theta":
+        return ratio(a, length(a)[..., None])
+    return length(a) if name == "sigma" else a
+
+
+def total_of_code(name: str, population: Population, a: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """One of `OF_WHOLE_LAYER`, flat, for a reported code (samples, neurons)."""
+    if name == "active":
+        return population.grouped(a).any(axis=2).sum(axis=1, dtype=np.float64)
+    if name == "residual":
+        return population.operator.trim(population.residual(a, x))
+    return population.energy(a, x) if name == "energy" else population.certificate(a, x).gap

@@ -1,17 +1,28 @@
 """What lies behind a `Run`: its source and its experiment, and each variable, whether recorded or derived."""
 
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
 
 from slca_sim.errors import NotRecordedError
+from slca_sim.machine import require_memory
 from slca_sim.model.arrays import batches
+from slca_sim.model.clocked.choices import Spiking
 from slca_sim.model.hierarchy import Hierarchy
 from slca_sim.model.network import Network
-from slca_sim.model.variables import LONG_NAMES, OF_WHOLE_LAYER, local_variable, total_variable
+from slca_sim.model.variables import (
+    LONG_NAMES,
+    OF_WHOLE_LAYER,
+    local_of_code,
+    local_variable,
+    total_of_code,
+    total_variable,
+)
 from slca_sim.results.lazy import LazyArray, Selection
 from slca_sim.results.record import Source
+from slca_sim.results.spikes import BLOCK_SPIKES, SPIKE_BYTES, Spikes
 
 Trajectory: TypeAlias = np.ndarray | LazyArray  # time first; lazy if the run is in a file
 
@@ -48,13 +59,19 @@ class RunContents:
         if name in recorded:
             return True
         has_every_group = all(groups is None for groups in self.recording.groups[: layer + 1])
-        return name in LONG_NAMES and "u" in recorded and (name not in OF_WHOLE_LAYER or has_every_group)
+        follows = name in LONG_NAMES and name != "u" and self.recording.primary in recorded
+        return follows and (name not in OF_WHOLE_LAYER or has_every_group)
 
     def variable(self, name: str) -> Trajectory:
         layer = self.own_layer(name)
         recorded = self.recording.variables
         if not self.has(name):
-            cause = "it needs u of every group" if "u" in recorded else "nor was u, from which it follows"
+            primary = self.recording.primary
+            cause = f"it needs {primary} of every group"
+            if primary not in recorded:
+                cause = f"nor was {primary}, from which it follows"
+            if name == "u":
+                cause = "it follows from nothing else"
             raise NotRecordedError(
                 f"{name} was not recorded, and {cause}. "
                 f"The run has {', '.join(recorded) or 'nothing'}; add {name!r} to record=."
@@ -70,8 +87,27 @@ class RunContents:
             self._derived[name] = lazy[:]
         return self._derived[name]
 
+    def spikes(self) -> Spikes:
+        self.require_spikes()
+        count = self.source.spike_count()
+        if self.source.path is not None:
+            advice = "Export some samples or times, or read a part of the file's spike_* datasets."
+            require_memory(count * SPIKE_BYTES, f"spikes: a table of {count:,}", advice)
+        return self.source.spikes(slice(0, count))
+
+    def spike_blocks(self) -> Iterator[Spikes]:
+        """In order, and each of a bounded size."""
+        self.require_spikes()
+        return map(self.source.spikes, batches(self.source.spike_count(), 1, BLOCK_SPIKES))
+
+    def require_spikes(self) -> None:
+        if not isinstance(self.experiment.conditions.neuron, Spiking):
+            raise NotRecordedError("spikes: this run's neurons send none; simulate it with neuron=Spiking(...)")
+        if not self.recording.spikes:
+            raise NotRecordedError("spikes were not recorded; add 'spikes' to record=")
+
     def _derive(self, layer: int, name: str, selection: Selection) -> np.ndarray:
-        """Compute a slice from `u`, a few rows at a time."""
+        """Compute a slice from the primary variable, a few rows at a time."""
         rows = np.arange(self.source.rows)[selection[0]]
         columns = selection[1]
         samples = self.samples[columns]
@@ -81,13 +117,22 @@ class RunContents:
         for stretch, network, x in self.experiment.stretches(self.times[rows]):
             for part in batches(stretch.stop - stretch.start, len(samples) * network.footprint):
                 block = (_as_slice(rows[stretch][part]), columns)
-                if name in OF_WHOLE_LAYER:
+                if self.recording.primary == "a":
+                    values = self._of_code(name, network, block, x[samples])
+                elif name in OF_WHOLE_LAYER:
                     values = self._total(name, network, layer, block, x[samples])
                 else:
                     u = self.source.read(layer, "u", block)
                     values = local_variable(name, network.populations[layer], u, self.recording.groups[layer])
                 result[stretch][part] = values[within_sample]
         return result
+
+    def _of_code(self, name: str, network: Network, block: Selection, x: np.ndarray) -> np.ndarray:
+        a = self.source.read(0, "a", block)
+        if name not in OF_WHOLE_LAYER:
+            return local_of_code(name, a)
+        flat = total_of_code(name, network.populations[0], a.reshape(-1, network.size), np.tile(x, (len(a), 1)))
+        return flat.reshape(len(a), len(x), *self.recording.shape(0, name)[1:])
 
     def _total(self, name: str, network: Network, layer: int, block: Selection, x: np.ndarray) -> np.ndarray:
         """A layer's input comes from the layers below it, so their states are read too."""

@@ -1,15 +1,18 @@
 """What a run consists of, in memory and in a file alike."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from slca_sim.model.arrays import length
+from slca_sim.model.clocked.circuit import Circuit
 from slca_sim.model.variables import Recording
 from slca_sim.results.lazy import Selection
+from slca_sim.results.spikes import Spikes
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,23 @@ class Header:
     config: dict[str, Any]
     labels: np.ndarray | None
     u0: np.ndarray | None  # (samples, neurons); None for zero
+
+    @cached_property
+    def circuit(self) -> Circuit | None:
+        """None unless the run is on a clock."""
+        experiment = self.recording.experiment
+        conditions = experiment.conditions
+        if not conditions.clocked:
+            return None
+        network = experiment.network_at(0.0)
+        return Circuit(conditions.neuron, network, self.config["dt"], conditions.delay, self.config["stages"])
+
+
+class Snapshot(NamedTuple):
+    """All that a run on a clock needs in order to go on."""
+
+    steps: int
+    state: np.ndarray  # as `Circuit` lays it out
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +55,7 @@ class Ending:
     evaluations: np.ndarray
     settle_time: np.ndarray
     u0_length: np.ndarray  # of the state at time 0, by which settling is judged
+    snapshot: Snapshot | None = None  # of a run on a clock
 
 
 def beginning(u: np.ndarray) -> Ending:
@@ -70,6 +91,14 @@ class Source(Protocol):
 
     def ending(self) -> Ending | None:
         """None if the run has not got that far."""
+
+    def last_snapshot(self) -> Snapshot | None:
+        """Of a run on a clock: at its ending, or else at its last row."""
+
+    def spike_count(self) -> int:
+        """The entries that were recorded up to the ending, or else up to the last row."""
+
+    def spikes(self, part: slice) -> Spikes: ...
 
     def save(self, path: str | PathLike[str], overwrite: bool) -> Path:
         """Write a whole run file."""

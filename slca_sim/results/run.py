@@ -16,9 +16,12 @@ from slca_sim.model.stimulus import Frames
 from slca_sim.model.variables import LONG_NAMES
 from slca_sim.results.contents import RunContents, Trajectory
 from slca_sim.results.record import Source
+from slca_sim.results.spikes import Spikes
 
 if TYPE_CHECKING:
     import xarray
+
+NEURON_COUNTS = ("messages", "spikes", "saturations")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,15 @@ class Stats(Mapping[str, np.ndarray]):
         )
         means = ", ".join(f"{self[name].mean():,.0f} {name}" for name in ("steps", "rejected", "evaluations"))
         return f"Stats({counts}; on average {means})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NeuronStats(Stats):
+    """Those of a run with `neuron`. The counts are since time 0, and cover every neuron, recorded or not."""
+
+    messages: np.ndarray  # a neuron sends at most one a step
+    spikes: np.ndarray  # whatever their sign; a message may hold several. 0 for integer neurons.
+    saturations: np.ndarray  # of an integer potential, each step counted
 
 
 class Run:
@@ -99,6 +111,11 @@ class Run:
         """`x − Φᵀa` for the preprocessed input, and 0 where a mask is 0: (times, samples, *input_shape)."""
         return self._contents.variable("residual")
 
+    @cached_property
+    def spikes(self) -> Spikes:
+        """What spiking neurons sent, in time order: `time`, `sample`, `group`, `member`, `size` and any `position`."""
+        return self._contents.spikes()
+
     @property
     def t(self) -> np.ndarray:
         """The save times."""
@@ -107,6 +124,19 @@ class Run:
     @cached_property
     def stats(self) -> Stats:
         """How each sample ended, and what it cost."""
+        source = self._contents.source
+        usual = self._usual_stats()
+        circuit = source.header.circuit
+        if circuit is None or circuit.choice is None:
+            return usual
+        snapshot = source.last_snapshot()
+        counts = {name: np.full(len(usual.steps), -1 if snapshot is None else 0) for name in NEURON_COUNTS}
+        for name, values in ({} if snapshot is None else circuit.named(snapshot.state)).items():
+            if name in counts:
+                counts[name] = values.sum(axis=1).astype(np.int64)
+        return NeuronStats(**usual, **counts)
+
+    def _usual_stats(self) -> Stats:
         ending = self._contents.source.ending()
         if ending is not None:
             return Stats(*(getattr(ending, field.name) for field in fields(Stats)))
@@ -219,7 +249,7 @@ class Run:
         return (
             f"Run({self.status}: {rows} times to t={config['t_end']:g}, {samples} samples, {part}, "
             f"{config['method']} on {config['backend']}, "
-            f"recorded {', '.join(self._contents.recording.variables) or 'nothing'}{where})"
+            f"recorded {', '.join(self._contents.recording.names) or 'nothing'}{where})"
         )
 
 

@@ -70,3 +70,9 @@ def step_clock(experiment: Experiment, start: float, end: float, dt: float) -> C
         return np.where(rows == stops[piece] - 1, ends[piece], origins[piece] + index * dt)
 
     return Clock(int(stops[-1]), at)
+
+
+def tick_clock(start: float, end: float, dt: float) -> Clock:
+    """The start, every multiple of `dt` after it, and the end."""
+    first, count = grid_size(start, 0.0, dt, end)
+    return Clock(count + 1, lambda rows: np.select([rows == 0, rows == count], [start, end], (first + rows - 1) * dt))

@@ -9,6 +9,7 @@ import numpy as np
 
 from slca_sim.model.variables import Recording
 from slca_sim.simulation.clock import SaveTimes
+from slca_sim.simulation.clocked.stepper import ClockedStepper
 from slca_sim.simulation.driver import Driver
 from slca_sim.version import __version__
 
@@ -30,6 +31,7 @@ def describe_run(driver: Driver, recording: Recording, save_at: SaveTimes) -> di
         **driver.method.as_json(),
         **recording.as_json(),
         **driver.experiment.conditions.as_json(),
+        **_clock(driver),
         "backend": driver.backend.name,
         "path": driver.path.name,
         "hardware": driver.backend.hardware(),
@@ -37,6 +39,12 @@ def describe_run(driver: Driver, recording: Recording, save_at: SaveTimes) -> di
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "id": uuid.uuid4().hex,
     }
+
+
+def _clock(driver: Driver) -> dict[str, int]:
+    if not isinstance(driver.stepper, ClockedStepper):
+        return {}
+    return {"delay_steps": driver.stepper.circuit.delay_steps, "stages": driver.stepper.circuit.stages}
 
 
 def _versions() -> dict[str, str]:

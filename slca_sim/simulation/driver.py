@@ -18,6 +18,7 @@ from slca_sim.model.noise import sample_keys
 from slca_sim.model.times import same_time
 from slca_sim.results.record import Ending
 from slca_sim.simulation import stability
+from slca_sim.simulation.clocked.stepper import ClockedStepper
 from slca_sim.simulation.method import Method
 
 
@@ -100,6 +101,7 @@ class Driver:
             evaluations=start.evaluations + self._evaluations(),
             settle_time=np.where(settled, np.where(still_at_rest, start.settle_time, state.t), np.nan),
             u0_length=start.u0_length,
+            snapshot=self.stepper.snapshot() if isinstance(self.stepper, ClockedStepper) else None,
         )
 
     def warn_if_capped(self) -> None:
@@ -131,6 +133,9 @@ class Driver:
     def _choose_stepper(self) -> tuple[Path, Stepper]:
         method = self.method
         experiment = self.experiment
+        if experiment.conditions.clocked:
+            clocked = ClockedStepper(experiment, method, self.backend, self.start)
+            return clocked.path, clocked
         cap = NO_CAP if method.max_steps is None else method.max_steps + int(self.start.steps.max())
         if method.table is None:
             path = paths.scipy_path(self.backend, experiment.features, experiment.ideal)

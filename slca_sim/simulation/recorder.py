@@ -44,7 +44,7 @@ class Recorder:
         at_once = self.recording.whole or self._most_block_rows >= count
         self._check_memory(held_rows=count, block_rows=0 if at_once else self._most_block_rows)
         times = self.clock.times(slice(None))
-        arrays = self._rows(times, self.driver.t_end, self._states(count)) if at_once else self._gathered(times)
+        arrays = self.rows(times, self.driver.t_end, self._states(count)) if at_once else self._gathered(times)
         self.driver.finish()
         return HeldRun(self.header, times, arrays, self.driver.ending(), count)
 
@@ -60,7 +60,7 @@ class Recorder:
         try:
             with uninterrupted():
                 writer = RunWriter(destination, self.header, self.clock.count)
-            self._stream(writer)
+            self.stream(writer)
             with uninterrupted():
                 finished = writer
                 writer = None  # however closing ends, nothing is left to keep
@@ -96,16 +96,18 @@ class Recorder:
         sound = np.isfinite(now.u).all() and (now.t[:, None] <= unwritten).all()
         return now if sound else self._at_last_row
 
-    def _stream(self, writer: RunWriter) -> None:
+    def stream(self, writer: RunWriter) -> None:
+        """Run to the end, and hand the writer each block of rows."""
         size = self._first_block_rows()
         while self._rows_written < self.clock.count:
             began = time.perf_counter()
             first = self._rows_written
             times = self.clock.times(slice(first, first + min(size, self._most_block_rows)))
-            block = self._rows(times, times[-1], self._states(len(times)))
+            block = self.rows(times, times[-1], self._states(len(times)))
             with uninterrupted():
-                writer.append(times, block)
-                self._at_last_row = self.driver.ending()
+                at_last_row = self.driver.ending()
+                writer.append(times, block, at_last_row.snapshot)
+                self._at_last_row = at_last_row
                 self._rows_written += len(times)
             # Timing may size the blocks, because they never change the steps.
             growth = min(MOST_GROWTH, COMMIT_SECONDS / (time.perf_counter() - began))
@@ -121,11 +123,12 @@ class Recorder:
         states = self._states(self._most_block_rows)
         for rows in batches(len(times), 1, len(states)):
             some = times[rows]
-            for key, values in self._rows(some, some[-1], states[: len(some)]).items():
+            for key, values in self.rows(some, some[-1], states[: len(some)]).items():
                 arrays[key][rows] = values
         return arrays
 
-    def _rows(self, times: np.ndarray, until: float, states: np.ndarray) -> dict[Key, np.ndarray]:
+    def rows(self, times: np.ndarray, until: float, states: np.ndarray) -> dict[Key, np.ndarray]:
+        """Go on to `until`, and measure what is kept at `times`. `states` is room for `u`."""
         self.driver.advance(until, times, states)
         return measure(self.recording, self.driver.backend, times, states)
 

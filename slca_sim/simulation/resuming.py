@@ -15,6 +15,7 @@ from slca_sim.model.stimulus import Frames, Input
 from slca_sim.model.times import same_time
 from slca_sim.results.record import Ending, beginning
 from slca_sim.results.run import Run, contents_of
+from slca_sim.simulation.clocked.options import check_resumable
 from slca_sim.simulation.method import MethodOptions, as_table, tolerances
 from slca_sim.simulation.start import StartingState
 from slca_sim.storage.files import FilePath, as_path
@@ -50,6 +51,9 @@ def inherited_method(run: Run, given: MethodOptions, dtype: DTypeLike) -> Method
     else:
         stored = replace(stored, rtol=config["rtol"], atol=config["atol"])
     merged = MethodOptions(**vars(stored) | checks.given(**vars(given)))
+    keeps_clock = merged.dt == config["dt"] and table is not None and table.stages == config.get("stages")
+    if contents_of(run).experiment.conditions.clocked and not keeps_clock:
+        raise ArgumentError("dt and method can't change when a run with neuron or delay is resumed: they are its clock")
     return replace(merged, atol_follows_input=given.atol is None and config.get("atol_follows_input", False))
 
 
@@ -73,6 +77,12 @@ def resumed_state(experiment: Experiment, run: Run) -> Ending:
         raise ArgumentError(f"resume has states of shape {stored}, but this model and x need {needed}")
     if run.status == "unstable":
         raise ArgumentError("resume is a run that went unstable; start again with a smaller dt")
+    if experiment.conditions.clocked or contents.experiment.conditions.clocked:
+        start = contents.source.ending() or _last_snapshot(run)
+        check_resumable(experiment, contents.experiment, float(start.t.max()))
+        if start.snapshot is None:
+            raise ArgumentError("resume is a damaged run: the hidden state of its neurons is missing")
+        return start
     start = contents.source.ending() or _last_row(run)
     return replace(start, u=start.u * experiment.ideal.real)
 
@@ -88,6 +98,20 @@ def checked_end(start: Ending, t_end: float) -> float:
 
 def _state_shapes(experiment: Experiment) -> list[Shape]:
     return [(experiment.samples, *population.operator.state_shape) for population in experiment.ideal.populations]
+
+
+def _last_snapshot(run: Run) -> Ending:
+    """A killed run on a clock has the whole state at its last row, whatever it recorded."""
+    source = contents_of(run).source
+    circuit = source.header.circuit
+    if circuit is None:
+        return _last_row(run)
+    snapshot = source.last_snapshot()
+    if snapshot is None:
+        raise ArgumentError(f"resume is a {run.status} run that has no state at its last row")
+    u = circuit.potential(snapshot.state).astype(run.config["dtype"])
+    steps = np.full(len(u), snapshot.steps)
+    return replace(beginning(u), t=np.full(len(u), float(run.t[-1])), steps=steps, snapshot=snapshot)
 
 
 def _last_row(run: Run) -> Ending:

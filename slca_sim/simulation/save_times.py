@@ -3,7 +3,7 @@
 import numpy as np
 
 from slca_sim.errors import ArgumentError
-from slca_sim.simulation.clock import Clock, SaveTimes, listed_clock, save_clock, step_clock
+from slca_sim.simulation.clock import Clock, SaveTimes, listed_clock, save_clock, step_clock, tick_clock
 from slca_sim.simulation.driver import Driver
 
 MOST_SAVED_STEPS = 2**24  # of an adaptive method
@@ -14,6 +14,8 @@ def clock_for(save_at: SaveTimes, driver: Driver) -> Clock:
     t_start = float(driver.start.t.max())
     if not (isinstance(save_at, str) and save_at == "steps"):
         return save_clock(save_at, t_start, driver.t_end)
+    if driver.method.dt and driver.experiment.conditions.clocked:
+        return tick_clock(t_start, driver.t_end, driver.method.dt)
     if driver.method.dt:
         return step_clock(driver.experiment, t_start, driver.t_end, driver.method.dt)
     return listed_clock(np.append(t_start, _adaptive_step_times(driver)))

@@ -10,6 +10,7 @@ from slca_sim import checks
 from slca_sim.backends import get_backend, limited_blas
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
+from slca_sim.model.clocked.choices import FixedPoint, Spiking
 from slca_sim.model.conditions import Conditions, Schedule
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.hierarchy import Model
@@ -21,6 +22,8 @@ from slca_sim.progress import progress_bar
 from slca_sim.results.record import Header, Source
 from slca_sim.results.run import Run
 from slca_sim.simulation.clock import SaveTimes
+from slca_sim.simulation.clocked.options import check_start, clocked_options
+from slca_sim.simulation.clocked_recorder import ClockedRecorder
 from slca_sim.simulation.config import describe_run
 from slca_sim.simulation.driver import Driver
 from slca_sim.simulation.method import MethodChoice, MethodOptions, resolve_method
@@ -30,6 +33,8 @@ from slca_sim.simulation.save_times import clock_for
 from slca_sim.simulation.start import StartingState, initial_state
 from slca_sim.storage.files import FilePath
 from slca_sim.storage.runs.layout import Destination
+
+DEFAULT_RECORD = ("u", "energy")
 
 
 def simulate(
@@ -43,7 +48,7 @@ def simulate(
     rtol: float | None = None,
     atol: float | None = None,
     save_at: SaveTimes = 101,
-    record: str | Collection[str] = ("u", "energy"),
+    record: str | Collection[str] = DEFAULT_RECORD,
     record_samples: Indices | None = None,
     record_groups: GroupChoice = None,
     u0: StartingState = None,
@@ -57,6 +62,8 @@ def simulate(
     weight_bits: int | None = None,
     mismatch: Mismatch | None = None,
     seed: int | None = None,
+    neuron: Spiking | FixedPoint | None = None,
+    delay: float | None = None,
     backend: str = "auto",
     dtype: DTypeLike | None = None,
     threads: int | None = None,
@@ -81,6 +88,7 @@ def simulate(
         save_at: A count of evenly spaced times, a list of times, or "steps" (fixed steps, or one sample).
             Save times never change the steps taken.
         record: Which of u, a, theta, sigma, energy, gap, active and residual to keep. The final state always is.
+            Spiking neurons also keep "spikes" by default. With `neuron`, u brings a with it.
         record_samples, record_groups: Keep only these. For a hierarchy, the groups are `{layer: groups}`.
         u0: The starting state, zero by default. For a hierarchy, a list with one a layer.
         resume: A `Run` or a run file to go on from. The new run starts where that one stopped, `t_end` is on the same
@@ -95,7 +103,12 @@ def simulate(
         weight_bits: Round the lateral weights to signed integers of this many bits, times one scale a layer.
         mismatch: A `Mismatch` in weights, thresholds and time constants.
         seed: Keys the noise and the mismatch; 0 by default.
+        neuron: `Spiking(...)` or `FixedPoint(...)`, in place of neurons that exchange real numbers. The method is then
+            Euler's, `a` is the code that the network reports, and energy and gap score that.
+        delay: The time that lateral input takes to arrive, rounded to whole steps. It needs a fixed step, and makes
+            "euler" the default.
         backend: "numpy", "numba" or "cupy", which never fall back. "auto" takes a working GPU, else Numba.
+            With `neuron` or `delay` it takes Numba.
         dtype: float32 or float64; the basis's by default.
         threads: The most CPU threads to use; by default SLCA_NUM_THREADS, or every core.
         labels: One number or text a sample, kept with the run.
@@ -118,6 +131,8 @@ def simulate(
         weight_bits=weight_bits,
         mismatch=mismatch,
         seed=seed,
+        neuron=neuron,
+        delay=delay,
     )
     earlier = None if resume is None else run_to_resume(resume, u0, destination)
     if earlier is not None:
@@ -128,14 +143,19 @@ def simulate(
         conditions = earlier.config | conditions
 
     experiment = Experiment(model, x, dtype, Conditions.from_options(conditions), mask=mask)
+    if isinstance(experiment.conditions.neuron, Spiking) and record is DEFAULT_RECORD:
+        record = (*record, "spikes")
+    check_start(experiment, u0)
     recording = Recording.of(experiment, record, record_samples, record_groups)
     start = initial_state(experiment, u0) if earlier is None else resumed_state(experiment, earlier)
     t_end = checked_end(start, t_end)
     check_resolution(experiment.seen, experiment.ideal.populations[0])
-    engine = get_backend(backend, threads)
+    clocked = experiment.conditions.clocked
+    engine = get_backend("numba" if clocked and backend == "auto" else backend, threads)
 
     with limited_blas(threads):
-        integrator = resolve_method(experiment, t_end - float(start.t.max()), stepping)
+        span = t_end - float(start.t.max())
+        integrator = resolve_method(experiment, span, clocked_options(experiment, span, stepping))
         driver = Driver(experiment, integrator, engine, start, t_end)
         clock = clock_for(save_at, driver)
         header = Header(
@@ -144,7 +164,7 @@ def simulate(
             labels=_checked_labels(labels, experiment.samples),
             u0=None if u0 is None and earlier is None else start.u,
         )
-        recorder = Recorder(driver, header, clock)
+        recorder = (ClockedRecorder if clocked else Recorder)(driver, header, clock)
         with progress_bar(progress, "simulating") as driver.report:
             source: Source = recorder.in_memory() if destination is None else recorder.to_file(destination)
     driver.warn_if_capped()

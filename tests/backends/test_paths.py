@@ -284,10 +284,59 @@ def test_a_path_of_vjp_matches_differences(engine, path, features, only):
     assert slope == pytest.approx(sum(np.vdot(*pair) for pair in zip(changes, cotangents, strict=True)), rel=1e-6)
 
 
+CLOCKS = {
+    "count": {"neuron": slca.Spiking("count", size=0.03)},
+    "delta": {"neuron": slca.Spiking("delta")},
+    "graded": {"neuron": slca.Spiking("graded", size=0.03)},
+    "integers": {"neuron": slca.FixedPoint()},
+    "ordinary": {},
+}
+# What has no meaning, and is refused before a path is chosen.
+MEANINGLESS = {
+    "count": {Stepping.RAMP, Equation.CURRENT, Equation.SAMPLE_CURRENT},
+    "integers": {Equation.CONVEX_TABLE, Equation.OTHER_TABLE, Equation.NEVER_SILENT, Equation.UNEQUAL_TAU},
+}
+
+
+def check_clock(path, clock, features, backend):
+    """Every other job has a delay, and so does each of the ordinary network's."""
+    job = job_with(features)
+    delay = 0.125 if clock == "ordinary" or len(names(features)) % 2 else 0
+    options = job.options | CLOCKS[clock] | {"method": "euler", "dt": 1 / 16, "delay": delay, "save_at": 3}
+    if MEANINGLESS.get(clock, set()) & set(features):
+        with pytest.raises(slca.SlcaError, match="FixedPoint|count code"):
+            slca.simulate(job.model, job.x, T_END, backend=backend, **options)
+        return
+    expected = slca.simulate(job.model, job.x, T_END, backend="numpy", **options)
+    found = slca.simulate(job.model, job.x, T_END, backend=backend, **options)
+    assert found.config["path"] == path.name
+    assert expected.a[-1].any()
+    close(found.energy, expected.energy, 1e-10)
+    for name in ("u", "a"):
+        close(getattr(found, name), getattr(expected, name), 0 if clock == "integers" else 1e-10)
+    if clock != "ordinary":
+        assert found.stats.messages.tolist() == expected.stats.messages.tolist()
+    if clock not in ("ordinary", "integers"):
+        for name, values in dict(expected.spikes).items():
+            close(found.spikes[name], values, 1e-9)
+
+
+@pytest.mark.parametrize("features", claims(paths.EVENT_DRIVEN), ids=names)
+def test_the_event_driven_path_matches_the_reference(features):
+    for clock in CLOCKS:
+        check_clock(paths.EVENT_DRIVEN, clock, features, "numba")
+
+
+@pytest.mark.parametrize("features", [one for one in claims(paths.GPU_INTEGERS) if len(one) == 1], ids=names)
+def test_integers_have_the_same_bits_on_the_gpu(features, cupy_backend):
+    check_clock(paths.GPU_INTEGERS, "integers", features, cupy_backend)
+
+
 def test_every_feature_and_every_path_is_tested():
     assert set(SETUPS) == {*Equation, *Stepping}
     # The reference and its energy are what the rest is held to, and each stepping test compares energies.
     tested = {path for _, path in (*HOST_STEPPING, *STEADY, *ADJOINT, *IMPLICIT)} | set(GPU_STEPPING.values())
+    tested |= {paths.CLOCKED_REFERENCE, paths.EVENT_DRIVEN, paths.GPU_INTEGERS}  # by the tests of clocks, below
     assert set(PATHS.values()) - tested == {paths.REFERENCE, paths.ARRAY_ENERGY, paths.SPARSE_ENERGY}
     assert paths.GPU_BLOCK.supports <= paths.GPU_ARRAY.supports
 
@@ -300,7 +349,7 @@ def test_whatever_can_change_the_equation_has_been_thought_of():
     }
     assert {field.name for field in fields(Conditions)} == {
         *("lesions", "currents", "noise", "weight_bits", "mismatch"),
-        *("lam_schedule", "seed"),
+        *("lam_schedule", "seed", "neuron", "delay"),
     }
 
 

@@ -10,6 +10,7 @@ import slca_sim as slca
 def simulating(layer, x):
     slca.simulate(layer, x, t_end=0.1, backend="numba")
     slca.simulate(layer, x, t_end=0.1, method="euler", dt=0.1, noise=0.1, backend="numba")
+    slca.simulate(layer, x, t_end=0.1, neuron=slca.Spiking("delta"), backend="numba")
 
 
 def learning(layer, x):

@@ -12,13 +12,13 @@ from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
 from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.model.arrays import batches
+from slca_sim.model.clocked.wiring import ABSENT
 from slca_sim.model.conditions import Conditions
 from slca_sim.model.interventions import Mismatch
 from slca_sim.model.network import Network
 from slca_sim.simulation.clock import step_clock
 from slca_sim.simulation.method import Method, stable_dt
 
-ABSENT = 1e-6  # relative to an atom's squared length: a smaller weight is rounding, not a synapse
 MOST_ROWS = 400
 WINDOW_SHARE = 0.25  # of the time since the last change
 WINDOW_ROWS = 41

@@ -39,6 +39,11 @@ class Replay:
     """Some samples of a run, set up to be integrated again: as they were, until a variant says otherwise."""
 
     def __init__(self, run: Run, samples: np.ndarray) -> None:
+        if contents_of(run).experiment.conditions.clocked:
+            raise ArgumentError(
+                "run has spiking or integer neurons, or a delay, so it does not follow the ODE that this analysis "
+                "is of. analysis.spike_cost is for such runs."
+            )
         self.run = run
         self.samples = samples
         self.faithful = True  # it repeats the run, and is no variant

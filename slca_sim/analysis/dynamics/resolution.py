@@ -67,7 +67,7 @@ def gap_floors(run: Run, layer: int, samples: np.ndarray) -> GapFloors:
     experiment = contents.experiment
     rounding = rounding_error(experiment.dtype)
     jitter = max(JITTER_OVER_RTOL * (run.config["rtol"] or 0), rounding)
-    if ending is None or not np.isfinite(ending.u[samples]).all():
+    if ending is None or contents.recording.primary != "u" or not np.isfinite(ending.u[samples]).all():
         return GapFloors(np.full(len(samples), rounding), np.full(len(samples), jitter))
     end = float(run.t[-1])
     network = experiment.network_at(end)

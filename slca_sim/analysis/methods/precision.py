@@ -111,6 +111,8 @@ def reference_run(model: Model, x: Input, t_end: float, options: Options) -> Run
     """The same problem, integrated far more accurately than anything that is measured against it."""
     if options.get("noise"):
         raise ArgumentError("noise leaves no exact trajectory to measure an error against")
+    if options.get("neuron") is not None or options.get("delay"):
+        raise ArgumentError("neuron and delay rest on the step itself, so there is no finer run to measure against")
     dropped = (*STEPPING_OPTIONS, "max_steps", "backend", "dtype")
     kept = {name: value for name, value in options.items() if name not in dropped}
     atol = ATOL_OVER_RTOL * REFERENCE_RTOL * _experiment(model, x, options).unit

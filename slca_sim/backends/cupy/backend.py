@@ -14,9 +14,11 @@ from slca_sim.backends.cupy.launches import suits_blocks
 from slca_sim.backends.cupy.stepper import CupyStepper
 from slca_sim.backends.cupy.wiring import wire
 from slca_sim.backends.numpy import adjoint, descent, implicit
+from slca_sim.backends.numpy.clocked import ArrayEngine
 from slca_sim.backends.numpy.transposes import Device
 from slca_sim.backends.protocol import (
     AtRest,
+    ClockedEngine,
     FixedSteps,
     Gradient,
     Path,
@@ -27,6 +29,7 @@ from slca_sim.backends.protocol import (
 from slca_sim.integrators.control import Control
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.arrays import batches
+from slca_sim.model.clocked.circuit import Circuit
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
 
@@ -38,6 +41,7 @@ class CupyBackend:
     name = "cupy"
     steady_paths: Sequence[Path] = (paths.PROXIMAL_DESCENT,)
     adjoint_paths: Sequence[Path] = (paths.ARRAY_ADJOINT,)
+    clocked_paths: Sequence[Path] = (paths.GPU_INTEGERS,)
 
     def __init__(self) -> None:
         self.card = Card()
@@ -52,6 +56,10 @@ class CupyBackend:
 
     def stepper(self, path: Path, control: Control) -> CupyStepper:
         return CupyStepper(self.card, path, control, partial(wire, self, self.card, path))
+
+    def clocked_engine(self, path: Path, circuit: Circuit, table: ButcherTable) -> ClockedEngine:
+        assert circuit.neurons is not None
+        return ArrayEngine(circuit, circuit.neurons, self.card)
 
     def energy(self, population: Population, u: np.ndarray, x: np.ndarray) -> np.ndarray:
         card = self.card

@@ -7,15 +7,17 @@ import numpy as np
 from slca_sim import machine
 from slca_sim.backends import paths
 from slca_sim.backends.numba.adjoint import gradient
+from slca_sim.backends.numba.clocked.engine import EventEngine
 from slca_sim.backends.numba.equation.energy import energies
 from slca_sim.backends.numba.equation.preparation import PreparedLayer
 from slca_sim.backends.numba.runtime.llvm import VECTOR_BYTES
 from slca_sim.backends.numba.steady import solver
 from slca_sim.backends.numba.stepping.stepper import NumbaStepper
 from slca_sim.backends.numpy.backend import NumpyBackend
-from slca_sim.backends.protocol import Gradient, Path, Solution, Stepper, Unrolling
+from slca_sim.backends.protocol import ClockedEngine, Gradient, Path, Solution, Stepper, Unrolling
 from slca_sim.integrators.control import Control
 from slca_sim.integrators.tableau import ButcherTable
+from slca_sim.model.clocked.circuit import Circuit
 from slca_sim.model.network import Network
 from slca_sim.model.operators import Operator
 from slca_sim.model.population import Population
@@ -27,6 +29,7 @@ class NumbaBackend:
     name = "numba"
     steady_paths: Sequence[Path] = (paths.COORDINATE_DESCENT, paths.PROXIMAL_DESCENT)
     adjoint_paths: Sequence[Path] = (paths.SPARSE_ADJOINT, paths.ARRAY_ADJOINT)
+    clocked_paths: Sequence[Path] = (paths.EVENT_DRIVEN, paths.CLOCKED_REFERENCE)
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -42,6 +45,11 @@ class NumbaBackend:
         if path is paths.REFERENCE:
             return NumpyBackend().stepper(path, control)
         return NumbaStepper(path, control, self.threads)
+
+    def clocked_engine(self, path: Path, circuit: Circuit, table: ButcherTable) -> ClockedEngine:
+        if path is paths.CLOCKED_REFERENCE:
+            return NumpyBackend().clocked_engine(path, circuit, table)
+        return EventEngine(circuit, self.threads)
 
     def energy(self, population: Population, u: np.ndarray, x: np.ndarray) -> np.ndarray:
         if paths.choose(self, population.features, (paths.SPARSE_ENERGY, paths.ARRAY_ENERGY)) is paths.ARRAY_ENERGY:

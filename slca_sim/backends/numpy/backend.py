@@ -7,9 +7,11 @@ import numpy as np
 from slca_sim import machine
 from slca_sim.backends import paths
 from slca_sim.backends.numpy import adjoint, descent, implicit
+from slca_sim.backends.numpy.clocked import reference_engine
 from slca_sim.backends.numpy.stepper import NumpyStepper
 from slca_sim.backends.protocol import (
     AtRest,
+    ClockedEngine,
     FixedSteps,
     Gradient,
     Path,
@@ -20,6 +22,7 @@ from slca_sim.backends.protocol import (
 from slca_sim.integrators.control import Control
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.arrays import batches
+from slca_sim.model.clocked.circuit import Circuit
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
 
@@ -28,6 +31,7 @@ class NumpyBackend:
     name = "numpy"
     steady_paths: Sequence[Path] = (paths.PROXIMAL_DESCENT,)
     adjoint_paths: Sequence[Path] = (paths.ARRAY_ADJOINT,)
+    clocked_paths: Sequence[Path] = (paths.CLOCKED_REFERENCE,)
 
     def hardware(self) -> dict[str, object]:
         return {"cpu": machine.cpu_name()}
@@ -37,6 +41,9 @@ class NumpyBackend:
 
     def stepper(self, path: Path, control: Control) -> NumpyStepper:
         return NumpyStepper(control)
+
+    def clocked_engine(self, path: Path, circuit: Circuit, table: ButcherTable) -> ClockedEngine:
+        return reference_engine(circuit, table)
 
     def energy(self, population: Population, u: np.ndarray, x: np.ndarray) -> np.ndarray:
         result = np.empty(len(u))

@@ -135,7 +135,7 @@ def _method(config: Mapping[str, Any]) -> str:
 
 
 def _condition_rows(config: Mapping[str, Any]) -> list[Row]:
-    acting = [name for name in CONDITION_OPTIONS if name != "seed" and _acts(config[name])]
+    acting = [name for name in CONDITION_OPTIONS if name != "seed" and _acts(config.get(name))]
     rows = [(name, _condition(config, name)) for name in acting]
     if "noise" in acting or "mismatch" in acting:
         rows.append(("seed", str(config["seed"])))

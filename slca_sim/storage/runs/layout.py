@@ -15,10 +15,13 @@ from slca_sim.integrators.own_solvers import OWN_SOLVER
 from slca_sim.model.arrays import Shape, image_axes
 from slca_sim.model.features import Equation
 from slca_sim.model.variables import LONG_NAMES, Key
-from slca_sim.results.record import Ending, Header
+from slca_sim.results.record import Ending, Header, Snapshot
+from slca_sim.results.spikes import Spikes
 from slca_sim.storage import files, hdf5
 from slca_sim.storage.labelled import Labelled
 from slca_sim.storage.modelfile import model_version, write_model
+from slca_sim.storage.runs.snapshots import SnapshotSlots
+from slca_sim.storage.runs.spikes import SpikeDatasets
 
 CHUNK_BYTES = 2**19
 
@@ -76,6 +79,7 @@ def run_version(header: Header) -> int:
     new_features = {Equation.MASK, Equation.SAMPLE_CURRENT, Equation.LAM_BY_GROUP}
     is_new = (
         bool(new_features & experiment.features)
+        or experiment.conditions.clocked
         or experiment.between != "hold"
         or any(event.stop is not None for event in experiment.conditions.events)
         or "residual" in header.recording.variables
@@ -116,8 +120,17 @@ class Layout:
             self._add_states(place, layer)
             self._add_variables(place, layer)
         self._add_input(root)
+        self._snapshots: SnapshotSlots | None = None
+        if header.circuit is not None:
+            self._snapshots = SnapshotSlots(root, header.circuit, self._batch_axis, self._experiment.samples)
+        self._spikes = SpikeDatasets(root, recording, header.config["dt"]) if recording.spikes else None
 
-    def append(self, times: np.ndarray, block: dict[Key, np.ndarray]) -> None:
+    def add_spikes(self, spikes: Spikes) -> None:
+        """They count once a row or the ending follows them."""
+        assert self._spikes is not None
+        self._spikes.append(spikes)
+
+    def append(self, times: np.ndarray, block: dict[Key, np.ndarray], snapshot: Snapshot | None = None) -> None:
         """Commit rows: the data reaches the file before the count that vouches for it."""
         end = self.saved + len(times)
         filling = [(self._time, times), *((dataset, block[key]) for key, dataset in self._variables.items())]
@@ -125,13 +138,25 @@ class Layout:
             dataset.resize(end, axis=0)
             dataset[self.saved : end] = values
         self.file.flush()
+        self.commit_clock(snapshot)
         self._committed[()] = end
         self.saved = end
         self.is_empty = False
         self.file.flush()
 
+    def commit_clock(self, snapshot: Snapshot | None) -> None:
+        """Keep the state of a run on a clock, and vouch for the spikes that led to it."""
+        if snapshot is None or self._snapshots is None:
+            return
+        self._snapshots.write(snapshot)
+        self.file.flush()
+        if self._spikes is not None:
+            self._spikes.commit(snapshot.steps)
+            self.file.flush()
+
     def finish(self, status: str, ending: Ending | None) -> None:
         if ending is not None:
+            self.commit_clock(ending.snapshot)
             for dataset, part in zip(self._final_states, self._experiment.ideal.slices, strict=True):
                 dataset[...] = ending.u[:, part].reshape(dataset.shape)
             for field, dataset in self._ending.items():

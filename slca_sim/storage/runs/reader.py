@@ -11,18 +11,22 @@ import h5py
 import numpy as np
 
 from slca_sim.errors import FileContentError, FileError
+from slca_sim.integrators.control import whole_steps
 from slca_sim.model.conditions import Conditions
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.stimulus import Frames
 from slca_sim.model.variables import Recording
 from slca_sim.results.lazy import Selection
-from slca_sim.results.record import Ending, Header
+from slca_sim.results.record import Ending, Header, Snapshot
 from slca_sim.results.run import Run
+from slca_sim.results.spikes import Spikes, spike_fields
 from slca_sim.storage import files, hdf5
 from slca_sim.storage.claim import Claim
 from slca_sim.storage.modelfile import read_model
 from slca_sim.storage.runs.copying import write_whole
 from slca_sim.storage.runs.layout import ENDING_DATASETS, Destination, partial_path, whole_path
+from slca_sim.storage.runs.snapshots import read_snapshot
+from slca_sim.storage.runs.spikes import count_spikes, read_spikes
 
 RETRY_SECONDS = 0.05
 SETUP_SECONDS = 5.0  # how long a reader waits for a live writer to lay its file out
@@ -86,6 +90,14 @@ class StoredRun:
             if self.rows and self.path.suffix == ".partial":
                 for dataset in (file["time"], *(self._dataset(file, *key) for key in self.header.recording.keys)):
                     _check_present(dataset, self.rows - 1)
+            if self.header.recording.spikes:
+                self._check_spikes(file)
+
+    def _check_spikes(self, file: h5py.File) -> None:
+        count = count_spikes(file, self.header.recording, self._last_step(file) or 0, self.header.config["dt"])
+        if self.path.suffix == ".partial" and count:
+            for name in spike_fields(self.header.recording):
+                _check_present(file[f"spike_{name}"], count - 1)
 
     def times(self, rows: slice = slice(None)) -> np.ndarray:
         with self._opened() as file:
@@ -104,7 +116,33 @@ class StoredRun:
             values = {field: file[dataset.name][()] for field, dataset in ENDING_DATASETS.items()}
             values["status"] = values["status"].astype(str)
             u = _read_state(file, "final_u", self.header.recording.experiment)
-        return None if u is None or np.isnan(values["t"]).any() else Ending(u, **values)
+            if u is None or np.isnan(values["t"]).any():
+                return None
+            return Ending(u, **values, snapshot=read_snapshot(file, int(values["steps"][0])))
+
+    def last_snapshot(self) -> Snapshot | None:
+        with self._opened() as file:
+            steps = self._last_step(file)
+            return None if steps is None else read_snapshot(file, steps)
+
+    def spike_count(self) -> int:
+        if not self.header.recording.spikes:
+            return 0
+        with self._opened() as file:
+            return count_spikes(file, self.header.recording, self._last_step(file) or 0, self.header.config["dt"])
+
+    def spikes(self, part: slice) -> Spikes:
+        with self._opened() as file:
+            return read_spikes(file, self.header.recording, part)
+
+    def _last_step(self, file: h5py.File) -> int | None:
+        """The ticks of a clock up to the ending, or else up to the last row. None if there is no such thing."""
+        if not self.header.recording.experiment.conditions.clocked:
+            return None
+        steps = int(file["steps"][0])
+        if self.status not in ("running", "killed") and steps >= 0:
+            return steps
+        return whole_steps(file["time"][self.rows - 1], self.header.config["dt"]) if self.rows else None
 
     def save(self, path: files.FilePath, overwrite: bool) -> Path:
         return write_whole(self, Destination.of(path, overwrite, "path"))

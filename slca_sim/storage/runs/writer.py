@@ -9,13 +9,18 @@ import h5py
 import numpy as np
 
 from slca_sim.errors import ExistingFileError, FileError
+from slca_sim.machine import require_disk
 from slca_sim.model.variables import Key
-from slca_sim.results.record import Ending, Header
+from slca_sim.results.record import Ending, Header, Snapshot
+from slca_sim.results.spikes import BLOCK_SPIKES, SPIKE_BYTES, Spikes, joined_spikes
 from slca_sim.storage import files, hdf5
 from slca_sim.storage.claim import Claim
 from slca_sim.storage.runs.copying import check_space, write_whole
 from slca_sim.storage.runs.layout import Destination, Layout, partial_path, whole_path
 from slca_sim.storage.runs.reader import StoredRun
+from slca_sim.storage.runs.spikes import FEWER_SPIKES
+
+MOST_SPARE_BYTES = 2**30  # spikes leave as much of the disk free as they have taken, up to this
 
 
 class RunWriter:
@@ -39,6 +44,11 @@ class RunWriter:
             self._claim.release()
             raise
         self._layout: Layout | None = None
+        self._recording = header.recording
+        self._rows_to_come = rows
+        self._spikes: list[Spikes] = []  # that are not queued yet
+        self._spike_count = 0
+        self._queued_count = 0
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[None] = self._thread.submit(self._create, header, rows)
 
@@ -71,20 +81,48 @@ class RunWriter:
         self._file.swmr_mode = True
         self._layout = layout
 
-    def append(self, times: np.ndarray, block: dict[Key, np.ndarray]) -> None:
+    def append(self, times: np.ndarray, block: dict[Key, np.ndarray], snapshot: Snapshot | None = None) -> None:
         """Queue rows, once the last are written. The caller must not change the arrays afterwards."""
+        self._queue_spikes()
+        self._pending = self._thread.submit(self._idle_layout().append, times, block, snapshot)
+        self._rows_to_come -= len(times)
+
+    def add_spikes(self, spikes: Spikes) -> None:
+        """Those that were sent next. Nobody can tell how many will follow, so the disk is watched as they come."""
+        self._spikes.append(spikes)
+        self._spike_count += len(spikes)
+        if self._spike_count - self._queued_count < BLOCK_SPIKES:
+            return
+        block = (self._spike_count - self._queued_count) * SPIKE_BYTES
+        spare = min(self._spike_count * SPIKE_BYTES, MOST_SPARE_BYTES)
+        require_disk(
+            block + spare + self._rows_to_come * self._recording.row_bytes,
+            self.path.parent,
+            f"out: going on with {self.path}, after {self._spike_count:,} spikes,",
+            f"The run was stopped. Use another disk, {FEWER_SPIKES}.",
+        )
+        self._queue_spikes()
+
+    def _queue_spikes(self) -> None:
+        if self._spikes:
+            spikes = joined_spikes(self._recording, self._spikes)
+            self._pending = self._thread.submit(self._idle_layout().add_spikes, spikes)
+            self._spikes = []
+            self._queued_count = self._spike_count
+
+    def _idle_layout(self) -> Layout:
+        """Once what was queued has been written."""
         with files.writing(self.path):
             self._pending.result()
         assert self._layout is not None
-        self._pending = self._thread.submit(self._layout.append, times, block)
+        return self._layout
 
     def close(self, status: str, ending: Ending | None) -> Path:
         """Mark the file and return where it is. Only a finished run replaces an existing file."""
         try:
             with files.writing(self.path):
-                self._pending.result()
-                assert self._layout is not None
-                self._layout.finish(status, ending)
+                self._queue_spikes()
+                self._idle_layout().finish(status, ending)
                 self._file.close()
                 if status == "finished" or (status == "interrupted" and not self.path.exists()):
                     try:

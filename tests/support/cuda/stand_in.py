@@ -200,7 +200,7 @@ class StandIn:
         def module(*, code):
             return SimpleNamespace(get_function=lambda name: Kernel(self, code, name))
 
-        names = ("sqrt", "sign", "maximum", "minimum", "where", "ascontiguousarray")
+        names = ("sqrt", "abs", "floor", "sign", "maximum", "minimum", "where", "ascontiguousarray")
         return {name: elementwise(getattr(np, name)) for name in names} | {
             "flatnonzero": flatnonzero,
             "searchsorted": searchsorted,

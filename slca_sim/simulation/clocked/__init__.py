@@ -1,0 +1,1 @@
+"""Running a network that has a clock: one with `neuron=` or `delay=`."""
