@@ -7,7 +7,7 @@ import numbers
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, SupportsFloat, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -23,7 +23,7 @@ def number(name: str, value: object, *, above: float | None = None, at_least: fl
     """`value` as a finite float within the given bounds."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not _is_finite(value):
+    if not _is_real(value) or not _is_finite(value):
         raise ArgumentError(f"{name} must be a finite number, not {value!r}")
     result = float(value)
     if above is not None and result <= above:
@@ -33,7 +33,12 @@ def number(name: str, value: object, *, above: float | None = None, at_least: fl
     return result
 
 
-def _is_finite(value: numbers.Real) -> bool:
+def _is_real(value: object) -> TypeGuard[SupportsFloat]:
+    """A float is told first, since the abstract class takes several times as long."""
+    return isinstance(value, float) or (isinstance(value, numbers.Real) and not isinstance(value, bool))
+
+
+def _is_finite(value: SupportsFloat) -> bool:
     try:
         return math.isfinite(value)
     except OverflowError:  # an int beyond the range of floats

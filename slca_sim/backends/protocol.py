@@ -9,7 +9,8 @@ import numpy as np
 from slca_sim.integrators.control import Control
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.clocked.circuit import Circuit
-from slca_sim.model.experiment import Segment
+from slca_sim.model.course import Course, Standards
+from slca_sim.model.experiment import EVERY_SAMPLE, Segment
 from slca_sim.model.features import Features
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
@@ -74,6 +75,7 @@ class Leg(NamedTuple):
     times: np.ndarray  # to save at; they increase, and lie between each running sample's `t` and `until`
     out: np.ndarray  # (times, samples, neurons): takes `u` at those times
     tick: Callable[[], None] = lambda: None  # for the progress bar, which reads `State.t`; it may raise
+    samples: slice = EVERY_SAMPLE  # those that move, and that `out` holds; only a `CourseStepper` is given fewer
 
     def part(self, samples: slice) -> "Leg":
         """The same leg, with a view of some samples' rows."""
@@ -125,6 +127,39 @@ class ClockedEngine(Protocol):
 
     def advance(self, state: np.ndarray, stretch: Stretch) -> Events:
         """Update the state of `Circuit` in place. How the steps are split among calls never changes the result."""
+
+
+class Logbook(NamedTuple):
+    """How the samples have fared in each segment of a course."""
+
+    first_step: float  # the `next_step` with which a sample enters a segment
+    places: np.ndarray  # int64 (samples,): the segment that each is in
+    steps: np.ndarray  # int64 (segments + 1, samples): `State.steps` before the course, and after each segment
+    unstable_steps: np.ndarray  # int64 (segments, samples)
+
+    @classmethod
+    def opened(cls, state: State, first_step: float, places: np.ndarray, segments: int) -> "Logbook":
+        return cls(
+            first_step=first_step,
+            places=places.astype(np.int64),
+            steps=np.tile(state.steps, (segments + 1, 1)),
+            unstable_steps=np.zeros((segments, len(places)), np.int64),
+        )
+
+
+@runtime_checkable
+class CourseStepper(Stepper, Protocol):
+    """A stepper may also take many segments in one call, and a part of the batch at a time, as `Leg.samples` says."""
+
+    least_part: int  # samples; fewer at a time would leave some of the machine idle
+
+    def follow(self, course: Course, state: State, leg: Leg, logbook: Logbook) -> None:
+        """Like `advance`, for each segment in turn from the one that a sample is in.
+
+        A sample that is RUNNING at the end of a segment enters the next, unless the leg or the course ends there. It
+        then has its place raised, its `next_step` set to the first, and its `unstable_steps` and `path_notes` zeroed.
+        The logbook is kept up to date for every segment that a sample has been in.
+        """
 
 
 @dataclass(frozen=True)
@@ -258,3 +293,13 @@ class Differentiator(Protocol):
         """Take the steps, and keep at most about `kept_bytes` of them. The pull-back takes the others again."""
 
     def at_rest(self, population: Population) -> AtRest: ...
+
+
+@runtime_checkable
+class CourseScorer(Protocol):
+    """A back end may also score states under many frames and thresholds in one call."""
+
+    energies_path: Path
+
+    def energies(self, standards: Standards, u: np.ndarray) -> np.ndarray:
+        """The lowest layer's energy in float64, from its states (times, samples, neurons)."""

@@ -14,6 +14,7 @@ quotient of the Jacobian: the decay rate of the motion that is actually under wa
 oscillations that stay finite.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,10 +81,10 @@ def grid_step(t: np.ndarray, origin: float, dt: float, end: float) -> tuple[np.n
 
 def grid_size(start: float, origin: float, dt: float, end: float) -> tuple[int, int]:
     """The index of the first grid point after `start`, and how many steps `grid_step` takes from there to `end`."""
-    first = int(np.floor((start - origin) / dt + GRID_SLACK)) + 1
+    first = math.floor((start - origin) / dt + GRID_SLACK) + 1
     if end <= start:
         return first, 0
-    last = int(np.ceil((end - origin) / dt - GRID_SLACK))
+    last = math.ceil((end - origin) / dt - GRID_SLACK)
     return first, max(1, last - first + 1)
 
 

@@ -174,8 +174,14 @@ def _schedule(value: Schedule) -> tuple[tuple[float, tuple[ScheduledLam, ...]], 
     if not pairs:
         return ()
     times = increasing_times("lam_schedule", [time for time, _ in pairs]).tolist()
-    lams = [tuple(_scheduled_lam(lam) for lam in _listed(entry)) for _, entry in pairs]
-    return tuple(zip(times, lams, strict=True))
+    return tuple(zip(times, (_scheduled_lams(entry) for _, entry in pairs), strict=True))
+
+
+def _scheduled_lams(entry: object) -> tuple[ScheduledLam, ...]:
+    """One for each layer. A schedule may be long, so the usual entry is spared the general case."""
+    if isinstance(entry, float):
+        return (_checked_lam(entry),)
+    return tuple(_scheduled_lam(lam) for lam in _listed(entry))
 
 
 def _listed(value: object) -> list[object]:
@@ -184,5 +190,9 @@ def _listed(value: object) -> list[object]:
 
 
 def _scheduled_lam(value: object) -> ScheduledLam:
-    lams = tuple(checks.number("lam_schedule's lam", lam, at_least=0) for lam in _listed(value))
+    lams = tuple(map(_checked_lam, _listed(value)))
     return lams[0] if len(lams) == 1 else lams
+
+
+def _checked_lam(value: object) -> float:
+    return checks.number("lam_schedule's lam", value, at_least=0)

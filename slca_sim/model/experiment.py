@@ -12,7 +12,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.model import times
+from slca_sim.model.arrays import batches
 from slca_sim.model.conditions import Conditions
+from slca_sim.model.course import Course, Footage, Standards
 from slca_sim.model.features import Features, Stepping
 from slca_sim.model.hierarchy import Model, build_network, check_model
 from slca_sim.model.layers import BaseLayer, Samples, as_samples, masked_samples, preprocessed
@@ -21,6 +23,14 @@ from slca_sim.model.masks import mask_weights, split_mask
 from slca_sim.model.network import Network
 from slca_sim.model.stimulus import Frames, Input
 from slca_sim.model.timeline import Timeline, is_by_sample
+
+CACHED_NUMBERS = 2**16  # of a video that are preprocessed at a time, so that their float64 copies stay in the cache
+EVERY_SAMPLE = slice(None)
+
+# For the size of a course, in which a float64 counts as two numbers.
+BOOKKEEPING_NUMBERS = 1024  # of a segment
+COPIES_OF_EVENTS = 4
+COPIES_OF_RAMPS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,8 +83,7 @@ class Experiment:
         self._timeline = Timeline(self._network(), self.conditions, self.samples)
         self.ideal = self._timeline.ideal
 
-        seen = preprocessed(lowest, self.frames.reshape(-1, *self.input_shape), self.masks)
-        self.seen = seen.reshape(len(self.frames), self.samples, -1)  # (frames, samples, inputs), preprocessed
+        self.seen = _seen(lowest, self.frames, self.masks)  # (frames, samples, inputs), preprocessed
         if warn:
             refuse_faint(self.peaks, self.ideal.populations[0])
 
@@ -178,12 +187,55 @@ class Experiment:
         origins, ends = self.segment_edges(start, end)
         return map(self._segment, origins.tolist(), ends.tolist())
 
-    def stretches(self, moments: np.ndarray) -> Iterator[tuple[slice, Network, np.ndarray]]:
+    def numbers_per_segment(self, samples: int) -> int:
+        """About how much each segment adds to the tables of so many samples, and to what a back end makes of those."""
+        network = self.ideal
+        for_all = BOOKKEEPING_NUMBERS + (COPIES_OF_EVENTS * network.size if len(self._event_starts) else 0)
+        for_each = 4  # two counts in int64
+        if len(self.frames) > 1:
+            copies = 1 + (self.masks is not None) + COPIES_OF_RAMPS * self.has_ramps
+            for_each += copies * self.seen.shape[2] + (1 + self.has_ramps) * network.size
+        if any(population.has_sample_current for population in network.populations):
+            for_each += COPIES_OF_EVENTS * network.size
+        return for_all + samples * for_each
+
+    def course(self, origins: np.ndarray, ends: np.ndarray) -> Course:
+        """Consecutive segments from `segment_edges`, without the one that no change follows."""
+        events = self._events_by(origins)
+        shown, frames = np.unique(self._frame_from(origins), return_inverse=True)
+        return Course(
+            origins=origins,
+            ends=ends,
+            lengths=self.changes[np.searchsorted(self.changes, origins, side="right")] - origins,
+            changes=len(self.changes),
+            network=self._timeline.after(int(events[0])).network,
+            layers=self._timeline.courses(events),
+            footage=self._footage(shown, EVERY_SAMPLE).with_margin(self.ideal.populations[0].operator),
+            frames=frames,
+        )
+
+    def standards(self, moments: np.ndarray, samples: slice | np.ndarray) -> Standards:
+        """At increasing times. At a change, the new ones hold."""
+        origins = self._change_of(self.snapped(moments))
+        shown, frames = np.unique(self._frame_from(origins), return_inverse=True)
+        population = self.ideal.populations[0]
+        footage = self._footage(shown, samples).with_margin(population.operator)
+        thresholds = self._timeline.thresholds(0, self._events_by(origins))
+        if footage.ramp is None:
+            return Standards(population, thresholds, footage.x, footage.mask, frames)
+        elapsed = (moments - footage.starts[frames])[:, None, None]
+        x = (footage.x[frames] + elapsed * footage.ramp.astype(self.dtype)[frames]).astype(self.dtype)
+        mask = None if footage.mask is None else footage.mask[frames]
+        return Standards(population, thresholds, x, mask, np.arange(len(moments)))
+
+    def stretches(
+        self, moments: np.ndarray, samples: slice | np.ndarray = EVERY_SAMPLE
+    ) -> Iterator[tuple[slice, Network, np.ndarray]]:
         """Runs of consecutive times that share a network and its rows. At a change, the new ones hold."""
         origins = self._change_of(self.snapped(moments))
         breaks = (np.flatnonzero(np.diff(origins)) + 1).tolist()
         for first, last in pairwise([0, *breaks, len(moments)] if len(moments) else []):
-            segment = self._segment(float(origins[first]), float(moments[last - 1]))
+            segment = self._segment(float(origins[first]), float(moments[last - 1]), samples)
             if segment.ramp is None:
                 yield slice(first, last), segment.network, segment.x
             else:
@@ -207,20 +259,39 @@ class Experiment:
             )
         return Network((replace(lowest, masked=True), *upper))
 
-    def _segment(self, origin: float, end: float) -> Segment:
-        moment = self._timeline.after(int(np.searchsorted(self._event_starts, origin, side="right")))
-        frame = int(self._frame_from(origin))
-        values = self.seen[frame] if frame >= 0 else np.zeros_like(self.seen[0])
-        speed = None
-        if self.has_ramps and 0 <= frame < len(self.frames) - 1:
-            began, next_begins = self._frame_starts[frame : frame + 2]
-            speed = (self.seen[frame + 1].astype(np.float64) - values) / (next_begins - began)
-            values = (values + (origin - began) * speed).astype(self.dtype)
-        masks = [] if self.masks is None else [self.masks[max(frame, 0)].reshape(values.shape)]
-        extras = masks + moment.sample_currents(self.samples)
+    def _segment(self, origin: float, end: float, samples: slice | np.ndarray = EVERY_SAMPLE) -> Segment:
+        moment = self._timeline.after(int(self._events_by(origin)))
+        footage = self._footage(self._frame_from(origin).reshape(1), samples)
+        values = footage.x[0]
+        speed = None if footage.ramp is None else footage.ramp[0]
+        if speed is not None:
+            values = (values + (origin - footage.starts[0]) * speed).astype(self.dtype)
+        masks = [] if footage.mask is None else [footage.mask[0]]
+        extras = masks + moment.sample_currents(self.samples, samples)
         x = np.hstack([values, *extras]) if extras else values
         ramp = None if speed is None else np.pad(speed, ((0, 0), (0, x.shape[1] - speed.shape[1]))).astype(self.dtype)
         return Segment(origin, end, moment.network, x, final=bool(origin == self.changes[-1]), ramp=ramp)
+
+    def _footage(self, shown: np.ndarray, samples: slice | np.ndarray) -> Footage:
+        """These increasing frames. Frame -1 is the time before the first, which has no input but the first's mask."""
+        frames = np.maximum(shown, 0)
+        x = _chosen(self.seen, frames, samples)
+        if shown[0] < 0:
+            x = np.where(shown[:, None, None] < 0, 0, x)
+        starts = self._frame_starts[frames]
+        mask = None if self.masks is None else _chosen(self.masks, frames, samples).reshape(x.shape)
+        moves = self.has_ramps & (shown >= 0) & (shown < len(self.seen) - 1)
+        ramp = None
+        if moves.any():
+            following = frames[moves] + 1
+            change = _chosen(self.seen, following, samples).astype(np.float64) - x[moves]
+            ramp = np.zeros(x.shape)
+            ramp[moves] = change / (self._frame_starts[following] - starts[moves])[:, None, None]
+        return Footage(x, starts, mask, ramp, moves)
+
+    def _events_by(self, change: np.ndarray | float) -> np.ndarray:
+        """How many events have come."""
+        return np.asarray(np.searchsorted(self._event_starts, change, side="right"))
 
     def _change_of(self, moments: np.ndarray) -> np.ndarray:
         """The last change at or before each time."""
@@ -241,6 +312,24 @@ class Experiment:
             )
 
 
+def _chosen(video: np.ndarray, frames: np.ndarray, samples: slice | np.ndarray) -> np.ndarray:
+    """Some frames of some samples: a view, if both are consecutive."""
+    if (np.diff(frames) == 1).all():
+        return video[frames[0] : frames[-1] + 1, samples]
+    return video[frames, samples] if isinstance(samples, slice) else video[frames[:, None], samples]
+
+
+def _seen(layer: BaseLayer, frames: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    """(frames, samples, inputs), preprocessed."""
+    if not layer.preprocessing:
+        return frames.reshape(*frames.shape[:2], -1)
+    seen = np.empty((*frames.shape[:2], frames[0, 0].size), frames.dtype)
+    for part in batches(len(frames), frames[0].size, CACHED_NUMBERS):
+        samples = frames[part].reshape(-1, *frames.shape[2:])
+        seen[part] = preprocessed(layer, samples, None if masks is None else masks[part]).reshape(seen[part].shape)
+    return seen
+
+
 def _as_frames(layer: BaseLayer, x: Input, mask: ArrayLike | None, dtype: np.dtype) -> Samples:
     """Read-only copies of any input and its mask, in which a constant one is a single frame."""
     if isinstance(x, Frames):
@@ -248,7 +337,9 @@ def _as_frames(layer: BaseLayer, x: Input, mask: ArrayLike | None, dtype: np.dty
         shape = (len(given), *as_samples(layer, given[0], "a frame").shape)
         weights = mask_weights(mask, split_mask("frames", x.frames).known, given.shape, shape)
         values = given.reshape(shape) if weights is None else np.where(weights > 0, given.reshape(shape), 0)
-        frames = checks.finite_copy("frames", values, dtype, item="frame")
+        # `Frames` has made a copy that nobody can change, and a video may be large.
+        will_do = values.dtype == dtype and values.flags.c_contiguous and np.isfinite(values).all()
+        frames = values if will_do else checks.finite_copy("frames", values, dtype, item="frame")
     else:
         values, weights = masked_samples(layer, x, mask)
         frames = checks.finite_copy("x", values, dtype, item="sample")[None]

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
-from slca_sim.model.times import same_time
+from slca_sim.model.times import SINGLE_ROUNDING, same_time
 
 MOST_SPREAD = 10.0  # more would take `exp(spread·ξ)` out of float32's range
 
@@ -69,6 +69,7 @@ def _checked_span(start: float, stop: float | None, layer: int) -> dict[str, flo
     start = checks.number("start", start, at_least=0)
     if stop is not None:
         stop = checks.number("stop", stop)
-        if stop < start or same_time(start, stop):
+        is_near = stop - start <= SINGLE_ROUNDING * stop  # the whole rule would take longer than all the rest
+        if stop < start or (is_near and same_time(start, stop)):
             raise ArgumentError(f"stop is {stop:.12g}, but it must come after start, {start:.12g}")
     return {"start": start, "stop": stop, "layer": checks.integer("layer", layer, at_least=0)}

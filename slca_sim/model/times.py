@@ -50,8 +50,11 @@ def distinct(times: ArrayLike, *, least: float = 0.0) -> np.ndarray:
     keep = np.append(True, ~same_time(ordered[:-1], ordered[1:], least=least))
     # In a chain of close times, sameness does not carry from one to the next.
     latest = 0
-    for index in np.flatnonzero(~keep).tolist():
-        latest = index - 1 if keep[index - 1] else latest
+    for index in (1 + np.flatnonzero(~keep[1:] & ~keep[:-1])).tolist():
+        if keep[index - 1]:
+            latest = index - 1
+        elif keep[index - 2]:
+            latest = index - 2
         keep[index] = not same_time(ordered[latest], ordered[index], least=least)
     return ordered[keep]
 

@@ -20,9 +20,16 @@ class Header:
     """All that is known of a run before it starts."""
 
     recording: Recording
-    config: dict[str, Any]
+    settings: dict[str, Any]  # the config; that of a new run lacks the conditions
     labels: np.ndarray | None
     u0: np.ndarray | None  # (samples, neurons); None for zero
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """Made on demand, since to spell out thousands of currents takes many times as long as to simulate them."""
+        if "currents" in self.settings:
+            return self.settings
+        return self.settings | self.recording.experiment.conditions.as_json()
 
     @cached_property
     def circuit(self) -> Circuit | None:
@@ -32,7 +39,7 @@ class Header:
         if not conditions.clocked:
             return None
         network = experiment.network_at(0.0)
-        return Circuit(conditions.neuron, network, self.config["dt"], conditions.delay, self.config["stages"])
+        return Circuit(conditions.neuron, network, self.settings["dt"], conditions.delay, self.settings["stages"])
 
 
 class Snapshot(NamedTuple):

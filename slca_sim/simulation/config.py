@@ -17,6 +17,7 @@ LIBRARIES = ("numpy", "scipy", "numba", "cupy", "h5py")
 
 
 def describe_run(driver: Driver, recording: Recording, save_at: SaveTimes) -> dict[str, object]:
+    """All but the conditions, which the header adds."""
     start = driver.start
     some_lag = start.t.min() < start.t.max()  # resumed samples that had been capped or interrupted
     return {
@@ -30,7 +31,6 @@ def describe_run(driver: Driver, recording: Recording, save_at: SaveTimes) -> di
         "dtype": driver.experiment.dtype.name,
         **driver.method.as_json(),
         **recording.as_json(),
-        **driver.experiment.conditions.as_json(),
         **_clock(driver),
         "backend": driver.backend.name,
         "path": driver.path.name,

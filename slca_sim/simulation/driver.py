@@ -1,18 +1,33 @@
 """The one driver: it advances a stepper through the segments of an experiment, samples it, and stops it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from slca_sim import checks
 from slca_sim.backends import paths
-from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED, Backend, Leg, Path, State, Stepper
+from slca_sim.backends.protocol import (
+    CAPPED,
+    FAILED,
+    RUNNING,
+    SETTLED,
+    Backend,
+    CourseStepper,
+    Leg,
+    Logbook,
+    Path,
+    State,
+    Stepper,
+)
 from slca_sim.backends.scipy_stepper import ScipyStepper
 from slca_sim.integrators.control import FIRST_STEP, NO_CAP, SHORTEST_STEP, Control, least_share
 from slca_sim.integrators.own_solvers import OWN_SOLVER, defined_solver
 from slca_sim.integrators.scipy_solvers import SolverSettings
 from slca_sim.model.arrays import batches, length
-from slca_sim.model.experiment import Experiment
+from slca_sim.model.course import Course
+from slca_sim.model.experiment import EVERY_SAMPLE, Experiment, Segment
 from slca_sim.model.magnitudes import tolerance_unit
 from slca_sim.model.noise import sample_keys
 from slca_sim.model.times import same_time
@@ -20,6 +35,17 @@ from slca_sim.results.record import Ending
 from slca_sim.simulation import stability
 from slca_sim.simulation.clocked.stepper import ClockedStepper
 from slca_sim.simulation.method import Method
+
+MANY_CHANGES = 16  # an experiment with fewer goes a segment at a time, which takes less to set up
+COURSE_NUMBERS = 2**23  # in the tables of one course
+
+
+class Piece(NamedTuple):
+    """Some rows of some samples."""
+
+    rows: slice
+    samples: slice
+    u: np.ndarray  # (rows, samples, neurons)
 
 
 class Driver:
@@ -53,35 +79,54 @@ class Driver:
         )
         self.path, self.stepper = self._choose_stepper()
         self._segments_begun = np.zeros(experiment.samples, np.int64)
+        self._logbook = Logbook.opened(self.state, 0.0, np.zeros(experiment.samples, np.int64), segments=0)
         self._warned_of_swings = False
-        self._segments = experiment.segments(self.t_start, t_end)
+        self._remaining = self._itinerary()
         self._next_segment()
         if method.table and method.dt:
             longest_segment = np.diff(np.clip([*experiment.changes, t_end], self.t_start, t_end)).max()
-            stability.check_leak(self.segment.network, method.table, min(method.dt, longest_segment))
+            stability.check_leak(self._current.network, method.table, min(method.dt, longest_segment))
+
+    @property
+    def segment(self) -> Segment:
+        """The one under way, for a stepper that takes one at a time."""
+        assert isinstance(self._current, Segment)
+        return self._current
 
     def advance(self, until: float, times: np.ndarray, out: np.ndarray) -> None:
         """Go on to `until`, and fill `out` (times, samples, neurons)."""
-        done = 0
-        while True:
-            stop = min(until, self.segment.end)
-            rows = slice(done, int(np.searchsorted(times, stop, side="right")))
-            if (self.state.status == RUNNING).any():
-                self.stepper.advance(self.segment, self.state, Leg(stop, times[rows], out[rows], self._tick))
-                self._tick()
-            if self.segment.end >= until:
-                break
-            self._check_segment()
-            self._next_segment()
-            done = rows.stop
-        self.reached = until
-        self._fill_stopped(times, out)
+        for rows, stop in self._legs(until, times):
+            self._step(Leg(stop, times[rows], out[rows], self._tick))
+        self._fill_stopped(times, out, EVERY_SAMPLE)
+
+    @property
+    def least_part(self) -> int:
+        """The fewest samples that are worth stepping without the others."""
+        samples = self.experiment.samples
+        return min(samples, self.stepper.least_part) if isinstance(self.stepper, CourseStepper) else samples
+
+    def pieces(self, until: float, times: np.ndarray, room: np.ndarray) -> Iterator[Piece]:
+        """Go on to `until`, and give the states at these times in pieces, each of which overwrites the last.
+
+        `room` is flat, and holds all the rows of at least `least_part` samples. Cutting the batch, and not the time,
+        lets a sample run on while its weights are in the cache, and spares the steps that each stop would forget.
+        """
+        samples, neurons = self.state.u.shape
+        for rows, stop in self._legs(until, times):
+            some = times[rows]
+            for part in batches(samples, len(some) * neurons, room.size) if len(some) else [slice(0, samples)]:
+                shape = (len(some), part.stop - part.start, neurons)
+                out = room[: math.prod(shape)].reshape(shape)
+                self._step(Leg(stop, some, out, self._tick, part))
+                self._fill_stopped(some, out, part)
+                if len(some):
+                    yield Piece(rows, part, out)
 
     def finish(self) -> None:
         """Run on from the last save time to the end."""
         if self.reached < self.t_end:
             self.advance(self.t_end, np.empty(0), np.empty((0, *self.state.u.shape), self.state.u.dtype))
-        self._check_segment()
+        self._check_swings(len(self._ends))
 
     def ending(self) -> Ending:
         """A copy of where every sample stands."""
@@ -158,38 +203,87 @@ class Driver:
         path = paths.stepping_path(self.backend, experiment.features, control, experiment.ideal, experiment.samples)
         return path, self.backend.stepper(path, control)
 
-    def _next_segment(self) -> None:
-        self.segment = next(self._segments)
+    def _itinerary(self) -> Iterator[Segment | Course]:
+        """The run's segments. If they are many, a stepper that can gets them as courses, all but the final one."""
+        experiment = self.experiment
+        has_many = len(experiment.changes) >= MANY_CHANGES and self.t_end > self.t_start
+        if not (has_many and isinstance(self.stepper, CourseStepper)):
+            yield from experiment.segments(self.t_start, self.t_end)
+            return
+        origins, ends = experiment.segment_edges(self.t_start, self.t_end)
+        followed = int(np.searchsorted(origins, experiment.changes[-1]))
+        for part in batches(followed, experiment.numbers_per_segment(experiment.samples), COURSE_NUMBERS):
+            yield experiment.course(origins[part], ends[part])
+        if followed < len(origins):
+            yield from experiment.segments(origins[-1], self.t_end)
+
+    def _legs(self, until: float, times: np.ndarray) -> Iterator[tuple[slice, float]]:
+        """The rows and the end of each leg up to `until`. The caller takes a leg before it asks for the next."""
+        done = 0
+        while True:
+            stop = min(until, self._current.end)
+            rows = slice(done, int(np.searchsorted(times, stop, side="right")))
+            yield rows, stop
+            self._check_swings(int(np.searchsorted(self._ends, until)))
+            if self._current.end >= until:
+                break
+            self._next_segment()
+            done = rows.stop
+        self.reached = until
+
+    def _step(self, leg: Leg) -> None:
         state = self.state
-        entering = (state.status == RUNNING) & (state.t < self.segment.end)
+        if not (state.status[leg.samples] == RUNNING).any():
+            return
+        if isinstance(self._current, Course):
+            assert isinstance(self.stepper, CourseStepper)
+            self.stepper.follow(self._current, state, leg, self._logbook)
+        else:
+            self.stepper.advance(self._current, state, leg)
+            self._logbook.steps[1] = state.steps
+            self._logbook.unstable_steps[0] = state.unstable_steps
+        self._tick()
+
+    def _next_segment(self) -> None:
+        """Enter the next segment, or the next course. In that, a resumed sample may stand anywhere."""
+        self._current = segment = next(self._remaining)
+        origins = segment.origins if isinstance(segment, Course) else np.array([segment.origin])
+        self._ends = np.append(origins[1:], segment.end)
+        state = self.state
+        places = np.searchsorted(origins[1:], state.t, side="right")
+        entering = (state.status == RUNNING) & (state.t < segment.end)
         # A resumed run may have ended on a sliver of a step, which says nothing about the next.
-        has_a_guess = ~same_time(state.t, self.segment.origin) & (state.next_step > 100 * SHORTEST_STEP * state.t)
-        first_step = self.method.dt or FIRST_STEP / float(self.segment.network.rates.max())
+        has_a_guess = ~same_time(state.t, origins[places]) & (state.next_step > 100 * SHORTEST_STEP * state.t)
+        first_step = self.method.dt or FIRST_STEP / float(segment.network.rates.max())
         state.next_step[entering & ~has_a_guess] = first_step
         state.path_notes[:] = 0
         state.unstable_steps[:] = 0
-        self._segments_begun += entering
-        self._steps_before_segment = state.steps.copy()
-        if self.segment.final and self.method.settle_tol is not None:
-            state.rest_speed[:] = self.method.settle_tol * self._settling_scale()
+        # The logbook's places count the segments that are begun within a course.
+        self._segments_begun += self._logbook.places + entering - places
+        self._logbook = Logbook.opened(state, first_step, places, len(origins))
+        self._segments_checked = 0
+        if isinstance(segment, Segment) and segment.final and self.method.settle_tol is not None:
+            state.rest_speed[:] = self.method.settle_tol * self._settling_scale(segment)
 
-    def _settling_scale(self) -> np.ndarray:
+    def _settling_scale(self, segment: Segment) -> np.ndarray:
         """`max(‖Φx‖, ‖u0‖)` over all frames, and the size of any current."""
         experiment = self.experiment
-        scale = np.maximum(self.start.u0_length, self._current_lengths())
         operator = experiment.ideal.populations[0].operator
-        for index, frame in enumerate(experiment.seen):
-            weighted = frame if experiment.masks is None else frame * experiment.masks[index].reshape(frame.shape)
-            for part in batches(len(frame), operator.footprint):
-                scale[part] = np.maximum(scale[part], length(operator.analyse(operator.extend(weighted[part]))))
-        return scale
+        inputs = experiment.seen.reshape(-1, operator.given_inputs)
+        masks = None if experiment.masks is None else experiment.masks.reshape(inputs.shape)
+        drives = np.empty(len(inputs))
+        for part in batches(len(inputs), operator.footprint):
+            weighted = inputs[part] if masks is None else inputs[part] * masks[part]
+            drives[part] = length(operator.analyse(operator.extend(weighted)))
+        longest_drives = drives.reshape(-1, experiment.samples).max(axis=0)
+        return np.max([longest_drives, self.start.u0_length, self._current_lengths(segment)], axis=0)
 
-    def _current_lengths(self) -> np.ndarray:
+    def _current_lengths(self, segment: Segment) -> np.ndarray:
         """For each sample, the length of the currents that last, or of the longest that has stopped."""
-        network = self.segment.network
+        network = segment.network
         lengths = [np.linalg.norm(one.current) for one in network.populations if one.current is not None]
         result = np.full(self.experiment.samples, max(lengths, default=0.0), np.float64)
-        own = network.given(self.segment.x).current
+        own = network.given(segment.x).current
         if own is not None:
             result = np.maximum(result, length(own))
         for current in self.experiment.conditions.currents:
@@ -199,9 +293,9 @@ class Driver:
                 result = np.maximum(result, length(patterns.reshape(len(patterns), -1)))
         return result
 
-    def _fill_stopped(self, times: np.ndarray, out: np.ndarray) -> None:
+    def _fill_stopped(self, times: np.ndarray, out: np.ndarray, samples: slice) -> None:
         """A settled sample holds its state, and a capped one has none."""
-        state = self.state
+        state = self.state.part(samples)
         for sample in np.flatnonzero(state.status != RUNNING):
             after = int(np.searchsorted(times, state.t[sample], side="right"))
             out[after:, sample] = state.u[sample] if state.status[sample] == SETTLED else np.nan
@@ -213,20 +307,26 @@ class Driver:
         for sample in np.flatnonzero(state.status == FAILED):
             # SciPy's solvers give up where a threshold that jumps chatters.
             if not (self._can_chatter and np.isfinite(state.u[sample]).all()):
-                raise stability.overflow(self.segment.network, method.table, method.dt, int(sample))
+                raise stability.overflow(self._current.network, method.table, method.dt, int(sample))
             state.status[sample] = CAPPED
         if method.table and method.dt:
-            stability.check_oscillation(self.segment.network, method.table, method.dt, state.unstable_steps)
+            stability.check_oscillation(self._current.network, method.table, method.dt, state.unstable_steps)
         if self.t_end > self.t_start:
             now = np.where(state.status == RUNNING, state.t, self.t_end).mean()
             self.report((now - self.t_start) / (self.t_end - self.t_start))
 
-    def _check_segment(self) -> None:
+    def _check_swings(self, finished: int) -> None:
+        """Judge the fixed steps of the logbook's first segments, which are finished."""
         method = self.method
-        if method.table and method.dt and not self._warned_of_swings:
-            steps = self.state.steps - self._steps_before_segment
-            self._warned_of_swings = stability.check_oscillation(
-                self.segment.network, method.table, method.dt, self.state.unstable_steps, steps
+        logbook = self._logbook
+        unchecked = slice(self._segments_checked, finished)
+        self._segments_checked = finished
+        if not (method.table and method.dt):
+            return
+        for index in unchecked.start + np.flatnonzero(logbook.unstable_steps[unchecked].any(axis=1)):
+            steps = None if self._warned_of_swings else logbook.steps[index + 1] - logbook.steps[index]
+            self._warned_of_swings |= stability.check_oscillation(
+                self._current.network, method.table, method.dt, logbook.unstable_steps[index], steps
             )
 
     def _evaluations(self) -> np.ndarray:
@@ -236,4 +336,4 @@ class Driver:
         table = self.method.table
         assert table is not None
         attempts = self.state.steps - self.start.steps + self.state.rejected - self.start.rejected
-        return table.stages * attempts + table.adaptive * self._segments_begun
+        return table.stages * attempts + table.adaptive * (self._segments_begun + self._logbook.places)

@@ -160,7 +160,7 @@ def simulate(
         clock = clock_for(save_at, driver)
         header = Header(
             recording=recording,
-            config=describe_run(driver, recording, save_at),
+            settings=describe_run(driver, recording, save_at),
             labels=_checked_labels(labels, experiment.samples),
             u0=None if u0 is None and earlier is None else start.u,
         )

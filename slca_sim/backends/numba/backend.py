@@ -18,6 +18,7 @@ from slca_sim.backends.protocol import ClockedEngine, Gradient, Path, Solution, 
 from slca_sim.integrators.control import Control
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.clocked.circuit import Circuit
+from slca_sim.model.course import Standards
 from slca_sim.model.network import Network
 from slca_sim.model.operators import Operator
 from slca_sim.model.population import Population
@@ -30,6 +31,7 @@ class NumbaBackend:
     steady_paths: Sequence[Path] = (paths.COORDINATE_DESCENT, paths.PROXIMAL_DESCENT)
     adjoint_paths: Sequence[Path] = (paths.SPARSE_ADJOINT, paths.ARRAY_ADJOINT)
     clocked_paths: Sequence[Path] = (paths.EVENT_DRIVEN, paths.CLOCKED_REFERENCE)
+    energies_path = paths.SPARSE_ENERGY
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -54,7 +56,12 @@ class NumbaBackend:
     def energy(self, population: Population, u: np.ndarray, x: np.ndarray) -> np.ndarray:
         if paths.choose(self, population.features, (paths.SPARSE_ENERGY, paths.ARRAY_ENERGY)) is paths.ARRAY_ENERGY:
             return NumpyBackend().energy(population, u, x)
-        return energies(self._in_float64(population.operator).data(population), u, population.given(x), self.threads)
+        states = u.reshape(-1, len(x), u.shape[1])
+        return self.energies(Standards.constant(population, x, len(states)), states).ravel()
+
+    def energies(self, standards: Standards, u: np.ndarray) -> np.ndarray:
+        population = standards.population
+        return energies(self._in_float64(population.operator).data(population), standards, u, self.threads)
 
     def solve(self, population: Population, x: np.ndarray, tol: float, start: np.ndarray | None = None) -> Solution:
         if paths.choose(self, population.features, self.steady_paths) is paths.PROXIMAL_DESCENT:

@@ -46,6 +46,7 @@ class Saves(NamedTuple):
     times: Doubles
     length: int  # of `times`
     out: Reals  # (times, samples, neurons)
+    first_sample: int  # that `out` holds
     samples: int
     neurons: int
 
@@ -124,4 +125,4 @@ def first_save_after(saves: Saves, t: float) -> int:
 
 @inlined
 def saved_row(saves: Saves, save: int, sample: int) -> Reals:
-    return at(saves.out, (save * saves.samples + sample) * saves.neurons)
+    return at(saves.out, (save * saves.samples + sample - saves.first_sample) * saves.neurons)

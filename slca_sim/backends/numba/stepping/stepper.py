@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +15,15 @@ from slca_sim.backends.numba.runtime.jit import Compiled
 from slca_sim.backends.numba.runtime.structs import Packed
 from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
 from slca_sim.backends.numba.stepping import dense, working_set
+from slca_sim.backends.numba.stepping.course_tables import CourseTables, brief_segments
 from slca_sim.backends.numba.stepping.job import CROWDED, Job, Progress, Saves
 from slca_sim.backends.numba.stepping.masking import MOST_MASKED_BYTES
 from slca_sim.backends.numba.stepping.rule import Rule
+from slca_sim.backends.numba.stepping.touring import Crew, Share, run_tour
 from slca_sim.backends.numba.stepping.workspace import Workspace
-from slca_sim.backends.protocol import RUNNING, Leg, Path, State
+from slca_sim.backends.protocol import RUNNING, Leg, Logbook, Path, State
 from slca_sim.integrators.control import Control
+from slca_sim.model.course import Course
 from slca_sim.model.experiment import Segment
 from slca_sim.model.network import Network
 
@@ -30,13 +32,8 @@ FEW_LANES = 8
 TILE_NUMBERS = 2**20  # in one state of all the lanes of a tile, if there are more than a few
 LEAST_DENSE_COST = 2**15  # below this, either path is mostly overhead
 MODEST_BATCH = 16  # samples
-
-
-class _Share(NamedTuple):
-    """What one thread works with."""
-
-    layers: Packed
-    memory: Packed
+LEAST_PART_PER_THREAD = 16  # samples
+CHANGES_PER_SAMPLE = 8  # without `W`, a sample's work on so many changes equals that on a whole run without any
 
 
 @dataclass(frozen=True)
@@ -87,7 +84,10 @@ class NumbaStepper:
         self.control = control
         self.threads = threads
         self._has_working_set = path is paths.WORKING_SET
+        self.least_part = LEAST_PART_PER_THREAD * threads
+        self._network: Network | None = None
         self._segment: Segment | None = None
+        self._tables: CourseTables | None = None
         self._workspaces: list[Workspace] = []
         self._tiles: list[Packed] = []
         self._tile_lanes = 0
@@ -95,9 +95,8 @@ class NumbaStepper:
     def advance(self, segment: Segment, state: State, leg: Leg) -> None:
         if segment is not self._segment:
             self._enter(segment)
-        pending = np.flatnonzero(state.status == RUNNING)
-        _save_starts(state, leg, pending)
-        job = self._job(segment, state, leg)
+        pending = _set_out(state, leg)
+        job = self._job(state, leg, self._inputs, segment.origin, segment.end)
         if not self._has_working_set:
             self._run_dense(job, pending, leg.tick)
             return
@@ -109,14 +108,43 @@ class NumbaStepper:
             self._run_dense(job, visitors, leg.tick)
             pending = visitors[crowded[visitors] == 0]
 
+    def follow(self, course: Course, state: State, leg: Leg, logbook: Logbook) -> None:
+        if self._tables is None or course is not self._tables.course:
+            self._tables = None  # first, to free its memory
+            self._tables = self._enter_course(course, len(state.u))
+        tables = self._tables
+        pending = _set_out(state, leg)
+        job = self._job(state, leg, tables.inputs, course.origins[0], course.end)
+        job = job._replace(queued_samples=pending, queue=Queue.of(len(pending)))
+        dense_shares = self._dense_shares(len(pending))
+        crew = Crew(
+            threads=self.threads,
+            lanes=self._tile_lanes,
+            rule=self._rule,
+            brief_layers=self._brief_layout.for_dense_path,
+            dense=dense_shares,
+            working_set=[] if tables.is_brief.all() else self._working_set_shares(len(dense_shares)),
+        )
+        run_tour(tables, crew, job, leg, logbook)
+
     def _enter(self, segment: Segment) -> None:
-        network = segment.network
-        if self._segment is None:
-            self._prepare(network, len(segment.x))
-        if self._segment is None or network is not self._segment.network:
-            self._layout = _Layout.of(network, self._prepared, self._has_working_set)
+        self._adopt(segment.network, len(segment.x))
         self._inputs = self._inputs_of(segment)
         self._segment = segment
+
+    def _enter_course(self, course: Course, samples: int) -> CourseTables:
+        self._adopt(course.network, samples * math.ceil(course.changes / CHANGES_PER_SAMPLE))
+        self._brief_layout = _Layout.of(course.network, self._prepared, has_working_set=False)
+        is_brief = brief_segments(course, self.control) | (not self._has_working_set)
+        return CourseTables(course, is_brief, self._prepared[0], self._brief_layout.layers)
+
+    def _adopt(self, network: Network, samples: int) -> None:
+        """The run is as much work as so many samples with a constant input."""
+        if self._network is None:
+            self._prepare(network, samples)
+        if network is not self._network:
+            self._layout = _Layout.of(network, self._prepared, self._has_working_set)
+            self._network = network
 
     def _inputs_of(self, segment: Segment) -> Inputs:
         network = segment.network
@@ -149,17 +177,26 @@ class NumbaStepper:
         if self._prepared[0].gram_pays(samples) and not network.populations[0].masked:
             self._prepared[0].add_gram()
 
-    def _job(self, segment: Segment, state: State, leg: Leg) -> Job:
+    def _job(self, state: State, leg: Leg, inputs: Inputs, origin: float, end: float) -> Job:
         """With nothing queued yet."""
         samples, neurons = state.u.shape
+        first, last, _ = leg.samples.indices(samples)
+        saves = Saves(
+            times=leg.times,
+            length=len(leg.times),
+            out=leg.out,
+            first_sample=first,
+            samples=last - first,
+            neurons=neurons,
+        )
         return Job(
-            origin=segment.origin,
-            end=segment.end,
+            origin=origin,
+            end=end,
             until=leg.until,
             neurons=neurons,
-            inputs=self._inputs,
+            inputs=inputs,
             state=Progress.of(state),
-            saves=Saves(times=leg.times, length=len(leg.times), out=leg.out, samples=samples, neurons=neurons),
+            saves=saves,
             has_working_set=self._has_working_set,
             dense_cost=self._layout.dense_cost,
             queued_samples=None,
@@ -167,40 +204,43 @@ class NumbaStepper:
         )
 
     def _run_working_set(self, job: Job, samples: np.ndarray, tick: Callable[[], None]) -> None:
-        if not samples.size:
-            return
-        threads = min(self.threads, len(samples))
+        if samples.size:
+            self._run(
+                working_set.advance, job, samples, self._working_set_shares(min(self.threads, len(samples))), tick
+            )
+
+    def _working_set_shares(self, threads: int) -> list[Share]:
         while len(self._workspaces) < threads:
             self._workspaces.append(
                 Workspace.fitting(self._layout.for_working_set, self.control.table.stages, self._dtype)
             )
-        shares = [self._share_for(workspace) for workspace in self._workspaces[:threads]]
-        self._run(working_set.advance, job, samples, shares, tick)
+        return [self._share_for(workspace) for workspace in self._workspaces[:threads]]
 
-    def _share_for(self, workspace: Workspace) -> _Share:
+    def _share_for(self, workspace: Workspace) -> Share:
         layer = self._layout.for_working_set
         if layer.masked:
             layer = layer._replace(minus_weights=workspace.masking.minus_weights)
-        return _Share(layers=Packed(self._dtype, layer), memory=Packed(self._dtype, workspace))
+        return Share(layers=Packed(self._dtype, layer), memory=Packed(self._dtype, workspace))
 
     def _run_dense(self, job: Job, samples: np.ndarray, tick: Callable[[], None]) -> None:
-        if not samples.size:
-            return
-        # Equal tiles, and equally many for each thread.
-        tiles_per_thread = math.ceil(len(samples) / (self._layout.most_lanes * self.threads))
-        lanes = math.ceil(len(samples) / (tiles_per_thread * self.threads))
-        threads = min(self.threads, math.ceil(len(samples) / lanes))
+        if samples.size:
+            self._run(dense.advance, job, samples, self._dense_shares(len(samples)), tick)
+
+    def _dense_shares(self, samples: int) -> list[Share]:
+        """Equal tiles, and equally many for each thread."""
+        tiles_per_thread = math.ceil(samples / (self._layout.most_lanes * self.threads))
+        lanes = math.ceil(samples / (tiles_per_thread * self.threads))
+        threads = min(self.threads, math.ceil(samples / lanes))
         if lanes != self._tile_lanes:
             self._tiles = []
             self._tile_lanes = lanes
         while len(self._tiles) < threads:
             tile = dense.Tile.fitting(self._layout.layers, lanes, self.control, self._dtype)
             self._tiles.append(Packed(self._dtype, tile))
-        shares = [_Share(layers=self._layout.for_dense_path, memory=tile) for tile in self._tiles[:threads]]
-        self._run(dense.advance, job, samples, shares, tick)
+        return [Share(layers=self._layout.for_dense_path, memory=tile) for tile in self._tiles[:threads]]
 
     def _run(
-        self, function: Compiled, job: Job, samples: np.ndarray, shares: list[_Share], tick: Callable[[], None]
+        self, function: Compiled, job: Job, samples: np.ndarray, shares: list[Share], tick: Callable[[], None]
     ) -> None:
         """One thread for each of the shares."""
         queue = Queue.of(len(samples))
@@ -209,10 +249,13 @@ class NumbaStepper:
         run_kernel(function, self._dtype, calls, queue, tick)
 
 
-def _save_starts(state: State, leg: Leg, samples: np.ndarray) -> None:
-    """Write the rows at the very times where these samples stand. Kernels write only later ones."""
-    if not len(leg.times):
-        return
-    rows = np.minimum(np.searchsorted(leg.times, state.t[samples]), len(leg.times) - 1)
-    due = leg.times[rows] == state.t[samples]
-    leg.out[rows[due], samples[due]] = state.u[samples[due]]
+def _set_out(state: State, leg: Leg) -> np.ndarray:
+    """The leg's running samples. It writes the rows at the very times where they stand, and kernels the later ones."""
+    first, _, _ = leg.samples.indices(len(state.u))
+    columns = np.flatnonzero(state.status[leg.samples] == RUNNING)
+    samples = first + columns
+    if len(leg.times):
+        rows = np.minimum(np.searchsorted(leg.times, state.t[samples]), len(leg.times) - 1)
+        due = leg.times[rows] == state.t[samples]
+        leg.out[rows[due], columns[due]] = state.u[samples[due]]
+    return samples
