@@ -20,7 +20,7 @@ _CONVEX_THRESHOLDS = frozenset({Equation.SOFT, Equation.CONVEX_TABLE, Equation.N
 _THRESHOLDS = _CONVEX_THRESHOLDS | {Equation.HARD, Equation.OTHER_TABLE}
 _UNLIKE_GROUPS = frozenset({Equation.LAM_BY_GROUP, Equation.UNEQUAL_SIZES})
 _CONDITIONS = frozenset({Equation.UNEQUAL_LAM, Equation.LESION, Equation.CURRENT, Equation.SAMPLE_CURRENT})
-# With these, silent groups can be skipped; the next ones make every neuron count.
+# With these, silent groups can be skipped; the next ones make every neuron count, or need another proof.
 _SPARSE = _THRESHOLDS | _UNLIKE_GROUPS | {Equation.FREE_GROUPS}
 _EVERY_NEURON = frozenset({Equation.NEVER_SILENT, Equation.UNEQUAL_TAU, Equation.OWN_WEIGHTS})
 _ONE_DENSE_LAYER = _SPARSE | _EVERY_NEURON | _CONDITIONS
@@ -32,7 +32,9 @@ _ANY_MODEL = _SPARSE | _EVERY_NEURON | {Equation.CONVOLUTION, Equation.MASK}  # 
 
 # Stepping through time.
 REFERENCE = Path("reference", _ANY_EQUATION | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
-WORKING_SET = Path("working set", _SPARSE | _CONDITIONS | _RUNGE_KUTTA | {Equation.MASK})
+_ANY_WORKING_SET = _SPARSE | _CONDITIONS | {Equation.MASK, Equation.OWN_WEIGHTS}
+WORKING_SET = Path("working set", _ANY_WORKING_SET | _RUNGE_KUTTA)
+FILTERED_WORKING_SET = Path("filtered working set", _ANY_WORKING_SET | {Equation.UNEQUAL_TAU, Stepping.FIXED})
 DENSE = Path("dense", _ANY_LAYERS | _ANY_GEOMETRY | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
 GPU_BLOCK = Path("block", _ONE_DENSE_LAYER | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
 GPU_ARRAY = Path("array", _ANY_LAYERS | _ANY_GEOMETRY | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})

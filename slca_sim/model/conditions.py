@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
+from slca_sim.model.arrays import batches
 from slca_sim.model.clocked.choices import FixedPoint, NeuronChoice, Spiking, as_neuron
 from slca_sim.model.features import Clocked, Equation, Features, Stepping
 from slca_sim.model.interventions import Current, Lesion, Mismatch
@@ -20,6 +21,7 @@ from slca_sim.model.times import increasing_times
 
 # Imperfect synapses need W spelt out: at this size, 2 GB in float64.
 MOST_IMPERFECT_NEURONS = 16_384
+CACHED_WEIGHTS = 2**14  # are worked on at a time, so that the passes over them stay in the cache
 # Each layer has one stream of draws for each kind of mismatch. Stored runs rest on this order.
 MISMATCH_STREAMS = ("weights", "thresholds", "taus")
 
@@ -109,21 +111,21 @@ class Conditions:
         """What mismatch multiplies each group's `lam` by."""
         if not self.mismatch.thresholds:
             return np.ones(groups)
-        return np.exp(self._mismatch_draws(layer, "thresholds", groups))
+        return np.exp(self._mismatch_draws(layer, "thresholds", groups)[0])
 
     def _as_built(self, layer: int, population: Population) -> Population:
         dtype = population.rates.dtype
         if self.alters_synapses:
-            population = replace(population, weights=self._imperfect_weights(layer, population).astype(dtype))
+            population = replace(population, weights=self._imperfect_weights(layer, population))
         if self.mismatch.taus:
-            factors = np.exp(self._mismatch_draws(layer, "taus", population.operator.neurons))
+            factors = np.exp(self._mismatch_draws(layer, "taus", population.operator.neurons)[0])
             population = replace(population, rates=(1 / (population.tau * factors)).astype(dtype))
         return population
 
-    def _mismatch_draws(self, layer: int, kind: str, count: int, row: int = 0) -> np.ndarray:
-        """`spread·ξ` for one kind of mismatch."""
+    def _mismatch_draws(self, layer: int, kind: str, count: int, rows: slice = slice(0, 1)) -> np.ndarray:
+        """`spread·ξ` for one kind of mismatch: (rows, count)."""
         stream = len(MISMATCH_STREAMS) * layer + MISMATCH_STREAMS.index(kind)
-        return getattr(self.mismatch, kind) * fixed_draws(self.seed, stream, np.array([row]), count)[0]
+        return getattr(self.mismatch, kind) * fixed_draws(self.seed, stream, np.arange(rows.start, rows.stop), count)
 
     def _imperfect_weights(self, layer: int, population: Population) -> np.ndarray:
         if population.operator.neurons > MOST_IMPERFECT_NEURONS:
@@ -131,15 +133,20 @@ class Conditions:
                 f"weight_bits and mismatch in weights need every synapse spelt out, which is done for up to "
                 f"{MOST_IMPERFECT_NEURONS:,} neurons a layer, not {population.operator.neurons:,}"
             )
-        weights = population.lateral.copy()
+        ideal = population.lateral
         if population.real is not None:
-            weights *= population.real  # padding is not built, and must not set the quantum
-        if self.weight_bits is not None and weights.any():
-            quantum = np.abs(weights).max() / (2 ** (self.weight_bits - 1) - 1)
-            weights = np.round(weights / quantum) * quantum
-        if self.mismatch.weights:
-            for target, row in enumerate(weights):
-                row *= 1 + self._mismatch_draws(layer, "weights", len(row), target)
+            ideal = ideal * population.real  # padding is not built, and must not set the quantum
+        quantum = 0.0
+        if self.weight_bits is not None:
+            quantum = max(ideal.max(), -ideal.min()) / (2 ** (self.weight_bits - 1) - 1)
+        weights = np.empty(ideal.shape, population.rates.dtype)
+        for rows in batches(len(ideal), len(ideal), CACHED_WEIGHTS):
+            band = ideal[rows]
+            if quantum:
+                band = np.round(band / quantum) * quantum
+            if self.mismatch.weights:
+                band = band * (1 + self._mismatch_draws(layer, "weights", len(ideal), rows))
+            weights[rows] = band
         return weights
 
 

@@ -181,6 +181,7 @@ def cases(*backends_and_paths):
 
 HOST_STEPPING = [
     ("numba", paths.WORKING_SET),
+    ("numba", paths.FILTERED_WORKING_SET),
     ("numba", paths.DENSE),
     ("numpy", paths.SCIPY_ACTIVE_COLUMNS),
     ("numpy", paths.SCIPY),

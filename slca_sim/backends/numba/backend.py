@@ -41,7 +41,7 @@ class NumbaBackend:
         return {"cpu": machine.cpu_name(), "threads": self.threads, "vector_bits": 8 * VECTOR_BYTES}
 
     def stepping_paths(self, network: Network, table: ButcherTable, samples: int) -> Sequence[Path]:
-        return (paths.WORKING_SET, paths.DENSE, paths.REFERENCE)
+        return (paths.WORKING_SET, paths.FILTERED_WORKING_SET, paths.DENSE, paths.REFERENCE)
 
     def stepper(self, path: Path, control: Control) -> Stepper:
         if path is paths.REFERENCE:

@@ -37,7 +37,7 @@ class PreparedLayer:
         self.transposed_atoms = Matrix.empty(self.geometry.taps, self.geometry.atoms, dtype)
         self.minus_weights = None if weights is None else Matrix.of(weights.T, dtype, negated=True)
         self.group_norms = aligned(self.padded, dtype)
-        self._has_own_weights = weights is not None
+        self.has_own_weights = weights is not None
         self._every_column = np.arange(max(operator.neurons, self.geometry.taps) + numbers_per_vector(dtype))
         self._derive_from_atoms()
 
@@ -49,7 +49,7 @@ class PreparedLayer:
 
     def factors_pay(self) -> bool:
         """Whether `Φᵀ` and then `Φ` give `W a` for a full `a` with less work than `W` itself."""
-        return not self._has_own_weights and 2 * self.geometry.taps < self.operator.neurons
+        return not self.has_own_weights and 2 * self.geometry.taps < self.operator.neurons
 
     def add_gram(self) -> None:
         """Spell out `−W = I − ΦΦᵀ`, unless the layer has weights already."""

@@ -6,24 +6,27 @@ A silent neuron only filters the activity of the others. From the start of a blo
     u = u⁰ + g·f⁰ − W m        with        τ g' = 1 − g        and        τ m' = a − a⁰ − m.
 
 That is linear, so it holds exactly at every stage of any Runge-Kutta method that carries the number `g` and the
-filtered code `m` along. A block therefore steps only the state `(u, m, g)` of its set.
+filtered code `m` along. A block therefore steps only the state `(u, m, g)` of its set. It holds for any `W`,
+and `filters` extends it to neurons that differ in `τ`.
 """
 
 import math
 from typing import NamedTuple
 
 from slca_sim.backends.numba.equation.layer import LayerData
-from slca_sim.backends.numba.linalg.groups import gather, group_squares
+from slca_sim.backends.numba.linalg.groups import Selection, gather, group_squares
 from slca_sim.backends.numba.linalg.matrix import Matrix, part, row
 from slca_sim.backends.numba.linalg.product import only_row
 from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, dot
 from slca_sim.backends.numba.runtime.jit import inlined, routine, section
-from slca_sim.backends.numba.runtime.simd import at, if_greater, larger, largest, load, splat, vector_length
+from slca_sim.backends.numba.runtime.simd import at, fma, if_greater, larger, largest, load, splat, total, vector_length
+from slca_sim.backends.numba.runtime.structs import Reals
 from slca_sim.backends.numba.stepping.compact import CompactSystem, evaluate_set, gather_set
+from slca_sim.backends.numba.stepping.deviation import measure_couplings
 from slca_sim.backends.numba.stepping.job import Job, Outcome
 from slca_sim.backends.numba.stepping.rule import Estimate, Rule, group_error, has_vanished, plan_step, step_factor
 from slca_sim.backends.numba.stepping.stages import Slopes, Stages, combine, stage_loop
-from slca_sim.backends.numba.stepping.workspace import History, Whole, Workspace, state_width
+from slca_sim.backends.numba.stepping.workspace import History, Workspace, state_width
 
 REST_MARGIN = 1.01  # a block ends once its set is this near to the speed of rest
 
@@ -34,7 +37,7 @@ class _Outside(NamedTuple):
     """The largest values among the groups that are not in the set."""
 
     speed: float  # ‖f⁰_i‖
-    norm: float  # ‖Φ_i‖₂
+    norm: float  # ‖Φ_i‖₂, or under own weights a norm of those from the set
 
 
 @section
@@ -42,10 +45,10 @@ def run_block(system: CompactSystem, rule: Rule, job: Job, work: Workspace, samp
     """Step for about `span` time constants, and leave every evaluation in the history."""
     history = work.history
     size = system.chosen.padded
-    rate = system.layer.rates[0]
+    rate = history.filters.fastest
     rest_speed = job.state.rest_speed[sample]
-    most_steps = min(history.most_steps, rule.max_steps - job.state.steps[sample])
-    outside = _measure_outside(system.layer, work.whole) if rule.adaptive else _Outside(speed=0.0, norm=0.0)
+    most_steps = min(history.filters.most_steps, rule.max_steps - job.state.steps[sample])
+    outside = _measure_outside(system.layer, work, system.chosen) if rule.adaptive else _Outside(speed=0.0, norm=0.0)
     _open(system, rule, work)
 
     start = job.state.t[sample]
@@ -76,7 +79,7 @@ def run_block(system: CompactSystem, rule: Rule, job: Job, work: Workspace, samp
         unstable_steps += history.step.unstable[0]
         # The whole layer may have settled once the set has, and only the end of a block can tell.
         slope = at(stages.slopes, rule.stages * stages.width)
-        if rest_speed >= 0 and math.sqrt(dot(slope, slope, size)) <= REST_MARGIN * rest_speed * rate:
+        if rest_speed >= 0 and _speed(slope, system.compact.rates, size) <= REST_MARGIN * rest_speed:
             break
     return Outcome(steps=steps, rejected=rejected, unstable_steps=unstable_steps, next_step=proposed)
 
@@ -86,7 +89,7 @@ def _open(system: CompactSystem, rule: Rule, work: Workspace) -> None:
     """Make the block's first evaluation, with `m` and `g` at zero."""
     history = work.history
     size = system.chosen.padded
-    width = state_width(size, history.states)
+    width = state_width(history, size)
     for stage in range(rule.stages + 1):
         history.stage_rows[stage] = stage * width
     gather_set(system, work.whole)
@@ -99,7 +102,7 @@ def _open(system: CompactSystem, rule: Rule, work: Workspace) -> None:
 @inlined
 def _stages_from(history: History, evaluation: int, size: int) -> Stages:
     """Those of the step that starts at this evaluation. It starts where the last one ended, so nothing is copied."""
-    width = state_width(size, history.states)
+    width = state_width(history, size)
     slopes = at(history.slopes, evaluation * width)
     return Stages(
         states=Matrix(at(history.states, evaluation * width), history.stage_rows),
@@ -113,7 +116,23 @@ def _stages_from(history: History, evaluation: int, size: int) -> Stages:
 
 
 @routine
-def _measure_outside(layer: LayerData, whole: Whole) -> _Outside:
+def _speed(slope: Reals, rates: Reals, size: int) -> float:
+    """`‖τ du/dt‖` of the set. Its padding has no rate."""
+    zero = splat(slope, 0.0)
+    squares = zero
+    for i in range(0, size, vector_length(slope)):
+        velocity = if_greater(load(rates, i), zero, load(slope, i) / load(rates, i), zero)
+        squares = fma(velocity, velocity, squares)
+    return math.sqrt(total(squares))
+
+
+@routine
+def _measure_outside(layer: LayerData, work: Workspace, chosen: Selection) -> _Outside:
+    whole = work.whole
+    group_norms = layer.group_norms
+    if work.own_weights:
+        measure_couplings(layer, whole, chosen)
+        group_norms = whole.bounds
     group_squares(whole.squares, whole.velocity, layer.padded, layer.members)
     zero = splat(whole.u, 0.0)
     squared_speeds = zero
@@ -121,7 +140,7 @@ def _measure_outside(layer: LayerData, whole: Whole) -> _Outside:
     for i in range(0, layer.padded, vector_length(whole.u)):
         in_set = load(whole.in_set, i)
         squared_speeds = larger(if_greater(in_set, zero, zero, load(whole.squares, i)), squared_speeds)
-        norms = larger(if_greater(in_set, zero, zero, load(layer.group_norms, i)), norms)
+        norms = larger(if_greater(in_set, zero, zero, load(group_norms, i)), norms)
     return _Outside(speed=math.sqrt(largest(squared_speeds)), norm=largest(norms))
 
 
@@ -132,7 +151,7 @@ def _estimate_error(
     """The step's error over all neurons, from the estimate `(e_u, e_m, e_g)`.
 
     Outside the set it is `e_g·f⁰ − Φ_i Φᵀ e_m`. Within the set the same relation gives `ΦΦᵀ e_m`, and so `‖Φᵀ e_m‖`,
-    for one dot product.
+    for one dot product. Under own weights it is `e_g·f⁰ − W e_m`, and `‖e_m‖` takes that place.
     """
     size = stages.neurons
     scratch = work.whole.scratch
@@ -141,7 +160,10 @@ def _estimate_error(
     combine(error, work.history.zeros, length, rule.error_weights, slopes, stages.width)
     m_error = at(error, size)
     g_error = error[2 * size]
-    add_scaled(scratch, m_error, g_error, system.compact.velocity, size)
-    image_length = abs(dot(m_error, scratch, size) - dot(m_error, error, size)) ** 0.5
-    unseen = abs(g_error) * outside.speed + outside.norm * image_length
+    if work.own_weights:
+        square = dot(m_error, m_error, size)
+    else:
+        add_scaled(scratch, m_error, g_error, system.compact.velocity, size)
+        square = abs(dot(m_error, scratch, size) - dot(m_error, error, size))
+    unseen = abs(g_error) * outside.speed + outside.norm * math.sqrt(square)
     return Estimate(error=error, before=row(stages.states, 0), after=row(stages.states, rule.stages), unseen=unseen)

@@ -7,20 +7,23 @@ share one product.
 from slca_sim.backends.numba.equation.layer import LayerData
 from slca_sim.backends.numba.equation.threshold import activate
 from slca_sim.backends.numba.linalg.groups import Selection, neuron_in, scatter
-from slca_sim.backends.numba.linalg.matrix import Matrix, row
+from slca_sim.backends.numba.linalg.matrix import Matrix, part, row
 from slca_sim.backends.numba.linalg.product import product
-from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, list_nonzero, weigh
+from slca_sim.backends.numba.linalg.vectors import clear, copy, list_nonzero, weigh
 from slca_sim.backends.numba.runtime.jit import routine, section
-from slca_sim.backends.numba.runtime.simd import at
+from slca_sim.backends.numba.runtime.simd import at, fma, load, splat, store, vector_length
+from slca_sim.backends.numba.runtime.structs import Reals
+from slca_sim.backends.numba.stepping.filters import sum_series
 from slca_sim.backends.numba.stepping.job import Saves
 from slca_sim.backends.numba.stepping.rule import Rule, interpolation_weights
 from slca_sim.backends.numba.stepping.stages import Slopes, combine
 from slca_sim.backends.numba.stepping.workspace import (
     END_STATE,
     END_TARGET,
-    FIRST_SAVE,
-    RESULT_ROWS,
+    SAVES_AT_ONCE,
     Workspace,
+    filter_width,
+    save_row,
     state_width,
 )
 
@@ -57,33 +60,44 @@ def catch_up(layer: LayerData, work: Workspace, chosen: Selection, evaluations: 
     """Fill in the results for the block's end, and finish the `saves` that were begun. Returns the count of terms."""
     results = work.results
     size = chosen.padded
-    last = at(work.history.states, evaluations * state_width(size, work.whole.u))
+    last = at(work.history.states, evaluations * state_width(work.history, size))
     terms = list_nonzero(results.term_slots, work.compact.admission_level, chosen.neurons)
     for term in range(terms):
         results.term_neurons[term] = neuron_in(chosen, results.term_slots[term])
 
-    add_scaled(row(results.rows, END_STATE), work.whole.u, last[2 * size], work.whole.velocity, layer.padded)
-    copy(row(results.coefficients, END_STATE), at(last, size), size)
+    _begin_state(work, END_STATE, at(last, size), layer.padded, size)
+    _measure_drift(work, at(last, size), layer.padded, size)
     copy(row(results.rows, END_TARGET), work.whole.drive, layer.padded)
     activate(layer.threshold, row(results.coefficients, END_TARGET), last, work.compact.group_lam, size)
-    subtract_inhibition(layer, work, results.coefficients, results.rows, FIRST_SAVE + saves, terms)
+    subtract_inhibition(layer, work, results.coefficients, results.rows, save_row(work.history, saves), terms)
+    _finish_states(work, END_STATE, 1 + saves, layer.padded)
     scatter(row(results.rows, END_STATE), last, chosen)
     return terms
+
+
+@section
+def finish_saves(layer: LayerData, work: Workspace, saves: int, terms: int) -> None:
+    """Finish the `saves` that were begun after the block was caught up with."""
+    results = work.results
+    first = save_row(work.history, 0)
+    rows = saves * work.history.filters.terms
+    subtract_inhibition(layer, work, part(results.coefficients, first, 0), part(results.rows, first, 0), rows, terms)
+    _finish_states(work, first, saves, layer.padded)
 
 
 @routine
 def begin_saves(rule: Rule, saves: Saves, work: Workspace, padded: int, size: int, steps: int, first: int) -> int:
     """Begin the saves from `first` on that fall inside the block, as many as the results hold; return how many.
 
-    Each gets `u⁰ + g·f⁰` as its row and `m` as its coefficients, both interpolated.
+    Their filters are interpolated.
     """
     history = work.history
     results = work.results
     times = history.times
-    width = state_width(size, history.states)
+    width = state_width(history, size)
     step = 0
     count = 0
-    while FIRST_SAVE + count < RESULT_ROWS and first + count < saves.length:
+    while count < SAVES_AT_ONCE and first + count < saves.length:
         t = saves.times[first + count]
         if t >= times[steps]:
             break
@@ -92,8 +106,42 @@ def begin_saves(rule: Rule, saves: Saves, work: Workspace, padded: int, size: in
         interpolation_weights(rule, results.weights, (t - times[step]) / (times[step + 1] - times[step]))
         m_start = step * rule.stages * width + size
         slopes = Slopes(first=at(history.slopes, m_start), stride=width, terms=rule.stages + 1)
-        m_and_g = row(results.coefficients, FIRST_SAVE + count)
-        combine(m_and_g, at(history.states, m_start), history.lengths[step], results.weights, slopes, width - size)
-        add_scaled(row(results.rows, FIRST_SAVE + count), work.whole.u, m_and_g[size], work.whole.velocity, padded)
+        filtered = history.error  # free between blocks
+        combine(filtered, at(history.states, m_start), history.lengths[step], results.weights, slopes, width - size)
+        _begin_state(work, save_row(history, count), filtered, padded, size)
         count += 1
     return count
+
+
+@routine
+def _begin_state(work: Workspace, first: int, filtered: Reals, padded: int, size: int) -> None:
+    """Give each filter `g·f⁰` as its row, and `m` as its coefficients. The first also gets `u⁰`."""
+    whole = work.whole
+    for k in range(work.history.filters.terms):
+        m = at(filtered, k * filter_width(size, filtered))
+        copy(row(work.results.coefficients, first + k), m, size)
+        out = row(work.results.rows, first + k)
+        g = load(m, size)
+        for i in range(0, padded, vector_length(out)):
+            start = splat(out, 0.0) if k else load(whole.u, i)
+            store(out, i, fma(g, load(whole.velocity, i), start))
+
+
+@routine
+def _finish_states(work: Workspace, first: int, count: int, padded: int) -> None:
+    filters = work.history.filters
+    if filters.terms > 1:
+        for index in range(count):
+            sum_series(filters, part(work.results.rows, first + index * filters.terms, 0), padded)
+
+
+@routine
+def _measure_drift(work: Workspace, filtered: Reals, padded: int, size: int) -> None:
+    """`g·f⁰`, with each neuron's own `g`."""
+    whole = work.whole
+    filters = work.history.filters
+    for i in range(0, padded, vector_length(filtered)):
+        g = load(filtered, size)
+        for k in range(1, filters.terms):
+            g = fma(load(row(filters.polynomials, k), i), load(filtered, k * filter_width(size, filtered) + size), g)
+        store(whole.drift, i, g * load(whole.velocity, i))

@@ -17,8 +17,9 @@ from slca_sim.backends.numba.linalg.vectors import clear
 from slca_sim.backends.numba.runtime.jit import inlined, routine, section
 from slca_sim.backends.numba.runtime.simd import at, exceeds, load, lowest_bit, splat, store, vector_length
 from slca_sim.backends.numba.runtime.structs import Reals
+from slca_sim.backends.numba.stepping.filters import Filters, couple_filters
 from slca_sim.backends.numba.stepping.masking import Masking, fill_rows
-from slca_sim.backends.numba.stepping.workspace import Compact, Whole
+from slca_sim.backends.numba.stepping.workspace import Compact, Whole, filter_width
 
 
 class CompactSystem(NamedTuple):
@@ -26,16 +27,19 @@ class CompactSystem(NamedTuple):
     chosen: Selection
     compact: Compact
     masking: Masking
+    filters: Filters
 
 
 @routine
 def gather_set(system: CompactSystem, whole: Whole) -> None:
     """Copy the set's part of the layer. Nobody is admitted yet."""
-    layer, chosen, compact, masking = system
+    layer, chosen, compact, masking, _filters = system
     gather(compact.drive, whole.drive, chosen)
     gather(compact.velocity, whole.velocity, chosen)
     gather(compact.group_lam, layer.group_lam, chosen)
+    gather(compact.rates, layer.rates, chosen)
     clear(compact.admission_level, chosen.padded)
+    compact.evaluations[0] = 0
     compact.admitted[0] = 0
     if not layer.has_weights:
         for tap in range(layer.geometry.taps):
@@ -50,9 +54,9 @@ def gather_set(system: CompactSystem, whole: Whole) -> None:
 @section
 def evaluate_set(system: CompactSystem, count: int, state: Reals, a: Reals, slope: Reals) -> None:
     """Fill `a` and `slope` from `state`, for the one lane that a set has. `slope` holds the target on the way."""
-    layer, chosen, compact, _masking = system
+    layer, chosen, compact, _masking, filters = system
     size = chosen.padded
-    rate = splat(state, layer.rates[0])
+    rate = splat(state, filters.middle)
     activate(layer.threshold, a, state, compact.group_lam, size)
     newcomers = 0
     for i in range(0, size, vector_length(state)):
@@ -60,11 +64,26 @@ def evaluate_set(system: CompactSystem, count: int, state: Reals, a: Reals, slop
         store(slope, i, load(compact.drive, i))
         store(slope, size + i, relax(load(a, i) - load(compact.start_code, i), load(state, size + i), rate))
     store(slope, 2 * size, relax(splat(state, 1.0), load(state, 2 * size), rate))
+    if filters.terms > 1:
+        couple_filters(filters, at(state, size), at(slope, size), filter_width(size, state))
     if newcomers:
         _admit(system, a)
-    row_product(slope, a, compact.admitted_slots, compact.minus_weights, compact.admitted[0], size)
+    _subtract_inhibition(compact, slope, a, size)
     for i in range(0, size, vector_length(state)):
-        store(slope, i, relax(load(slope, i), load(state, i), rate))
+        store(slope, i, relax(load(slope, i), load(state, i), load(compact.rates, i)))
+
+
+@inlined
+def _subtract_inhibition(compact: Compact, target: Reals, a: Reals, size: int) -> None:
+    """The rows are read back and forth in turn, so that each pass starts on those still in the first-level cache."""
+    admitted = compact.admitted[0]
+    slots = compact.admitted_slots
+    rows = compact.minus_weights.rows
+    compact.evaluations[0] += 1
+    if compact.evaluations[0] % 2:
+        slots = at(compact.reversed_slots, compact.capacity - admitted)
+        rows = at(compact.reversed_rows, compact.capacity - admitted)
+    row_product(target, a, slots, Matrix(compact.minus_weights.values, rows), admitted, size)
 
 
 @inlined
@@ -77,7 +96,7 @@ def _newcomers(a: Reals, admission_level: Reals, index: int) -> int:
 @routine
 def _admit(system: CompactSystem, a: Reals) -> None:
     """Give the neurons that are active for the first time their compact rows of `−W`."""
-    layer, chosen, compact, masking = system
+    layer, chosen, compact, masking, _filters = system
     first = compact.admitted[0]
     _list_newcomers(chosen, compact, a)
     count = compact.admitted[0] - first
@@ -113,5 +132,7 @@ def _list_newcomers(chosen: Selection, compact: Compact, a: Reals) -> None:
                 compact.admission_level[slot] = math.inf
                 compact.admitted_slots[admitted] = slot
                 compact.minus_weights.rows[admitted] = admitted * chosen.padded
+                compact.reversed_slots[compact.capacity - 1 - admitted] = slot
+                compact.reversed_rows[compact.capacity - 1 - admitted] = admitted * chosen.padded
                 admitted += 1
     compact.admitted[0] = admitted

@@ -7,8 +7,8 @@ from slca_sim.backends.numba.stepping.job import CROWDED, STAY_UNTIL, Job, notes
 
 MOST_SET_NEURONS = 2048
 COMPACT_PENALTY = 3.0  # a multiply-add on compact rows, against one in a dense product
-ACTIVE_SHARE = 0.6  # of a typical set
-SET_PER_ACTIVE = 1.6  # the other way round
+LEAST_ACTIVE_SHARE = 0.35  # of a set; so many are expected to become active, if they aren't yet
+SET_PER_ACTIVE = 1.3  # neurons of a typical set
 RETURN_MARGIN = 1.15  # a sample comes back only if this much more activity would not send it away again
 LEAST_DENSE_STEPS = 8  # that a crowded sample spends on the dense path
 STEPS_BETWEEN_COUNTS = 4  # of its active neurons
@@ -21,9 +21,9 @@ def _is_crowded(dense_cost: float, active: float, size: float) -> bool:
 
 
 @section
-def leaves_working_set(job: Job, sample: int, size: int) -> bool:
-    """Hand the sample to the dense path, if a set of `size` neurons is too large."""
-    if not _is_crowded(job.dense_cost, ACTIVE_SHARE * size, float(size)):
+def leaves_working_set(job: Job, sample: int, active: float, size: int) -> bool:
+    """Hand the sample to the dense path, if a set of `size` neurons is too large, of which `active` are so now."""
+    if not _is_crowded(job.dense_cost, max(active, LEAST_ACTIVE_SHARE * size), float(size)):
         return False
     notes = notes_of(job.state, sample)
     notes[CROWDED] = 1

@@ -1,15 +1,12 @@
 """Which groups are in the working set: a forecast before a block, and after it a proof that the others were silent."""
 
-import math
-from typing import NamedTuple
-
 from slca_sim.backends.numba.equation.layer import LayerData
 from slca_sim.backends.numba.equation.threshold import silent_strengths, squared_strengths
 from slca_sim.backends.numba.linalg.groups import Selection, group_squares, select
-from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, dot, list_nonzero
+from slca_sim.backends.numba.linalg.matrix import row
+from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, list_nonzero
 from slca_sim.backends.numba.runtime.jit import routine, section
 from slca_sim.backends.numba.runtime.simd import (
-    at,
     exceeds,
     fma,
     if_greater,
@@ -22,42 +19,45 @@ from slca_sim.backends.numba.runtime.simd import (
     vector_length,
 )
 from slca_sim.backends.numba.runtime.structs import Ints, Reals
+from slca_sim.backends.numba.stepping.deviation import Deviation
 from slca_sim.backends.numba.stepping.rule import Rule
-from slca_sim.backends.numba.stepping.workspace import History, Whole, state_width
+from slca_sim.backends.numba.stepping.workspace import CORNERS, Whole
 
-FORECAST_MARGIN = 0.05  # groups forecast to come within this share of their threshold join the set
+FORECAST_MARGIN = 0.012  # groups forecast to come within this share of their threshold join the set
+FORECAST_SHARE = 0.9  # of the way that a neuron would drift, since inhibition holds most of them back
 NEARLY_LONGEST = 0.999  # of the largest squared length
 
 # The proof's room for rounding.
 THRESHOLD_ROUNDINGS = 8  # in a group's strength
-STATE_ROUNDINGS = 16  # in the set's state, beside one for each evaluation
 DEVIATION_SAFETY = 1.001
 
 
-class Deviation(NamedTuple):
-    """How far a block's stages lie from the straight line `u⁰ + s·(u_end − u⁰)` between its ends."""
-
-    bound: float  # group i is never further from it than this times ‖Φ_i‖₂
-    least_fraction: float  # the range of `s`
-    greatest_fraction: float
-
-
 @section
-def forecast_set(layer: LayerData, rule: Rule, whole: Whole, ahead: float) -> None:
-    """Start a set with the groups that near their threshold on the way from `u` to `u + ahead·velocity`."""
+def forecast_set(layer: LayerData, rule: Rule, whole: Whole, ahead: float, fastest: float) -> float:
+    """Start a set with the groups that are expected to near their threshold. Returns how many neurons are active now.
+
+    `ahead` is what `g` will reach at the `fastest` rate.
+    """
+    _forecast_drift(layer, whole, ahead, fastest)
+    _place_corner(layer, whole, 0, whole.drift, 0.0)
+    _place_corner(layer, whole, 1, whole.drift, FORECAST_SHARE)
     clear(whole.in_set, layer.padded)
-    _enlist(layer, whole, whole.velocity, (0.0, ahead), share=1 - FORECAST_MARGIN, deviation=0.0)
+    _enlist(layer, whole, 2, 1 - FORECAST_MARGIN, 0.0, layer.group_norms)
     if rule.adaptive:
-        _enlist_longest(layer, whole, ahead)
+        _enlist_longest(layer, whole)
+    return _count_active(layer, row(whole.corners, 0))
 
 
 @section
 def enlist_unproven(layer: LayerData, rule: Rule, whole: Whole, u_end: Reals, deviation: Deviation) -> bool:
     """Add the groups that are not proved to have stayed silent in the block. Returns whether there was any."""
+    triangle = deviation.triangle
     add_scaled(whole.change, u_end, -1.0, whole.u, layer.padded)
-    ends = (deviation.least_fraction, deviation.greatest_fraction)
+    _place_corner(layer, whole, 0, whole.drift, triangle.least_drift)
+    _place_corner(layer, whole, 1, whole.drift, triangle.most_drift)
+    _place_corner(layer, whole, 2, whole.change, triangle.most_change)
     share = 1 - THRESHOLD_ROUNDINGS * rule.epsilon
-    return _enlist(layer, whole, whole.change, ends, share, DEVIATION_SAFETY * deviation.bound)
+    return _enlist(layer, whole, CORNERS, share, DEVIATION_SAFETY * deviation.scale, deviation.bounds)
 
 
 @routine
@@ -69,71 +69,62 @@ def list_set(whole: Whole, first_neurons: Ints, neurons: int, members: int) -> S
 
 
 @routine
-def measure_deviation(history: History, size: int, evaluations: int, epsilon: float) -> Deviation:
-    """Bound every group's way through the block, from the set's own states alone.
-
-    With `s = g / g_end` and `e = m − s·m_end`, each stage has `u = (1 − s) u⁰ + s·u_end − W e`. The set's own `u`
-    then gives `ΦΦᵀe`, and so `‖Φᵀe‖`, which times `‖Φ_i‖₂` bounds the deviation of every group outside it.
-    """
-    width = state_width(size, history.states)
-    first = history.states
-    last = at(history.states, evaluations * width)
-    largest_square = 0.0
-    m_squares = splat(first, 0.0)
-    least = 0.0
-    greatest = 1.0
-    for evaluation in range(1, evaluations):
-        state = at(history.states, evaluation * width)
-        fraction = state[2 * size] / last[2 * size]
-        back = splat(state, -fraction)
-        image_squares = splat(state, 0.0)
-        for i in range(0, size, vector_length(state)):
-            m_deviation = fma(back, load(last, size + i), load(state, size + i))
-            u_deviation = fma(back, load(last, i) - load(first, i), load(state, i) - load(first, i))
-            image_squares = fma(m_deviation, m_deviation - u_deviation, image_squares)
-            m_squares = fma(m_deviation, m_deviation, m_squares)
-        largest_square = max(largest_square, total(image_squares))
-        least = min(least, fraction)
-        greatest = max(greatest, fraction)
-    rounding = (STATE_ROUNDINGS + evaluations) * epsilon * math.sqrt(dot(first, first, size) + dot(last, last, size))
-    bound = math.sqrt(largest_square + rounding * math.sqrt(total(m_squares)))
-    return Deviation(bound=bound, least_fraction=least, greatest_fraction=greatest)
+def _forecast_drift(layer: LayerData, whole: Whole, ahead: float, fastest: float) -> None:
+    """A slower neuron's `g` is guessed by a fraction that is right for short blocks and for long ones."""
+    scale = splat(whole.u, ahead / fastest)
+    remaining = splat(whole.u, 1 - ahead)
+    for i in range(0, layer.padded, vector_length(whole.u)):
+        gone = scale * load(layer.rates, i)
+        store(whole.drift, i, load(whole.velocity, i) * (gone / (gone + remaining)))
 
 
 @routine
-def _enlist(
-    layer: LayerData, whole: Whole, direction: Reals, ends: tuple[float, float], share: float, deviation: float
-) -> bool:
-    """Add the groups that come within `deviation·‖Φ_i‖` of `share` of their threshold. Returns whether any was new.
+def _place_corner(layer: LayerData, whole: Whole, corner: int, direction: Reals, multiple: float) -> None:
+    """Note the squared strengths at `u + multiple·direction`."""
+    point = whole.u
+    if multiple:
+        point = whole.scratch
+        add_scaled(point, whole.u, multiple, direction, layer.padded)
+    squared_strengths(layer.threshold, row(whole.corners, corner), point, layer.padded)
 
-    It looks only at the two `ends` of the line `u + s·direction`: a norm is convex, so they speak for all between.
+
+@routine
+def _enlist(layer: LayerData, whole: Whole, corners: int, share: float, scale: float, bounds: Reals) -> bool:
+    """Add the groups that come within `scale·bounds` of `share` of their threshold at one of the first `corners`.
+
+    Returns whether any was new.
     """
-    squares = whole.squares
-    zero = splat(squares, 0.0)
-    one = splat(squares, 1.0)
+    zero = splat(bounds, 0.0)
+    one = splat(bounds, 1.0)
     added = 0
-    for fraction in ends:
-        point = whole.u
-        if fraction:
-            point = whole.scratch
-            add_scaled(point, whole.u, fraction, direction, layer.padded)
-        squared_strengths(layer.threshold, squares, point, layer.padded)
-        for i in range(0, layer.padded, vector_length(squares)):
-            silent = splat(squares, share) * silent_strengths(layer.threshold, layer.group_lam, i)
-            safe = fma(splat(squares, -deviation), load(layer.group_norms, i), silent)
-            safe_square = if_greater(safe, zero, safe * safe, zero - one)
+    for i in range(0, layer.padded, vector_length(bounds)):
+        silent = splat(bounds, share) * silent_strengths(layer.threshold, layer.group_lam, i)
+        safe = fma(splat(bounds, -scale), load(bounds, i), silent)
+        safe_square = if_greater(safe, zero, safe * safe, zero - one)
+        in_set = load(whole.in_set, i)
+        for corner in range(corners):
             # Written so that NaN enlists.
-            in_set = if_greater(safe_square, load(squares, i), load(whole.in_set, i), one)
-            added |= exceeds(in_set, load(whole.in_set, i))
-            store(whole.in_set, i, in_set)
+            in_set = if_greater(safe_square, load(row(whole.corners, corner), i), in_set, one)
+        added |= exceeds(in_set, load(whole.in_set, i))
+        store(whole.in_set, i, in_set)
     return added != 0
 
 
 @routine
-def _enlist_longest(layer: LayerData, whole: Whole, ahead: float) -> None:
+def _count_active(layer: LayerData, squares: Reals) -> float:
+    zero = splat(squares, 0.0)
+    counts = zero
+    for i in range(0, layer.padded, vector_length(squares)):
+        silent = silent_strengths(layer.threshold, layer.group_lam, i)
+        counts = counts + if_greater(load(squares, i), silent * silent, splat(squares, 1.0), zero)
+    return total(counts)
+
+
+@routine
+def _enlist_longest(layer: LayerData, whole: Whole) -> None:
     """The group that will be longest sets the scale of the error, so it is stepped even if it is silent."""
     squares = whole.squares
-    add_scaled(whole.scratch, whole.u, ahead, whole.velocity, layer.padded)
+    add_scaled(whole.scratch, whole.u, 1.0, whole.drift, layer.padded)
     group_squares(squares, whole.scratch, layer.padded, layer.members)
     most = splat(squares, 0.0)
     for i in range(0, layer.padded, vector_length(squares)):

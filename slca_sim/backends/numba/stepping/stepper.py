@@ -83,7 +83,7 @@ class NumbaStepper:
         self.path = path
         self.control = control
         self.threads = threads
-        self._has_working_set = path is paths.WORKING_SET
+        self._has_working_set = path in (paths.WORKING_SET, paths.FILTERED_WORKING_SET)
         self.least_part = LEAST_PART_PER_THREAD * threads
         self._network: Network | None = None
         self._segment: Segment | None = None
@@ -211,9 +211,9 @@ class NumbaStepper:
 
     def _working_set_shares(self, threads: int) -> list[Share]:
         while len(self._workspaces) < threads:
-            self._workspaces.append(
-                Workspace.fitting(self._layout.for_working_set, self.control.table.stages, self._dtype)
-            )
+            layer = self._layout.for_working_set
+            own_weights = self._prepared[0].has_own_weights
+            self._workspaces.append(Workspace.fitting(layer, self.control, self._dtype, own_weights=own_weights))
         return [self._share_for(workspace) for workspace in self._workspaces[:threads]]
 
     def _share_for(self, workspace: Workspace) -> Share:

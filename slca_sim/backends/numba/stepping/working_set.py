@@ -1,6 +1,6 @@
 """The fast path of a dense layer: guess which groups matter, step them for a block, and prove the guess right.
 
-After each block, one pass over the active rows of `W` brings every neuron up to date. `membership` then bounds where
+After each block, one pass over the active rows of `W` brings every neuron up to date. `deviation` then bounds where
 each group outside the set has been at every stage. A group that is not proved to have stayed silent joins the set and
 the block is taken again, so skipping changes nothing. Blocks depend only on a sample's own state, never on save times,
 threads or timing.
@@ -13,7 +13,7 @@ from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
 from slca_sim.backends.numba.equation.relaxation import relax
 from slca_sim.backends.numba.equation.threshold import activate
 from slca_sim.backends.numba.linalg.groups import Selection
-from slca_sim.backends.numba.linalg.matrix import Matrix, part, row
+from slca_sim.backends.numba.linalg.matrix import Matrix, row
 from slca_sim.backends.numba.linalg.product import only_row
 from slca_sim.backends.numba.linalg.vectors import add_scaled, copy, dot, list_nonzero
 from slca_sim.backends.numba.runtime.jit import inlined, kernel, section
@@ -21,9 +21,11 @@ from slca_sim.backends.numba.runtime.simd import at, load, splat, store, vector_
 from slca_sim.backends.numba.runtime.structs import Prototype, Reals, Words
 from slca_sim.backends.numba.runtime.threads import NO_WORK, take
 from slca_sim.backends.numba.stepping.block import run_block
-from slca_sim.backends.numba.stepping.catching_up import begin_saves, catch_up, subtract_inhibition
+from slca_sim.backends.numba.stepping.catching_up import begin_saves, catch_up, finish_saves, subtract_inhibition
 from slca_sim.backends.numba.stepping.compact import CompactSystem
 from slca_sim.backends.numba.stepping.crowding import leaves_working_set
+from slca_sim.backends.numba.stepping.deviation import measure_deviation
+from slca_sim.backends.numba.stepping.filters import Filters
 from slca_sim.backends.numba.stepping.job import (
     SPAN,
     Job,
@@ -37,25 +39,25 @@ from slca_sim.backends.numba.stepping.job import (
     unpack_job,
 )
 from slca_sim.backends.numba.stepping.masking import fill_rows, take_mask
-from slca_sim.backends.numba.stepping.membership import enlist_unproven, forecast_set, list_set, measure_deviation
+from slca_sim.backends.numba.stepping.membership import enlist_unproven, forecast_set, list_set
 from slca_sim.backends.numba.stepping.rule import Rule, unpack_rule
 from slca_sim.backends.numba.stepping.workspace import (
     END_STATE,
     END_TARGET,
-    FIRST_SAVE,
     History,
     Whole,
     Workspace,
+    save_row,
     unpack_workspace,
 )
 
-DEVIATION_SHARE = 0.04  # blocks are sized to keep the bound on the deviation near this share of the threshold
+DEVIATION_SHARE = 0.02  # blocks are sized to keep the bound on the deviation near this share of the threshold
 
-# A block's span, in time constants.
+# A block's span, in the shortest time constants.
 FIRST_SPAN = 0.3
 LEAST_SPAN = 0.02
 MOST_SPAN = 8.0
-MOST_GROWTH = 2.0  # from one block to the next
+MOST_GROWTH = 1.6  # from one block to the next
 
 
 class _Block(NamedTuple):
@@ -128,17 +130,20 @@ def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Workspace, samp
     span = notes[SPAN] if notes[SPAN] else FIRST_SPAN
     first_save = first_save_after(job.saves, job.state.t[sample])
     u_end = row(work.results.rows, END_STATE)
-    forecast_set(layer, rule, whole, _final_g(rule, history, span, job.state.next_step[sample], layer.rates[0]))
+    ahead = _final_g(rule, history.filters, span, job.state.next_step[sample])
+    active = forecast_set(layer, rule, whole, ahead, history.filters.fastest)
     while True:
         chosen = list_set(whole, work.compact.first_neurons, layer.neurons, layer.members)
-        if leaves_working_set(job, sample, chosen.padded):
+        if leaves_working_set(job, sample, active, chosen.padded):
             return False
-        system = CompactSystem(layer=layer, chosen=chosen, compact=work.compact, masking=work.masking)
+        system = CompactSystem(
+            layer=layer, chosen=chosen, compact=work.compact, masking=work.masking, filters=history.filters
+        )
         outcome = run_block(system, rule, job, work, sample, span)
         evaluations = outcome.steps * rule.stages
         saves = begin_saves(rule, job.saves, work, layer.padded, chosen.padded, outcome.steps, first_save)
         terms = catch_up(layer, work, chosen, evaluations, saves)
-        deviation = measure_deviation(history, chosen.padded, evaluations, rule.epsilon)
+        deviation = measure_deviation(layer, work, chosen, evaluations, terms, rule.epsilon)
         if not enlist_unproven(layer, rule, whole, u_end, deviation):
             break
 
@@ -149,18 +154,19 @@ def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Workspace, samp
     copy(whole.u, u_end, layer.padded)
     _set_velocity(whole, row(work.results.rows, END_TARGET), layer.padded)
     commit(job.state, sample, outcome, at(history.times, 1))
-    notes[SPAN] = _next_span(layer, history, block, span, deviation.bound)
+    notes[SPAN] = _next_span(layer, history, block, span, deviation.typical)
     return True
 
 
 @section
-def _final_g(rule: Rule, history: History, span: float, next_step: float, rate: float) -> float:
-    """What `g` is expected to reach. A block may overrun its span by one step."""
+def _final_g(rule: Rule, filters: Filters, span: float, next_step: float) -> float:
+    """What `g` is expected to reach at the fastest rate. A block may overrun its span by one step."""
+    rate = filters.fastest
     if rule.adaptive:
         duration = span + next_step * rate
     else:
         step = rule.dt * rate
-        duration = min(span + step, history.most_steps * step)
+        duration = min(span + step, filters.most_steps * step)
     return 1 - math.exp(-duration)
 
 
@@ -168,17 +174,18 @@ def _final_g(rule: Rule, history: History, span: float, next_step: float, rate: 
 def _save(layer: LayerData, rule: Rule, saves: Saves, work: Workspace, sample: int, block: _Block) -> None:
     """Write the rows whose times the block covers. Those that the results could not hold take more products."""
     results = work.results
-    rows = part(results.rows, FIRST_SAVE, 0)
     steps = block.outcome.steps
     save = block.first_save
     count = block.finished_saves
     while count:
         for index in range(count):
-            copy(saved_row(saves, save + index, sample), row(rows, index), layer.neurons)
+            copy(
+                saved_row(saves, save + index, sample), row(results.rows, save_row(work.history, index)), layer.neurons
+            )
         save += count
         count = begin_saves(rule, saves, work, layer.padded, block.chosen.padded, steps, save)
         if count:
-            subtract_inhibition(layer, work, part(results.coefficients, FIRST_SAVE, 0), rows, count, block.terms)
+            finish_saves(layer, work, count, block.terms)
     if save < saves.length and saves.times[save] == work.history.times[steps]:
         copy(saved_row(saves, save, sample), row(results.rows, END_STATE), layer.neurons)
 
@@ -189,8 +196,8 @@ def _next_span(layer: LayerData, history: History, block: _Block, span: float, d
     wanted = span
     if block.terms:
         allowed = DEVIATION_SHARE * layer.threshold.silent_up_to * layer.threshold.typical_lam
-        room = allowed / (deviation * layer.group_norms[block.chosen.first_neurons[0]])
+        room = allowed / deviation
         growth = min(MOST_GROWTH, math.sqrt(room)) if room >= 0 else MOST_GROWTH
-        taken = (history.times[block.outcome.steps] - history.times[0]) * layer.rates[0]
+        taken = (history.times[block.outcome.steps] - history.times[0]) * history.filters.fastest
         wanted = min(span, taken) * growth
     return min(MOST_SPAN, max(LEAST_SPAN, wanted))

@@ -11,16 +11,17 @@ from slca_sim.backends.numba.runtime.jit import inlined
 from slca_sim.backends.numba.runtime.simd import numbers_per_vector, vector_length, whole_vectors
 from slca_sim.backends.numba.runtime.structs import STAGGER, Doubles, Ints, Reals, aligned, integers, unpacker
 from slca_sim.backends.numba.stepping.crowding import MOST_SET_NEURONS
+from slca_sim.backends.numba.stepping.filters import Filters
 from slca_sim.backends.numba.stepping.masking import Masking
 from slca_sim.backends.numba.stepping.stages import Steps
+from slca_sim.integrators.control import Control
 
-MOST_EVALUATIONS = 96  # in a block, whose history should stay in the second-level cache
+CORNERS = 3  # of the triangle in `deviation`
+SAVES_AT_ONCE = 8
 
-# Rows of `Results`.
-END_STATE = 0  # `u` at the block's end
-END_TARGET = 1  # the drive less `W a` there
-FIRST_SAVE = 2  # the others are `u` at save times
-RESULT_ROWS = 10
+# Rows of `Results`. A state takes one for each filter, and ends up in the first of them.
+END_TARGET = 0  # the drive less `W a` at the block's end
+END_STATE = 1  # `u` there; after it comes `u` at save times
 
 
 class Whole(NamedTuple):
@@ -31,12 +32,17 @@ class Whole(NamedTuple):
     drive: Reals  # with any current
     in_set: Reals  # 1 or 0
     change: Reals  # of `u` over the block
+    drift: Reals  # what that would be if the code held still
+    bounds: Reals  # for each neuron, one on something of its group
     scratch: Reals
     squares: Reals  # more scratch
+    corners: Matrix  # the squared strengths at each
 
     @classmethod
     def fitting(cls, layer: LayerData, dtype: DTypeLike) -> "Whole":
-        return cls(*(aligned(layer.padded + STAGGER, dtype) for _ in cls._fields))
+        stride = layer.padded + STAGGER
+        rows = {name: aligned(stride, dtype) for name in cls._fields if name != "corners"}
+        return cls(**rows, corners=Matrix.zeros(CORNERS, stride, dtype))
 
 
 class Compact(NamedTuple):
@@ -46,11 +52,16 @@ class Compact(NamedTuple):
     drive: Reals
     velocity: Reals
     group_lam: Reals
+    rates: Reals
     start_code: Reals
     admission_level: Reals  # 0, and infinite once admitted, so that one comparison with `|a|` finds the newcomers
     admitted: Ints  # one counter
     admitted_slots: Ints  # in order of admission
     minus_weights: Matrix  # their rows of −W
+    capacity: int  # slots
+    reversed_slots: Ints  # the admitted slots again, from the end of the array back
+    reversed_rows: Ints  # likewise their offsets in `minus_weights`
+    evaluations: Ints  # one counter
     transposed_atoms: Matrix  # for a layer without `W`: the set's columns of Φᵀ
     newcomer_rows: Ints  # for such a layer: offsets in its `minus_atoms`
     newcomers: Ints  # the neurons that are being admitted
@@ -63,11 +74,16 @@ class Compact(NamedTuple):
             drive=aligned(capacity, dtype),
             velocity=aligned(capacity, dtype),
             group_lam=aligned(capacity, dtype),
+            rates=aligned(capacity, dtype),
             start_code=aligned(capacity, dtype),
             admission_level=aligned(capacity, dtype),
             admitted=integers(1),
             admitted_slots=integers(capacity),
             minus_weights=Matrix(aligned(capacity**2, dtype, zeroed=False), integers(capacity)),
+            capacity=capacity,
+            reversed_slots=integers(capacity),
+            reversed_rows=integers(capacity),
+            evaluations=integers(1),
             transposed_atoms=Matrix(aligned(taps * capacity, dtype, zeroed=False), integers(taps)),
             newcomer_rows=integers(capacity),
             newcomers=integers(capacity),
@@ -77,7 +93,7 @@ class Compact(NamedTuple):
 class History(NamedTuple):
     """Every evaluation of a block, end to end."""
 
-    most_steps: int
+    filters: Filters
     states: Reals
     slopes: Reals
     stage_rows: Ints  # where each stage lies, from the start of its step
@@ -87,13 +103,19 @@ class History(NamedTuple):
     step: Steps  # the one under way, in a single lane
     error: Reals  # its estimate
     zeros: Reals
+    progress: Doubles  # `deviation`'s `s` at each evaluation
+    shares: Doubles  # and its `q`
+    envelope: Reals  # as wide as one filter
 
     @classmethod
-    def fitting(cls, capacity: int, width: int, stages: int, dtype: DTypeLike) -> "History":
-        most_steps = max(1, MOST_EVALUATIONS // stages)
-        size = (most_steps * stages + 1) * width
+    def fitting(cls, filters: Filters, capacity: int, stages: int, dtype: DTypeLike) -> "History":
+        most_steps = filters.most_steps
+        evaluations = most_steps * stages + 1
+        one_filter = capacity + numbers_per_vector(dtype)
+        width = capacity + filters.terms * one_filter
+        size = evaluations * width
         return cls(
-            most_steps=most_steps,
+            filters=filters,
             states=aligned(size, dtype, zeroed=False),
             slopes=aligned(size, dtype, zeroed=False),
             stage_rows=integers(stages + 1),
@@ -103,6 +125,9 @@ class History(NamedTuple):
             step=Steps.fitting(1),
             error=aligned(width, dtype),
             zeros=aligned(width, dtype),
+            progress=np.zeros(evaluations),
+            shares=np.zeros(evaluations),
+            envelope=aligned(one_filter, dtype),
         )
 
 
@@ -118,14 +143,15 @@ class Results(NamedTuple):
     weights: Doubles  # of the slopes, for interpolation
 
     @classmethod
-    def fitting(cls, layer: LayerData, width: int, stages: int, dtype: DTypeLike) -> "Results":
+    def fitting(cls, layer: LayerData, filters: Filters, capacity: int, stages: int, dtype: DTypeLike) -> "Results":
+        rows = END_STATE + (1 + SAVES_AT_ONCE) * filters.terms
         return cls(
-            rows=Matrix.zeros(RESULT_ROWS, layer.padded + STAGGER, dtype),
-            coefficients=Matrix.zeros(RESULT_ROWS, width, dtype),
+            rows=Matrix.zeros(rows, layer.padded + STAGGER, dtype),
+            coefficients=Matrix.zeros(rows, capacity + numbers_per_vector(dtype), dtype),
             term_slots=integers(layer.padded),
             term_neurons=integers(layer.padded),
             term_rows=integers(layer.padded),
-            images=Matrix.zeros(RESULT_ROWS, layer.geometry.padded_taps, dtype),
+            images=Matrix.zeros(rows, layer.geometry.padded_taps, dtype),
             weights=np.zeros(stages + 1),
         )
 
@@ -136,17 +162,20 @@ class Workspace(NamedTuple):
     history: History
     results: Results
     masking: Masking
+    own_weights: bool  # `W` is not ΦΦᵀ − I
 
     @classmethod
-    def fitting(cls, layer: LayerData, stages: int, dtype: DTypeLike) -> "Workspace":
+    def fitting(cls, layer: LayerData, control: Control, dtype: DTypeLike, *, own_weights: bool) -> "Workspace":
         capacity = min(layer.padded, whole_vectors(max(MOST_SET_NEURONS, layer.members), dtype))
-        width = 2 * capacity + numbers_per_vector(dtype)
+        filters = Filters.of(layer, control, dtype)
+        stages = control.table.stages
         return cls(
             whole=Whole.fitting(layer, dtype),
             compact=Compact.fitting(layer, capacity, dtype),
-            history=History.fitting(capacity, width, stages, dtype),
-            results=Results.fitting(layer, width, stages, dtype),
+            history=History.fitting(filters, capacity, stages, dtype),
+            results=Results.fitting(layer, filters, capacity, stages, dtype),
             masking=Masking.fitting(layer, dtype),
+            own_weights=own_weights,
         )
 
 
@@ -154,6 +183,18 @@ unpack_workspace = unpacker(Workspace)
 
 
 @inlined
-def state_width(size: int, pointer: Reals) -> int:
-    """Numbers in a state `(u, m, g)` of a padded set: `size` each for `u` and `m`, and a vector full of `g`."""
-    return 2 * size + vector_length(pointer)
+def filter_width(size: int, pointer: Reals) -> int:
+    """Numbers in one filter of a padded set: `size` for `m`, and a vector full of `g`."""
+    return size + vector_length(pointer)
+
+
+@inlined
+def state_width(history: History, size: int) -> int:
+    """Numbers in a state of a padded set: `size` for `u`, and then each filter."""
+    return size + history.filters.terms * filter_width(size, history.states)
+
+
+@inlined
+def save_row(history: History, index: int) -> int:
+    """Where in the results a save begins."""
+    return END_STATE + (1 + index) * history.filters.terms
