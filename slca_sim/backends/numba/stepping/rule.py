@@ -101,11 +101,18 @@ def group_error(rule: Rule, atol_unit: float, step: Estimate, padded: int, membe
         return math.inf
     add_scaled(scratch, step.after, -1.0, step.before, padded)
     longest_move = longest_group(scratch, scratch, padded, members)
-    relative = rule.rtol * max(longest_before, longest_after)
+    allowed = allowed_error(rule, atol_unit, max(longest_before, longest_after), longest_move)
+    return max(longest_error, step.unseen) / allowed
+
+
+@inlined
+def allowed_error(rule: Rule, atol_unit: float, longest: float, longest_move: float) -> float:
+    """For one layer, from the lengths of its longest group and of its longest move."""
+    relative = rule.rtol * longest
     allowed = rule.atol * atol_unit + relative
     if MOTION_SHARE * longest_move < relative:
         allowed *= max(MOTION_SHARE * longest_move / relative, rule.least_share)
-    return max(longest_error, step.unseen) / allowed
+    return allowed
 
 
 @routine

@@ -51,7 +51,7 @@ class Steps(NamedTuple):
         )
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     """One evaluation."""
 
     u: Reals
@@ -70,10 +70,10 @@ def stage_loop(
         for lane in range(count):
             steps.unstable[lane] = 0
         start = row(stages.states, 0)
-        before = _Point(u=start, a=row(stages.codes, 0), slope=stages.noiseless_slope)
+        before = Point(u=start, a=row(stages.codes, 0), slope=stages.noiseless_slope)
         for stage in range(1, rule.stages + 1):
             slope = at(stages.slopes, stage * stages.slope_stride)
-            here = _Point(u=row(stages.states, stage), a=row(stages.codes, stage), slope=slope)
+            here = Point(u=row(stages.states, stage), a=row(stages.codes, stage), slope=slope)
             weights = at(rule.weights, stage * (rule.stages + 1))
             for lane in range(count):
                 own = lane_rows[lane]
@@ -84,8 +84,8 @@ def stage_loop(
             evaluation(system, count, here.u, here.a, here.slope)
             if not rule.adaptive:
                 for lane in range(count):
-                    length = steps.lengths[lane]
-                    steps.unstable[lane] |= _looks_unstable(rule, length, before, here, lane_rows[lane], stages.neurons)
+                    evidence = collect_evidence(before, here, lane_rows[lane], stages.neurons)
+                    steps.unstable[lane] |= looks_unstable(rule, steps.lengths[lane], evidence)
             before = here
 
     return take_stages
@@ -110,9 +110,18 @@ def combine(out: Reals, base: Reals, length: float, weights: Doubles, slopes: Sl
         store(out, i, load(base, i) + change)
 
 
+class Evidence(NamedTuple):
+    """The sums over neurons that the test of `integrators.control` for instability needs."""
+
+    size: float  # Δa·Δa
+    along: float  # Δa·Δu
+    decay: float  # −Δa·Δ(du/dt)
+    level: float  # u·u, where the code has changed
+
+
 @inlined
-def _looks_unstable(rule: Rule, length: float, before: _Point, after: _Point, first: int, padded: int) -> bool:
-    """The test of `integrators.control` on two successive evaluations, in one pass over the lane at `first`."""
+def collect_evidence(before: Point, after: Point, first: int, padded: int) -> Evidence:
+    """From two successive evaluations, in one pass over the lane at `first`."""
     zero = splat(after.u, 0.0)
     size = zero
     along = zero
@@ -125,11 +134,16 @@ def _looks_unstable(rule: Rule, length: float, before: _Point, after: _Point, fi
         along = fma(change, u - load(before.u, i), along)
         decay = fma(change, load(before.slope, i) - load(after.slope, i), decay)
         level = level + if_greater(change * change, zero, u * u, zero)
-    step_decay = length * total(decay)
-    if not step_decay >= rule.unstable_decay * total(along):
+    return Evidence(size=total(size), along=total(along), decay=total(decay), level=total(level))
+
+
+@inlined
+def looks_unstable(rule: Rule, length: float, evidence: Evidence) -> bool:
+    step_decay = length * evidence.decay
+    if not step_decay >= rule.unstable_decay * evidence.along:
         return False
-    evident = total(size) > (EVIDENCE_FLOOR * rule.epsilon) ** 2 * total(level)
-    return evident and step_decay * rule.steepest >= rule.unstable_decay * total(size)
+    evident = evidence.size > (EVIDENCE_FLOOR * rule.epsilon) ** 2 * evidence.level
+    return evident and step_decay * rule.steepest >= rule.unstable_decay * evidence.size
 
 
 take_network_stages = stage_loop(evaluate)
