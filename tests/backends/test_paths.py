@@ -182,6 +182,7 @@ def cases(*backends_and_paths):
 HOST_STEPPING = [
     ("numba", paths.WORKING_SET),
     ("numba", paths.FILTERED_WORKING_SET),
+    ("numba", paths.REGIONS),
     ("numba", paths.DENSE),
     ("numpy", paths.SCIPY_ACTIVE_COLUMNS),
     ("numpy", paths.SCIPY),
@@ -356,7 +357,7 @@ def test_whatever_can_change_the_equation_has_been_thought_of():
 
 @pytest.mark.parametrize(
     ("features", "path"),
-    [((), "working set"), ((Equation.LESION,), "working set"), ((Equation.CONVOLUTION,), "dense")],
+    [((), "working set"), ((Equation.LESION,), "working set"), ((Equation.CONVOLUTION,), "regions")],
 )
 def test_the_fastest_path_that_will_do_is_chosen(features, path):
     job = job_with(features)

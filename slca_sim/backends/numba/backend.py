@@ -10,6 +10,7 @@ from slca_sim.backends.numba.adjoint import gradient
 from slca_sim.backends.numba.clocked.engine import EventEngine
 from slca_sim.backends.numba.equation.energy import energies
 from slca_sim.backends.numba.equation.preparation import PreparedLayer
+from slca_sim.backends.numba.regions.stepper import RegionStepper
 from slca_sim.backends.numba.runtime.llvm import VECTOR_BYTES
 from slca_sim.backends.numba.steady import solver
 from slca_sim.backends.numba.stepping.stepper import NumbaStepper
@@ -41,11 +42,16 @@ class NumbaBackend:
         return {"cpu": machine.cpu_name(), "threads": self.threads, "vector_bits": 8 * VECTOR_BYTES}
 
     def stepping_paths(self, network: Network, table: ButcherTable, samples: int) -> Sequence[Path]:
-        return (paths.WORKING_SET, paths.FILTERED_WORKING_SET, paths.DENSE, paths.REFERENCE)
+        # Regions gain from sharing atoms between positions, and a dense layer from sharing them between samples.
+        if network.populations[0].operator.dense:
+            return (paths.WORKING_SET, paths.FILTERED_WORKING_SET, paths.DENSE, paths.REGIONS, paths.REFERENCE)
+        return (paths.REGIONS, paths.DENSE, paths.REFERENCE)
 
     def stepper(self, path: Path, control: Control) -> Stepper:
         if path is paths.REFERENCE:
             return NumpyBackend().stepper(path, control)
+        if path is paths.REGIONS:
+            return RegionStepper(control, self.threads)
         return NumbaStepper(path, control, self.threads)
 
     def clocked_engine(self, path: Path, circuit: Circuit, table: ButcherTable) -> ClockedEngine:

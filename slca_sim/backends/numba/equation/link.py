@@ -4,10 +4,12 @@ import math
 
 from slca_sim.backends.numba.equation.layer import Geometry, LayerData, LinkData
 from slca_sim.backends.numba.linalg.groups import group_length
-from slca_sim.backends.numba.linalg.vectors import add_scaled, clear
+from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, dot, round_up
 from slca_sim.backends.numba.runtime.jit import inlined, routine, section
-from slca_sim.backends.numba.runtime.simd import at
+from slca_sim.backends.numba.runtime.simd import at, load, splat, sqrt, store, vector_length
 from slca_sim.backends.numba.runtime.structs import Reals
+
+SUMMED_AT_ONCE = 512  # numbers
 
 
 @routine
@@ -16,8 +18,15 @@ def apply_link(link: LinkData, below: LayerData, out: Reals, a: Reals, sigma: Re
     groups = below.neurons // below.members
     for group in range(groups):
         sigma[group] = group_length(at(a, group * below.members), below.members)
+    link_amplitudes(link, below.geometry, below.geometry.atoms // below.members, out, sigma)
+
+
+@routine
+def link_amplitudes(link: LinkData, below: Geometry, channels: int, out: Reals, sigma: Reals) -> None:
+    """The same from the amplitudes, of which each position has `channels`. It writes whole vectors."""
+    groups = round_up(below.rows * below.cols * channels, out)
     clear(out, groups)
-    _add_pooled(link.pool, below.geometry, below.geometry.atoms // below.members, out, sigma)
+    _add_pooled(link.pool, below, channels, out, sigma)
     if link.power != 1:
         _compress(link, out, groups)
     if link.normalize:
@@ -56,21 +65,25 @@ def _wrapped(index: int, size: int) -> int:
 
 
 @section
-def _compress(link: LinkData, values: Reals, count: int) -> None:
-    """Zeros stay zero and are skipped. The usual power is a root, which is much quicker than `pow`."""
+def _compress(link: LinkData, values: Reals, padded: int) -> None:
+    """Zeros stay zero. The usual power is a root, which is much quicker than `pow`."""
+    if link.power == 0.5:
+        soften = splat(values, link.soften)
+        for i in range(0, padded, vector_length(values)):
+            store(values, i, sqrt(load(values, i) + soften) - sqrt(soften))
+        return
     floor = link.soften**link.power
-    for i in range(count):
+    for i in range(padded):
         if values[i]:
-            softened = values[i] + link.soften
-            raised = math.sqrt(softened) if link.power == 0.5 else softened**link.power
-            values[i] = raised - floor
+            values[i] = (values[i] + link.soften) ** link.power - floor
 
 
 @section
-def _normalize(link: LinkData, values: Reals, count: int) -> None:
+def _normalize(link: LinkData, values: Reals, padded: int) -> None:
+    """Long sums are taken in parts, which are added in float64."""
     square = link.soften**2
-    for i in range(count):
-        square += values[i] * values[i]
-    scale = 1 / math.sqrt(square)
-    for i in range(count):
-        values[i] *= scale
+    for first in range(0, padded, SUMMED_AT_ONCE):
+        square += dot(at(values, first), at(values, first), min(SUMMED_AT_ONCE, padded - first))
+    scale = splat(values, 1 / math.sqrt(square))
+    for i in range(0, padded, vector_length(values)):
+        store(values, i, scale * load(values, i))

@@ -95,7 +95,7 @@ class NumbaStepper:
     def advance(self, segment: Segment, state: State, leg: Leg) -> None:
         if segment is not self._segment:
             self._enter(segment)
-        pending = _set_out(state, leg)
+        pending = set_out(state, leg)
         job = self._job(state, leg, self._inputs, segment.origin, segment.end)
         if not self._has_working_set:
             self._run_dense(job, pending, leg.tick)
@@ -113,7 +113,7 @@ class NumbaStepper:
             self._tables = None  # first, to free its memory
             self._tables = self._enter_course(course, len(state.u))
         tables = self._tables
-        pending = _set_out(state, leg)
+        pending = set_out(state, leg)
         job = self._job(state, leg, tables.inputs, course.origins[0], course.end)
         job = job._replace(queued_samples=pending, queue=Queue.of(len(pending)))
         dense_shares = self._dense_shares(len(pending))
@@ -249,7 +249,7 @@ class NumbaStepper:
         run_kernel(function, self._dtype, calls, queue, tick)
 
 
-def _set_out(state: State, leg: Leg) -> np.ndarray:
+def set_out(state: State, leg: Leg) -> np.ndarray:
     """The leg's running samples. It writes the rows at the very times where they stand, and kernels the later ones."""
     first, _, _ = leg.samples.indices(len(state.u))
     columns = np.flatnonzero(state.status[leg.samples] == RUNNING)

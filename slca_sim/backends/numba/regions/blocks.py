@@ -1,0 +1,208 @@
+"""The kernel, and the leader's part in it: steps, and the blocks that they fall into.
+
+A block begins from the sample's `u` alone and ends by writing it. It ends once the work that a fresh set would have
+saved has paid for one. That is counted from the sample's own state, so blocks never depend on save times, threads or
+timing.
+"""
+
+import math
+from typing import NamedTuple
+
+from slca_sim.backends.numba.regions.assignment import Seat, unpack_seat
+from slca_sim.backends.numba.regions.region import (
+    ERROR,
+    EVIDENCE,
+    LONGEST,
+    LONGEST_MOVE,
+    REPORT_LENGTH,
+    RESTART,
+    SPEED_SQUARES,
+    SURPLUS,
+)
+from slca_sim.backends.numba.regions.rounds import Shop, assist, command, evaluate
+from slca_sim.backends.numba.regions.tasks import ACCEPT, CLOSE, SAVE, Order
+from slca_sim.backends.numba.regions.team import dismiss
+from slca_sim.backends.numba.runtime.jit import inlined, kernel, routine, section
+from slca_sim.backends.numba.runtime.structs import Prototype, Words
+from slca_sim.backends.numba.runtime.threads import NO_WORK, is_set, take
+from slca_sim.backends.numba.stepping.job import Outcome, commit, first_save_after
+from slca_sim.backends.numba.stepping.rule import allowed_error, has_vanished, plan_step, step_factor
+from slca_sim.backends.numba.stepping.stages import Evidence, looks_unstable
+from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED
+
+MOST_STEPS = 64  # in a block; a leg that ends within one has it taken again
+FIRST_ADAPTIVE_STEPS = 4  # in a run's first block, whose set may not yet show the scale of an upper layer's error
+REST_MARGIN = 1.01  # a block ends once its sets are this near to the speed of rest
+
+
+class _Step(NamedTuple):
+    sample: int
+    start: float
+    length: float
+    end: float
+
+
+@kernel
+def advance(sheets: Words, regions: Words, stairs: Words, seat_words: Words, prototype: Prototype) -> None:
+    """Step the queued samples until each stops or reaches `until`, or help the thread that does."""
+    shop = Shop(sheets=sheets, regions=regions, stairs=stairs, seat=seat_words, prototype=prototype)
+    seat = unpack_seat(seat_words, 0, prototype)
+    if seat.member:
+        assist(shop)
+        return
+    place = take(seat.call.queue, 1)
+    while place != NO_WORK:
+        _follow(shop, seat, seat.call.queued_samples[place])
+        place = take(seat.call.queue, 1)
+    dismiss(seat.team)
+
+
+@section
+def _follow(shop: Shop, seat: Seat, sample: int) -> None:
+    state = seat.call.state
+    while True:
+        evaluate(shop, sample, 0, 0.0, state.t[sample] - seat.call.origin)
+        if not _may_step(seat, sample, _speed(seat)):
+            return
+        if not _take_block(shop, seat, sample):
+            return
+        # Without a test for settling, the sets' speed shows whether the state is finite, and saves a new block.
+        if state.rest_speed[sample] < 0 and not _may_step(seat, sample, _speed(seat)):
+            return
+
+
+@routine
+def _may_step(seat: Seat, sample: int, speed: float) -> bool:
+    call = seat.call
+    state = call.state
+    t = state.t[sample]
+    unfinished = t < call.end
+    if not speed < math.inf or (unfinished and has_vanished(seat.rule, t, state.next_step[sample])):
+        state.status[sample] = FAILED
+    elif speed <= state.rest_speed[sample]:
+        state.status[sample] = SETTLED
+    elif unfinished and state.steps[sample] >= seat.rule.max_steps:
+        state.status[sample] = CAPPED
+    return state.status[sample] == RUNNING and t < call.until and not is_set(call.queue.stop)
+
+
+@section
+def _take_block(shop: Shop, seat: Seat, sample: int) -> bool:
+    """False if the block reaches beyond `until` or is interrupted, and so is forgotten."""
+    rule = seat.rule
+    call = seat.call
+    most_steps = _most_steps(seat, sample)
+    t = call.state.t[sample]
+    proposed = call.state.next_step[sample]
+    steps = 0
+    rejected = 0
+    unstable_steps = 0
+    while steps < most_steps and t < call.end and not has_vanished(rule, t, proposed):
+        if t >= call.until or is_set(call.queue.stop):
+            return False
+        length, end = plan_step(rule, call.origin, call.end, t, proposed)
+        step = _Step(sample=sample, start=t, length=length, end=end)
+        unstable_steps += _take_stages(shop, seat, step)
+        if rule.adaptive:
+            error = _error(seat, len(shop.sheets), call.state.atol_unit[sample])
+            proposed = length * step_factor(rule, error)
+            if error > 1:
+                rejected += 1
+                continue
+        _save(shop, seat, step)
+        if end > call.until:
+            return False
+        command(shop, _plain_order(ACCEPT, sample))
+        seat.board.step_ends[steps] = end
+        t = end
+        steps += 1
+        if _is_spent(seat, sample):
+            break
+    command(shop, _plain_order(CLOSE, sample))
+    outcome = Outcome(steps=steps, rejected=rejected, unstable_steps=unstable_steps, next_step=proposed)
+    commit(call.state, sample, outcome, seat.board.step_ends)
+    return True
+
+
+@inlined
+def _plain_order(task: int, sample: int) -> Order:
+    return Order(task=task, sample=sample, stage=0, save=0, length=0.0, time=0.0)
+
+
+@inlined
+def _most_steps(seat: Seat, sample: int) -> int:
+    taken = seat.call.state.steps[sample]
+    most = min(MOST_STEPS, seat.rule.max_steps - taken)
+    return min(most, max(FIRST_ADAPTIVE_STEPS, taken)) if seat.rule.adaptive else most
+
+
+@section
+def _take_stages(shop: Shop, seat: Seat, step: _Step) -> bool:
+    """Returns whether a fixed step looked unstable."""
+    rule = seat.rule
+    unstable = False
+    for stage in range(1, rule.stages + 1):
+        time = step.start + rule.nodes[stage] * step.length if stage < rule.stages else step.end
+        evaluate(shop, step.sample, stage, step.length, time - seat.call.origin)
+        if not rule.adaptive:
+            evidence = Evidence(
+                size=_summed(seat, EVIDENCE),
+                along=_summed(seat, EVIDENCE + 1),
+                decay=_summed(seat, EVIDENCE + 2),
+                level=_summed(seat, EVIDENCE + 3),
+            )
+            unstable |= looks_unstable(rule, step.length, evidence)
+    return unstable
+
+
+@section
+def _error(seat: Seat, layers: int, atol_unit: float) -> float:
+    """The step's, by which it passes at 1 or less."""
+    worst = 0.0
+    for layer in range(layers):
+        error = _largest(seat, layer, ERROR)
+        if not error < math.inf:
+            return math.inf
+        longest = _largest(seat, layer, LONGEST)
+        worst = max(worst, error / allowed_error(seat.rule, atol_unit, longest, _largest(seat, layer, LONGEST_MOVE)))
+    return worst
+
+
+@section
+def _save(shop: Shop, seat: Seat, step: _Step) -> None:
+    """Write the rows whose times the step covers."""
+    saves = seat.call.saves
+    for save in range(first_save_after(saves, step.start), first_save_after(saves, step.end)):
+        fraction = (saves.times[save] - step.start) / (step.end - step.start)
+        command(shop, Order(task=SAVE, sample=step.sample, stage=0, save=save, length=step.length, time=fraction))
+
+
+@section
+def _is_spent(seat: Seat, sample: int) -> bool:
+    """The whole network may have settled once the sets have, and only the start of a block can tell."""
+    if not REST_MARGIN * seat.call.state.rest_speed[sample] < _speed(seat) < math.inf:
+        return True
+    return _summed(seat, SURPLUS) > _summed(seat, RESTART)
+
+
+@inlined
+def _speed(seat: Seat) -> float:
+    """`‖τ du/dt‖` of all neurons at the start of a block, and after a step that of the sets alone."""
+    return math.sqrt(_summed(seat, SPEED_SQUARES))
+
+
+@inlined
+def _summed(seat: Seat, entry: int) -> float:
+    """Over all regions, in their order."""
+    result = 0.0
+    for region in range(seat.team.pieces):
+        result += seat.board.reports[region * REPORT_LENGTH + entry]
+    return result
+
+
+@inlined
+def _largest(seat: Seat, layer: int, entry: int) -> float:
+    result = 0.0
+    for region in range(seat.board.first_regions[layer], seat.board.first_regions[layer + 1]):
+        result = max(result, seat.board.reports[region * REPORT_LENGTH + entry])
+    return result

@@ -1,0 +1,111 @@
+"""Having every region carry out an order, on all the threads of a team."""
+
+from typing import NamedTuple
+
+from slca_sim.backends.numba.equation.link import link_amplitudes
+from slca_sim.backends.numba.regions.assignment import unpack_seat, unpack_stair
+from slca_sim.backends.numba.regions.region import unpack_region
+from slca_sim.backends.numba.regions.sheet import unpack_sheet
+from slca_sim.backends.numba.regions.tasks import DRAW, RESPOND, Order, carry_out
+from slca_sim.backends.numba.regions.team import (
+    DISMISSED,
+    await_finish,
+    await_round,
+    call_round,
+    claim,
+    finish_piece,
+    piece_in_turn,
+)
+from slca_sim.backends.numba.regions.work import Sample, Work
+from slca_sim.backends.numba.runtime.jit import routine, section
+from slca_sim.backends.numba.runtime.simd import at
+from slca_sim.backends.numba.runtime.structs import Prototype, Words
+from slca_sim.backends.numba.stepping.job import saved_row
+
+
+class Shop(NamedTuple):
+    """The kernel's arguments. Each routine unpacks what it needs."""
+
+    sheets: Words
+    regions: Words
+    stairs: Words
+    seat: Words
+    prototype: Prototype
+
+
+@routine
+def evaluate(shop: Shop, sample: int, stage: int, length: float, time: float) -> None:
+    """The leader has every region reach a stage and find its slope. `time` counts from the segment's origin."""
+    command(shop, Order(task=DRAW, sample=sample, stage=stage, save=0, length=length, time=time))
+    for index in range(len(shop.sheets) - 1):
+        stair = unpack_stair(shop.stairs, index, shop.prototype)
+        link_amplitudes(stair.link, stair.below, stair.channels, stair.linked, stair.sigma)
+    command(shop, Order(task=RESPOND, sample=sample, stage=stage, save=0, length=length, time=time))
+
+
+@routine
+def command(shop: Shop, order: Order) -> None:
+    """The leader posts an order, takes part in it, and returns once it is done."""
+    seat = unpack_seat(shop.seat, 0, shop.prototype)
+    board = seat.board
+    board.order[0] = order.task
+    board.order[1] = order.sample
+    board.order[2] = order.stage
+    board.order[3] = order.save
+    board.order_times[0] = order.length
+    board.order_times[1] = order.time
+    number = call_round(seat.team)
+    _take_part(shop, number)
+    await_finish(seat.team, number)
+
+
+@routine
+def assist(shop: Shop) -> None:
+    """A helper's whole life."""
+    seat = unpack_seat(shop.seat, 0, shop.prototype)
+    number = await_round(seat.team, 0, seat.call.queue.stop)
+    while number != DISMISSED:
+        _take_part(shop, number)
+        number = await_round(seat.team, number, seat.call.queue.stop)
+
+
+@routine
+def _take_part(shop: Shop, number: int) -> None:
+    seat = unpack_seat(shop.seat, 0, shop.prototype)
+    for turn in range(seat.team.pieces):
+        index = piece_in_turn(seat.team, seat.member, turn)
+        if claim(seat.team, index, number):
+            _obey(shop, index)
+            finish_piece(seat.team)
+
+
+@section
+def _obey(shop: Shop, index: int) -> None:
+    """The order is read only now, since it stands for as long as a claimed region is not finished."""
+    seat = unpack_seat(shop.seat, 0, shop.prototype)
+    board = seat.board
+    order = Order(
+        task=board.order[0],
+        sample=board.order[1],
+        stage=board.order[2],
+        save=board.order[3],
+        length=board.order_times[0],
+        time=board.order_times[1],
+    )
+    region = unpack_region(shop.regions, index, shop.prototype)
+    sheet = unpack_sheet(shop.sheets, region.place.layer, shop.prototype)
+    supply = seat.call.supply
+    is_lowest = region.place.layer == 0
+    first_input = order.sample * supply.inputs
+    first_neuron = order.sample * seat.call.neurons + sheet.basis.first_neuron
+    sample = Sample(
+        u=at(seat.call.state.u, first_neuron),
+        x=at(supply.x, first_input) if is_lowest else region.shared.linked,
+        has_ramp=supply.has_ramp and is_lowest,
+        ramp=at(supply.ramp, first_input),
+        mask=at(supply.mask, first_input),
+        has_current=supply.has_current,
+        current=at(supply.current, first_neuron),
+    )
+    saved = at(saved_row(seat.call.saves, order.save, order.sample), sheet.basis.first_neuron)
+    carry_out(Work(sheet=sheet, region=region, desk=seat.desk, sample=sample), seat.rule, order, saved, seat.weights)
