@@ -105,7 +105,7 @@ def survey(work: Work) -> float:
 
 @routine
 def enlist_extremes(work: Work) -> None:
-    """The longest group and the fastest set the scale of an adaptive step's error, so they are stepped even if silent."""
+    """The longest group and the fastest give an adaptive step's error its scale, so they are stepped in any case."""
     basis = work.sheet.basis
     region = work.region
     first_new = region.members.used[0]

@@ -16,8 +16,8 @@ from slca_sim.backends.numba.runtime.structs import Packed, aligned, integers
 from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
 from slca_sim.backends.numba.stepping.job import Progress, Saves
 from slca_sim.backends.numba.stepping.rule import Rule
-from slca_sim.backends.numba.stepping.stepper import save_starts
-from slca_sim.backends.protocol import RUNNING, Leg, State
+from slca_sim.backends.numba.stepping.stepper import set_out
+from slca_sim.backends.protocol import Leg, State
 from slca_sim.integrators.control import Control
 from slca_sim.model.experiment import Segment
 from slca_sim.model.network import Network
@@ -104,8 +104,7 @@ class RegionStepper:
     def advance(self, segment: Segment, state: State, leg: Leg) -> None:
         if segment is not self._segment:
             self._enter(segment)
-        pending = np.flatnonzero(state.status == RUNNING)
-        save_starts(state, leg, pending)
+        pending = set_out(state, leg)
         if not pending.size:
             return
         samples, neurons = state.u.shape
@@ -116,7 +115,9 @@ class RegionStepper:
             neurons=neurons,
             supply=self._supply,
             state=Progress.of(state),
-            saves=Saves(times=leg.times, length=len(leg.times), out=leg.out, samples=samples, neurons=neurons),
+            saves=Saves(
+                times=leg.times, length=len(leg.times), out=leg.out, first_sample=0, samples=samples, neurons=neurons
+            ),
             queued_samples=pending,
             queue=Queue.of(len(pending)),
         )
