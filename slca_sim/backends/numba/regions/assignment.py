@@ -6,35 +6,8 @@ from slca_sim.backends.numba.equation.layer import Geometry, LinkData
 from slca_sim.backends.numba.regions.region import Desk
 from slca_sim.backends.numba.regions.team import Team
 from slca_sim.backends.numba.runtime.structs import Doubles, Ints, Reals, unpacker
-from slca_sim.backends.numba.runtime.threads import Queue
-from slca_sim.backends.numba.stepping.job import Progress, Saves
+from slca_sim.backends.numba.stepping.job import Job
 from slca_sim.backends.numba.stepping.rule import Rule
-
-
-class Supply(NamedTuple):
-    """What the samples bring, a row each."""
-
-    inputs: int  # numbers in a row of `x`
-    x: Reals
-    has_ramp: bool
-    ramp: Reals  # dx/dt
-    mask: Reals
-    has_current: bool
-    current: Reals  # over the whole network
-
-
-class Call(NamedTuple):
-    """What all threads have in common."""
-
-    origin: float  # of the grid of fixed steps
-    end: float  # of the segment
-    until: float
-    neurons: int
-    supply: Supply
-    state: Progress
-    saves: Saves
-    queued_samples: Ints
-    queue: Queue  # of places in `queued_samples`
 
 
 class Board(NamedTuple):
@@ -54,7 +27,8 @@ class Seat(NamedTuple):
     desk: Desk
     weights: Doubles  # of the slopes, for interpolation
     rule: Rule
-    call: Call
+    job: Job
+    input_length: int  # numbers in a row of its `x`
 
 
 class Stair(NamedTuple):

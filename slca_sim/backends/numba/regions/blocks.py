@@ -22,13 +22,12 @@ from slca_sim.backends.numba.regions.region import (
 from slca_sim.backends.numba.regions.rounds import Shop, assist, command, evaluate
 from slca_sim.backends.numba.regions.tasks import ACCEPT, CLOSE, SAVE, Order
 from slca_sim.backends.numba.regions.team import dismiss
-from slca_sim.backends.numba.runtime.jit import inlined, kernel, routine, section
+from slca_sim.backends.numba.runtime.jit import inlined, kernel, section
 from slca_sim.backends.numba.runtime.structs import Prototype, Words
 from slca_sim.backends.numba.runtime.threads import NO_WORK, is_set, take
-from slca_sim.backends.numba.stepping.job import Outcome, commit, first_save_after
+from slca_sim.backends.numba.stepping.job import Outcome, commit, first_save_after, may_step
 from slca_sim.backends.numba.stepping.rule import allowed_error, has_vanished, plan_step, step_factor
 from slca_sim.backends.numba.stepping.stages import Evidence, looks_unstable
-from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED
 
 MOST_STEPS = 64  # in a block; a leg that ends within one has it taken again
 FIRST_ADAPTIVE_STEPS = 4  # in a run's first block, whose set may not yet show the scale of an upper layer's error
@@ -50,67 +49,52 @@ def advance(sheets: Words, regions: Words, stairs: Words, seat_words: Words, pro
     if seat.member:
         assist(shop)
         return
-    place = take(seat.call.queue, 1)
+    place = take(seat.job.queue, 1)
     while place != NO_WORK:
-        _follow(shop, seat, seat.call.queued_samples[place])
-        place = take(seat.call.queue, 1)
+        _follow(shop, seat, seat.job.queued_samples[place])
+        place = take(seat.job.queue, 1)
     dismiss(seat.team)
 
 
 @section
 def _follow(shop: Shop, seat: Seat, sample: int) -> None:
-    state = seat.call.state
+    state = seat.job.state
     while True:
-        evaluate(shop, sample, 0, 0.0, state.t[sample] - seat.call.origin)
-        if not _may_step(seat, sample, _speed(seat)):
+        evaluate(shop, sample, 0, 0.0, state.t[sample] - seat.job.origin)
+        if not may_step(seat.rule, seat.job, sample, _speed(seat)):
             return
         if not _take_block(shop, seat, sample):
             return
         # Without a test for settling, the sets' speed shows whether the state is finite, and saves a new block.
-        if state.rest_speed[sample] < 0 and not _may_step(seat, sample, _speed(seat)):
+        if state.rest_speed[sample] < 0 and not may_step(seat.rule, seat.job, sample, _speed(seat)):
             return
-
-
-@routine
-def _may_step(seat: Seat, sample: int, speed: float) -> bool:
-    call = seat.call
-    state = call.state
-    t = state.t[sample]
-    unfinished = t < call.end
-    if not speed < math.inf or (unfinished and has_vanished(seat.rule, t, state.next_step[sample])):
-        state.status[sample] = FAILED
-    elif speed <= state.rest_speed[sample]:
-        state.status[sample] = SETTLED
-    elif unfinished and state.steps[sample] >= seat.rule.max_steps:
-        state.status[sample] = CAPPED
-    return state.status[sample] == RUNNING and t < call.until and not is_set(call.queue.stop)
 
 
 @section
 def _take_block(shop: Shop, seat: Seat, sample: int) -> bool:
     """False if the block reaches beyond `until` or is interrupted, and so is forgotten."""
     rule = seat.rule
-    call = seat.call
+    job = seat.job
     most_steps = _most_steps(seat, sample)
-    t = call.state.t[sample]
-    proposed = call.state.next_step[sample]
+    t = job.state.t[sample]
+    proposed = job.state.next_step[sample]
     steps = 0
     rejected = 0
     unstable_steps = 0
-    while steps < most_steps and t < call.end and not has_vanished(rule, t, proposed):
-        if t >= call.until or is_set(call.queue.stop):
+    while steps < most_steps and t < job.end and not has_vanished(rule, t, proposed):
+        if t >= job.until or is_set(job.queue.stop):
             return False
-        length, end = plan_step(rule, call.origin, call.end, t, proposed)
+        length, end = plan_step(rule, job.origin, job.end, t, proposed)
         step = _Step(sample=sample, start=t, length=length, end=end)
         unstable_steps += _take_stages(shop, seat, step)
         if rule.adaptive:
-            error = _error(seat, len(shop.sheets), call.state.atol_unit[sample])
+            error = _error(seat, len(shop.sheets), job.state.atol_unit[sample])
             proposed = length * step_factor(rule, error)
             if error > 1:
                 rejected += 1
                 continue
         _save(shop, seat, step)
-        if end > call.until:
+        if end > job.until:
             return False
         command(shop, _plain_order(ACCEPT, sample))
         seat.board.step_ends[steps] = end
@@ -120,7 +104,7 @@ def _take_block(shop: Shop, seat: Seat, sample: int) -> bool:
             break
     command(shop, _plain_order(CLOSE, sample))
     outcome = Outcome(steps=steps, rejected=rejected, unstable_steps=unstable_steps, next_step=proposed)
-    commit(call.state, sample, outcome, seat.board.step_ends)
+    commit(job.state, sample, outcome, seat.board.step_ends)
     return True
 
 
@@ -131,7 +115,7 @@ def _plain_order(task: int, sample: int) -> Order:
 
 @inlined
 def _most_steps(seat: Seat, sample: int) -> int:
-    taken = seat.call.state.steps[sample]
+    taken = seat.job.state.steps[sample]
     most = min(MOST_STEPS, seat.rule.max_steps - taken)
     return min(most, max(FIRST_ADAPTIVE_STEPS, taken)) if seat.rule.adaptive else most
 
@@ -143,7 +127,7 @@ def _take_stages(shop: Shop, seat: Seat, step: _Step) -> bool:
     unstable = False
     for stage in range(1, rule.stages + 1):
         time = step.start + rule.nodes[stage] * step.length if stage < rule.stages else step.end
-        evaluate(shop, step.sample, stage, step.length, time - seat.call.origin)
+        evaluate(shop, step.sample, stage, step.length, time - seat.job.origin)
         if not rule.adaptive:
             evidence = Evidence(
                 size=_summed(seat, EVIDENCE),
@@ -171,7 +155,7 @@ def _error(seat: Seat, layers: int, atol_unit: float) -> float:
 @section
 def _save(shop: Shop, seat: Seat, step: _Step) -> None:
     """Write the rows whose times the step covers."""
-    saves = seat.call.saves
+    saves = seat.job.saves
     for save in range(first_save_after(saves, step.start), first_save_after(saves, step.end)):
         fraction = (saves.times[save] - step.start) / (step.end - step.start)
         command(shop, Order(task=SAVE, sample=step.sample, stage=0, save=save, length=step.length, time=fraction))
@@ -180,7 +164,7 @@ def _save(shop: Shop, seat: Seat, step: _Step) -> None:
 @section
 def _is_spent(seat: Seat, sample: int) -> bool:
     """The whole network may have settled once the sets have, and only the start of a block can tell."""
-    if not REST_MARGIN * seat.call.state.rest_speed[sample] < _speed(seat) < math.inf:
+    if not REST_MARGIN * seat.job.state.rest_speed[sample] < _speed(seat) < math.inf:
         return True
     return _summed(seat, SURPLUS) > _summed(seat, RESTART)
 

@@ -63,10 +63,10 @@ def command(shop: Shop, order: Order) -> None:
 def assist(shop: Shop) -> None:
     """A helper's whole life."""
     seat = unpack_seat(shop.seat, 0, shop.prototype)
-    number = await_round(seat.team, 0, seat.call.queue.stop)
+    number = await_round(seat.team, 0, seat.job.queue.stop)
     while number != DISMISSED:
         _take_part(shop, number)
-        number = await_round(seat.team, number, seat.call.queue.stop)
+        number = await_round(seat.team, number, seat.job.queue.stop)
 
 
 @routine
@@ -94,18 +94,18 @@ def _obey(shop: Shop, index: int) -> None:
     )
     region = unpack_region(shop.regions, index, shop.prototype)
     sheet = unpack_sheet(shop.sheets, region.place.layer, shop.prototype)
-    supply = seat.call.supply
+    inputs = seat.job.inputs
     is_lowest = region.place.layer == 0
-    first_input = order.sample * supply.inputs
-    first_neuron = order.sample * seat.call.neurons + sheet.basis.first_neuron
+    first_input = order.sample * seat.input_length
+    first_neuron = order.sample * seat.job.neurons + sheet.basis.first_neuron
     sample = Sample(
-        u=at(seat.call.state.u, first_neuron),
-        x=at(supply.x, first_input) if is_lowest else region.shared.linked,
-        has_ramp=supply.has_ramp and is_lowest,
-        ramp=at(supply.ramp, first_input),
-        mask=at(supply.mask, first_input),
-        has_current=supply.has_current,
-        current=at(supply.current, first_neuron),
+        u=at(seat.job.state.u, first_neuron),
+        x=at(inputs.x, first_input) if is_lowest else region.shared.linked,
+        has_ramp=inputs.ramp.present and is_lowest,
+        ramp=at(inputs.ramp.x, first_input),
+        mask=at(inputs.mask, first_input),
+        has_current=inputs.has_current,
+        current=at(inputs.current.values, first_neuron),
     )
-    saved = at(saved_row(seat.call.saves, order.save, order.sample), sheet.basis.first_neuron)
+    saved = at(saved_row(seat.job.saves, order.save, order.sample), sheet.basis.first_neuron)
     carry_out(Work(sheet=sheet, region=region, desk=seat.desk, sample=sample), seat.rule, order, saved, seat.weights)

@@ -7,14 +7,14 @@ import numpy as np
 
 from slca_sim.backends.numba.equation.layer import Geometry, LinkData
 from slca_sim.backends.numba.regions import blocks
-from slca_sim.backends.numba.regions.assignment import Board, Call, Seat, Stair, Supply
+from slca_sim.backends.numba.regions.assignment import Board, Seat, Stair
 from slca_sim.backends.numba.regions.partition import Partition
 from slca_sim.backends.numba.regions.region import REPORT_LENGTH, Desk, Place, Region, Shared
-from slca_sim.backends.numba.regions.sheet import Basis, Sheet, with_slack
+from slca_sim.backends.numba.regions.sheet import Basis, Sheet
 from slca_sim.backends.numba.regions.team import SPACING, Team
 from slca_sim.backends.numba.runtime.structs import Packed, aligned, integers
 from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
-from slca_sim.backends.numba.stepping.job import Progress, Saves
+from slca_sim.backends.numba.stepping.job import Job, Progress, Saves
 from slca_sim.backends.numba.stepping.rule import Rule
 from slca_sim.backends.numba.stepping.stepper import set_out
 from slca_sim.backends.protocol import Leg, State
@@ -107,21 +107,20 @@ class RegionStepper:
         pending = set_out(state, leg)
         if not pending.size:
             return
-        samples, neurons = state.u.shape
-        call = Call(
+        job = Job(
             origin=segment.origin,
             end=segment.end,
             until=leg.until,
-            neurons=neurons,
-            supply=self._supply,
+            neurons=state.u.shape[1],
+            inputs=self._inputs,
             state=Progress.of(state),
-            saves=Saves(
-                times=leg.times, length=len(leg.times), out=leg.out, first_sample=0, samples=samples, neurons=neurons
-            ),
+            saves=Saves.of(state, leg),
+            has_working_set=False,
+            dense_cost=0.0,
             queued_samples=pending,
             queue=Queue.of(len(pending)),
         )
-        run_kernel(blocks.advance, state.u.dtype, self._seated(call), call.queue, leg.tick)
+        run_kernel(blocks.advance, state.u.dtype, self._seated(job), job.queue, leg.tick)
 
     def _enter(self, segment: Segment) -> None:
         network = segment.network
@@ -130,24 +129,15 @@ class RegionStepper:
             self._rule = Rule.of(self.control, network.dtype)
         if self._segment is None or network is not self._segment.network:
             self._sheets = Packed(network.dtype, *map(Sheet.of, self._plan.bases, network.populations))
-        given = network.given(segment.x)
-        self._supply = Supply(
-            inputs=given.x.shape[1],
-            x=with_slack(given.x),
-            has_ramp=segment.ramp is not None,
-            ramp=None if segment.ramp is None else with_slack(network.given(segment.ramp).x),
-            mask=with_slack(given.mask),
-            has_current=given.current is not None,
-            current=with_slack(given.current),
-        )
+        self._inputs = _inputs_of(segment)
         self._segment = segment
 
-    def _seated(self, call: Call) -> list[list[Packed]]:
+    def _seated(self, job: Job) -> list[list[Packed]]:
         """The kernel's arguments for each thread."""
         plan = self._plan
         dtype = plan.network.dtype
         stages = self.control.table.stages
-        teams, size = self._teams(call.queue.length)
+        teams, size = self._teams(job.queue.length)
         while len(self._benches) < teams:
             self._benches.append(plan.bench(stages))
         while len(self._desks) < teams * size:
@@ -163,7 +153,8 @@ class RegionStepper:
                     desk=self._desks[len(arguments)],
                     weights=np.zeros(stages + 1),
                     rule=self._rule,
-                    call=call,
+                    job=job,
+                    input_length=job.inputs.x.shape[1],
                 )
                 arguments.append([self._sheets, bench.regions, bench.stairs, Packed(dtype, seat)])
         return arguments

@@ -11,7 +11,7 @@ from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Doubles, Ints, Reals, unpacker
 from slca_sim.backends.numba.runtime.threads import Queue, is_set
 from slca_sim.backends.numba.stepping.rule import Rule, has_vanished
-from slca_sim.backends.protocol import CAPPED, FAILED, PATH_NOTES, RUNNING, SETTLED, State
+from slca_sim.backends.protocol import CAPPED, FAILED, PATH_NOTES, RUNNING, SETTLED, Leg, State
 
 # Columns of `State.path_notes`.
 SPAN = 0  # of the next block, in time constants; 0 before the first
@@ -49,6 +49,19 @@ class Saves(NamedTuple):
     first_sample: int  # that `out` holds
     samples: int
     neurons: int
+
+    @classmethod
+    def of(cls, state: State, leg: Leg) -> "Saves":
+        samples, neurons = state.u.shape
+        first, last, _ = leg.samples.indices(samples)
+        return cls(
+            times=leg.times,
+            length=len(leg.times),
+            out=leg.out,
+            first_sample=first,
+            samples=last - first,
+            neurons=neurons,
+        )
 
 
 class Job(NamedTuple):

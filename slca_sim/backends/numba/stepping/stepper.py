@@ -179,24 +179,14 @@ class NumbaStepper:
 
     def _job(self, state: State, leg: Leg, inputs: Inputs, origin: float, end: float) -> Job:
         """With nothing queued yet."""
-        samples, neurons = state.u.shape
-        first, last, _ = leg.samples.indices(samples)
-        saves = Saves(
-            times=leg.times,
-            length=len(leg.times),
-            out=leg.out,
-            first_sample=first,
-            samples=last - first,
-            neurons=neurons,
-        )
         return Job(
             origin=origin,
             end=end,
             until=leg.until,
-            neurons=neurons,
+            neurons=state.u.shape[1],
             inputs=inputs,
             state=Progress.of(state),
-            saves=saves,
+            saves=Saves.of(state, leg),
             has_working_set=self._has_working_set,
             dense_cost=self._layout.dense_cost,
             queued_samples=None,
