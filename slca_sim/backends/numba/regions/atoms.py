@@ -112,15 +112,13 @@ class _Operands(NamedTuple):
     canvas: ir.Value
     starts: ir.Value
     rows: ir.Value
-    values: ir.Value
-    offsets: ir.Value
-    pieces: ir.Value
+    atoms: dict[str, ir.Value]  # the fields of `Atoms`
 
     def window(self, builder: ir.IRBuilder, slot: int) -> ir.Value:
         return builder.gep(self.canvas, [_emit_item(builder, self.starts, I64(slot))])
 
     def atom(self, builder: ir.IRBuilder, slot: int) -> ir.Value:
-        return builder.gep(self.values, [_emit_item(builder, self.rows, I64(slot))])
+        return builder.gep(self.atoms["values"], [_emit_item(builder, self.rows, I64(slot))])
 
 
 def _on_slots(sharing: int, *, draws: bool) -> Compiled:
@@ -139,9 +137,9 @@ def _on_slots(sharing: int, *, draws: bool) -> Compiled:
 
         def emit(builder: ir.IRBuilder, *arguments: ir.Value) -> None:
             *pointers, bundle = arguments
-            values, offsets, pieces, *_ = cgutils.unpack_tuple(builder, bundle)
+            fields = dict(zip(Atoms._fields, cgutils.unpack_tuple(builder, bundle), strict=True))
             emit_loop = _emit_drawing if draws else _emit_dots
-            emit_loop(builder, _Operands(*pointers, values, offsets, pieces), piece, sharing)
+            emit_loop(builder, _Operands._make([*pointers, fields]), piece, sharing)
 
         return types.void(numbers, canvas, starts, rows, atoms), emitting(emit)
 
@@ -152,8 +150,8 @@ def _emit_dots(builder: ir.IRBuilder, operands: _Operands, piece: ir.VectorType,
     windows = [operands.window(builder, slot) for slot in range(0, BUNDLE, sharing)]
     atoms = [operands.atom(builder, slot) for slot in range(BUNDLE)]
     sums = [cgutils.alloca_once_value(builder, ir.Constant(piece, None)) for _ in atoms]
-    with cgutils.for_range(builder, operands.pieces) as loop:
-        offset = _emit_item(builder, operands.offsets, loop.index)
+    with cgutils.for_range(builder, operands.atoms["pieces"]) as loop:
+        offset = _emit_item(builder, operands.atoms["offsets"], loop.index)
         seen = [emit_load(builder, window, offset, piece) for window in windows]
         for slot, (atom, summed) in enumerate(zip(atoms, sums, strict=True)):
             weights = emit_load(builder, atom, builder.mul(loop.index, I64(piece.count)), piece)
@@ -166,8 +164,8 @@ def _emit_drawing(builder: ir.IRBuilder, operands: _Operands, piece: ir.VectorTy
     atoms = [operands.atom(builder, slot) for slot in range(sharing)]
     codes = [_emit_item(builder, operands.numbers, I64(slot)) for slot in range(sharing)]
     factors = [emit_splat(builder, code, piece.count) for code in codes]
-    with cgutils.for_range(builder, operands.pieces) as loop:
-        offset = _emit_item(builder, operands.offsets, loop.index)
+    with cgutils.for_range(builder, operands.atoms["pieces"]) as loop:
+        offset = _emit_item(builder, operands.atoms["offsets"], loop.index)
         pixels = emit_load(builder, window, offset, piece)
         for atom, factor in zip(atoms, factors, strict=True):
             weights = emit_load(builder, atom, builder.mul(loop.index, I64(piece.count)), piece)

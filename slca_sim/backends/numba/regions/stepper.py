@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slca_sim.backends.numba.equation.inputs import Inputs, Ramp
 from slca_sim.backends.numba.equation.layer import Geometry, LinkData
+from slca_sim.backends.numba.linalg.matrix import ABSENT, Matrix
 from slca_sim.backends.numba.regions import blocks
 from slca_sim.backends.numba.regions.assignment import Board, Seat, Stair
 from slca_sim.backends.numba.regions.partition import Partition
 from slca_sim.backends.numba.regions.region import REPORT_LENGTH, Desk, Place, Region, Shared
-from slca_sim.backends.numba.regions.sheet import Basis, Sheet
+from slca_sim.backends.numba.regions.sheet import Basis, Sheet, with_slack
 from slca_sim.backends.numba.regions.team import SPACING, Team
 from slca_sim.backends.numba.runtime.structs import Packed, aligned, integers
 from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
@@ -164,3 +166,15 @@ class RegionStepper:
         regions = len(self._plan.places[0])
         teams = 1 if regions >= AMPLE_REGIONS * self.threads else min(samples, self.threads)
         return teams, max(1, min(self.threads // teams, regions // LEAST_REGIONS))
+
+
+def _inputs_of(segment: Segment) -> Inputs:
+    """The rows of the samples' own currents lie end to end, like their states."""
+    given = segment.network.given(segment.x)
+    inputs = Inputs(x=with_slack(given.x), drive=ABSENT, mask=with_slack(given.mask))
+    if given.current is not None:
+        inputs = inputs._replace(has_current=True, current=Matrix(with_slack(given.current), rows=None))
+    if segment.ramp is not None:
+        change = with_slack(segment.network.given(segment.ramp).x)
+        inputs = inputs._replace(ramp=Ramp(present=True, origin=segment.origin, x=change))
+    return inputs
