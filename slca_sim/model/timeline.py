@@ -164,10 +164,12 @@ class Timeline:
         return replace(population, lam=effects.lam, group_lam=group_lam, current=current)
 
     def _group_lam(self, layer: int, lam: np.ndarray, lesions: np.ndarray) -> np.ndarray:
-        """(rows, groups), from as many rows of `lam` and of the lesions."""
+        """(rows, groups), from as many rows of `lam`, and as many of the lesions or one."""
         operator = self.ideal.populations[layer].operator
-        group_lam = (lam * self._conditions.lam_factors(layer, operator.groups)).astype(self.ideal.dtype)
-        np.copyto(group_lam.reshape(len(lam), -1, operator.kernels), np.inf, where=lesions[:, None] > 0)
+        group_lam = np.empty((len(lam), operator.groups), self.ideal.dtype)
+        np.multiply(lam, self._conditions.lam_factors(layer, operator.groups), out=group_lam)
+        if lesions.any():
+            np.copyto(group_lam.reshape(len(lam), -1, operator.kernels), np.inf, where=lesions[:, None] > 0)
         return group_lam
 
     def _course(self, layer: int, effects: Sequence[Effects], index: np.ndarray) -> LayerCourse:
@@ -182,14 +184,15 @@ class Timeline:
         )
 
     def _thresholds(self, layer: int, effects: Sequence[Effects], index: np.ndarray) -> Thresholds:
-        is_new = _is_new([one.lam for one in effects]) | _is_new([one.lesions for one in effects])
+        has_new_lesions = _is_new([one.lesions for one in effects])
+        is_new = has_new_lesions | _is_new([one.lam for one in effects])
         distinct = [effects[place] for place in np.flatnonzero(is_new).tolist()]
         lams = [one.lam for one in distinct]
         if all(isinstance(lam, float) for lam in lams):
             lam = np.array(lams)[:, None]
         else:
             lam = _stacked(lams, (self.ideal.populations[layer].operator.groups,), np.dtype(np.float64))
-        lesions = np.array([one.lesions for one in distinct])
+        lesions = np.array([one.lesions for one in distinct]) if has_new_lesions[1:].any() else effects[0].lesions[None]
         return Thresholds(lam, self._group_lam(layer, lam, lesions), index=np.cumsum(is_new)[index] - 1)
 
 

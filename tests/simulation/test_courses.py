@@ -44,6 +44,7 @@ def tours(monkeypatch):
 
 def video(x, times=TIMES, **options):
     wobble = np.random.default_rng(1).standard_normal((len(times), *x.shape)).astype(x.dtype)
+    wobble[..., 1] = 0  # a background, whose drive is computed apart
     return slca.Frames(x + wobble / 2, times, **options)
 
 

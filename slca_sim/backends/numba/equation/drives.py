@@ -1,6 +1,7 @@
 """The drives `Φx` of many frames: one product, of which a band is computed by whichever thread is free or needs it.
 
-So while one thread steps a lone sample through a video, the others compute the drives ahead of it.
+So while one thread steps a lone sample through a video, the others compute the drives ahead of it. An input
+that holds still through a band, as a background does, is multiplied once for all its rows.
 """
 
 import math
@@ -9,15 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba.core import types
+from numpy.typing import DTypeLike
 
 from slca_sim.backends.numba.equation.preparation import PreparedLayer
 from slca_sim.backends.numba.linalg.matrix import ABSENT, Matrix, part, row
 from slca_sim.backends.numba.linalg.product import product
-from slca_sim.backends.numba.linalg.vectors import clear
+from slca_sim.backends.numba.linalg.vectors import clear, copy
 from slca_sim.backends.numba.runtime.jit import intrinsic, routine
 from slca_sim.backends.numba.runtime.llvm import I64, Definition, Typing, emitting
 from slca_sim.backends.numba.runtime.simd import at
-from slca_sim.backends.numba.runtime.structs import Ints, integers
+from slca_sim.backends.numba.runtime.structs import Ints, Reals, aligned, integers
 from slca_sim.backends.numba.runtime.threads import NO_WORK, Queue, take
 
 BAND = 64  # rows
@@ -26,7 +28,6 @@ BAND = 64  # rows
 class Drives(NamedTuple):
     out: Matrix
     x: Matrix
-    columns: Ints
     transposed_atoms: Matrix
     taps: int
     neurons: int
@@ -42,7 +43,6 @@ class Drives(NamedTuple):
         return cls(
             out=Matrix.empty(rows, lowest.operator.neurons, lowest.dtype),
             x=Matrix(np.ascontiguousarray(x, lowest.dtype), np.arange(rows) * taps),
-            columns=np.arange(taps),
             transposed_atoms=lowest.transposed_atoms,
             taps=taps,
             neurons=lowest.operator.neurons,
@@ -53,11 +53,23 @@ class Drives(NamedTuple):
     @classmethod
     def given(cls, out: Matrix) -> "Drives":
         """With nothing left to compute."""
-        return cls(out, ABSENT, None, ABSENT, taps=0, neurons=0, queue=Queue.of(0), finished=integers(0))
+        return cls(out, ABSENT, ABSENT, taps=0, neurons=0, queue=Queue.of(0), finished=integers(0))
 
     @property
     def bands_left(self) -> int:
         return int((self.finished == 0).sum())
+
+
+class BandMemory(NamedTuple):
+    """One thread's, with room for every input."""
+
+    motion: Reals  # 0 for an input that is the same in every row of the band
+    taps: Ints  # the inputs of the next product
+    tap_rows: Ints  # their offsets in `transposed_atoms`
+
+    @classmethod
+    def fitting(cls, drives: Drives, dtype: DTypeLike) -> "BandMemory":
+        return cls(motion=aligned(drives.taps, dtype), taps=integers(drives.taps), tap_rows=integers(drives.taps))
 
 
 @intrinsic
@@ -75,23 +87,50 @@ def _is_published(typing: Typing, flag: types.CPointer) -> Definition:
 
 
 @routine
-def compute_band(drives: Drives) -> bool:
+def compute_band(drives: Drives, memory: BandMemory) -> bool:
     """The next that no thread has taken. False if there is none."""
     first = take(drives.queue, BAND)
     if first == NO_WORK:
         return False
     rows = min(BAND, drives.queue.length - first)
-    band = part(drives.out, first, 0)
-    for index in range(rows):
-        clear(row(band, index), drives.neurons)
-    product(band, part(drives.x, first, 0), drives.columns, drives.transposed_atoms, rows, drives.taps, drives.neurons)
+    x = part(drives.x, first, 0)
+    out = part(drives.out, first, 0)
+    atoms = Matrix(drives.transposed_atoms.values, memory.tap_rows)
+    _measure_motion(memory.motion, x, rows, drives.taps)
+    clear(row(out, 0), drives.neurons)
+    product(out, x, memory.taps, atoms, 1, _list_taps(drives, memory, False), drives.neurons)
+    for index in range(1, rows):
+        copy(row(out, index), row(out, 0), drives.neurons)
+    product(out, x, memory.taps, atoms, rows, _list_taps(drives, memory, True), drives.neurons)
     _publish(at(drives.finished, first // BAND))
     return True
 
 
 @routine
-def await_rows(drives: Drives, first: int, count: int) -> None:
+def _measure_motion(motion: Reals, x: Matrix, rows: int, taps: int) -> None:
+    clear(motion, taps)
+    first = row(x, 0)
+    for index in range(1, rows):
+        other = row(x, index)
+        for tap in range(taps):
+            motion[tap] += abs(other[tap] - first[tap])
+
+
+@routine
+def _list_taps(drives: Drives, memory: BandMemory, moving: bool) -> int:
+    """List the inputs that move, or those that don't, and return their count."""
+    count = 0
+    for tap in range(drives.taps):
+        if (memory.motion[tap] != 0) == moving:
+            memory.taps[count] = tap
+            memory.tap_rows[count] = drives.transposed_atoms.rows[tap]
+            count += 1
+    return count
+
+
+@routine
+def await_rows(drives: Drives, memory: BandMemory, first: int, count: int) -> None:
     """Compute bands until these rows are there. Once none is left, the wait is for less than one."""
     for band in range(first // BAND, (min(first + count, drives.queue.length) + BAND - 1) // BAND):
         while not _is_published(at(drives.finished, band)):
-            compute_band(drives)
+            compute_band(drives, memory)

@@ -18,6 +18,7 @@ from slca_sim.backends.numba.equation.convolution import (
     paint_from_below,
     subtract_code,
 )
+from slca_sim.backends.numba.equation.inhibition import Inhibition, inhibit
 from slca_sim.backends.numba.equation.inputs import Inputs
 from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
 from slca_sim.backends.numba.equation.link import apply_link
@@ -54,6 +55,7 @@ class FieldMemory(NamedTuple):
     overlay: Reals  # a canvas for the lowest layer's mask or ramp
     sigma: Reals  # of the layer below
     linked: Reals  # the input that the link makes of it
+    inhibition: Inhibition  # of the lowest layer
     scratch: Scratch
 
     @classmethod
@@ -65,6 +67,7 @@ class FieldMemory(NamedTuple):
             overlay=aligned(canvas_size, dtype),
             sigma=aligned(below, dtype),
             linked=aligned(below, dtype),
+            inhibition=Inhibition.of_silence(layers[0], dtype),
             scratch=Scratch.fitting(layers, dtype),
         )
 
@@ -87,21 +90,27 @@ def evaluate(field: Field, count: int, u: Reals, a: Reals, slope: Reals) -> None
         states = Matrix(at(u, layer.start), rows)
         codes = Matrix(at(a, layer.start), rows)
         targets = Matrix(at(slope, layer.start), rows)
+        has_drive = index == 0 and layer.has_weights
         active = 0.0
         for lane in range(count):
             activate(layer.threshold, row(codes, lane), row(states, lane), layer.group_lam, layer.padded)
             if count >= LEAST_SHARING_LANES:
                 active += count_nonzero(row(codes, lane), layer.padded)
-            if index == 0 and layer.has_weights:
-                _copy_drive(field, lane, row(targets, lane), layer.padded)
+            if has_drive:
+                clear(row(targets, lane), layer.padded)
             else:
                 canvas = _paint_input(field, layer, index, lane, at(a, rows[lane]))
                 _begin_target(layer, row(targets, lane), row(codes, lane), canvas)
         together = SPARSE_PENALTY * active > max(count, LEAST_CHARGED_LANES) * layer.neurons
-        _interact(field, layer, count, codes, targets, together)
+        if has_drive and count == 1:
+            inhibit(layer, field.memory.inhibition, field.memory.scratch, row(targets, 0), row(codes, 0))
+        else:
+            _interact(field, layer, count, codes, targets, together)
         for lane in range(count):
             state = row(states, lane)
             out = row(targets, lane)
+            if has_drive:
+                _add_drive(field, lane, out, layer.padded)
             if field.inputs.has_current:
                 current = at(row(field.inputs.current, field.lanes.samples[lane]), layer.start)
                 add_scaled(out, out, 1.0, current, layer.padded)
@@ -110,10 +119,10 @@ def evaluate(field: Field, count: int, u: Reals, a: Reals, slope: Reals) -> None
 
 
 @section
-def _copy_drive(field: Field, lane: int, out: Reals, padded: int) -> None:
+def _add_drive(field: Field, lane: int, out: Reals, padded: int) -> None:
     ramp = field.inputs.ramp
     sample = field.lanes.samples[lane]
-    copy(out, row(field.inputs.drive, sample), padded)
+    add_scaled(out, out, 1.0, row(field.inputs.drive, sample), padded)
     if ramp.present:
         add_scaled(out, out, field.lanes.times[lane] - ramp.origin, row(ramp.drive, sample), padded)
 

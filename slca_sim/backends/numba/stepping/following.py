@@ -6,7 +6,7 @@ It runs the working set and the dense path as Python would, on the words that a 
 import inspect
 from typing import NamedTuple
 
-from slca_sim.backends.numba.equation.drives import Drives, await_rows, compute_band
+from slca_sim.backends.numba.equation.drives import BandMemory, Drives, await_rows, compute_band
 from slca_sim.backends.numba.equation.series import Series, words_at
 from slca_sim.backends.numba.runtime.jit import kernel, routine
 from slca_sim.backends.numba.runtime.simd import at
@@ -51,6 +51,7 @@ class Party(NamedTuple):
     handed_queue: Queue  # as long as a party can be
     job: Series  # which has those two as its own
     working_set_layer: Series
+    band: BandMemory
 
 
 _unpack_tour = unpacker(Tour)
@@ -72,7 +73,7 @@ def follow(tour_words: Words, party_words: Words, rule: Words, work: Words, tile
             if is_set(party.queue.stop):
                 return
             count = _enter(tour, party, segment, samples, size)
-            await_rows(tour.drives, tour.frames[segment] * tour.drives_per_frame, tour.drives_per_frame)
+            await_rows(tour.drives, party.band, tour.frames[segment] * tour.drives_per_frame, tour.drives_per_frame)
             job = words_at(party.job, segment)
             if tour.is_brief[segment]:
                 _hand_over(tour, party, count, False)
@@ -89,7 +90,7 @@ def follow(tour_words: Words, party_words: Words, rule: Words, work: Words, tile
             _log(tour, segment, samples, size)
     is_needed = True
     while is_needed and not is_set(party.queue.stop):
-        is_needed = compute_band(tour.drives)
+        is_needed = compute_band(tour.drives, party.band)
 
 
 @routine

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slca_sim.backends.numba.equation.drives import BandMemory
 from slca_sim.backends.numba.equation.series import NO_SERIES, Series, varying
 from slca_sim.backends.numba.runtime.structs import Packed, integers
 from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
@@ -54,10 +55,11 @@ def run_tour(tables: CourseTables, crew: Crew, job: Job, leg: Leg, logbook: Logb
         working_set = crew.working_set[thread] if crew.working_set else None
         party = _party(tables, job, crew.lanes, working_set, segments)
         calls.append([tour, Packed(dtype, party), crew.rule, (working_set or dense).memory, dense.memory])
-    # The other threads find no sample, and so use none of the memory that they are shown.
-    idle = Packed(dtype, party._replace(queue=Queue.of(0)._replace(stop=job.queue.stop)))
-    helpers = min(crew.threads - len(calls), tables.drives.bands_left // 2)
-    calls += [[tour, idle, *calls[0][2:]]] * helpers
+    # The other threads find no sample, and so use none of the paths' memory that they are shown.
+    no_samples = Queue.of(0)._replace(stop=job.queue.stop)
+    for _ in range(min(crew.threads - len(calls), tables.drives.bands_left // 2)):
+        helper = party._replace(queue=no_samples, band=BandMemory.fitting(tables.drives, dtype))
+        calls.append([tour, Packed(dtype, helper), *calls[0][2:]])
     run_kernel(following.follow, dtype, calls, job.queue, leg.tick)
 
 
@@ -84,6 +86,7 @@ def _tour(tables: CourseTables, crew: Crew, job: Job, logbook: Logbook, segments
 
 
 def _party(tables: CourseTables, job: Job, lanes: int, working_set: Share | None, segments: slice) -> Party:
+    dtype = tables.course.network.dtype
     handed = integers(lanes)
     handed_queue = Queue.of(lanes)._replace(stop=job.queue.stop)
     own_job = job._replace(queued_samples=handed, queue=handed_queue)
@@ -92,6 +95,7 @@ def _party(tables: CourseTables, job: Job, lanes: int, working_set: Share | None
         members=integers(lanes),
         handed=handed,
         handed_queue=handed_queue,
-        job=Series.of(tables.course.network.dtype, [own_job], segments),
+        job=Series.of(dtype, [own_job], segments),
         working_set_layer=tables.layers(working_set.layers, segments) if working_set else NO_SERIES,
+        band=BandMemory.fitting(tables.drives, dtype),
     )
