@@ -4,24 +4,17 @@ The leader waits only for pieces that are under way, never for a thread. So a he
 costs nothing unless it holds a piece, and a leader alone does the whole round.
 """
 
-import sys
 from typing import NamedTuple
 
-from llvmlite import ir
-from numba.core import types
-
-from slca_sim.backends.numba.runtime.jit import inlined, intrinsic, routine
-from slca_sim.backends.numba.runtime.llvm import CACHE_LINE, I32, IS_X86, Definition, Typing, emit_call, emitting
+from slca_sim.backends.numba.runtime.counters import add_to, publish, raise_to, read_counter, wait
+from slca_sim.backends.numba.runtime.jit import inlined, routine
+from slca_sim.backends.numba.runtime.llvm import CACHE_LINE
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Ints, integers
 from slca_sim.backends.numba.runtime.threads import is_set
 
 DISMISSED = -1  # in place of a round
-SPINS = 8192  # about as long as a piece takes; after that, a waiting thread sleeps and leaves its core to others
 SPACING = CACHE_LINE // 8  # between counters, so that each has a cache line to itself
-
-# The C library's function that sleeps, and a short time in its unit.
-_SLEEP, _NAP = ("Sleep", 1) if sys.platform == "win32" else ("usleep", 50)
 
 
 class Team(NamedTuple):
@@ -46,13 +39,13 @@ class Team(NamedTuple):
 def call_round(team: Team) -> int:
     """The leader begins a round, and gets its number. Helpers then see all that it has written."""
     number = team.called[0] + 1
-    _publish(team.called, number)
+    publish(team.called, number)
     return number
 
 
 @inlined
 def dismiss(team: Team) -> None:
-    _publish(team.called, DISMISSED)
+    publish(team.called, DISMISSED)
 
 
 @inlined
@@ -67,20 +60,20 @@ def piece_in_turn(team: Team, member: int, turn: int) -> int:
 def claim(team: Team, piece: int, number: int) -> bool:
     """It fails for a round that is over, since each of its pieces was claimed."""
     mark = at(team.claims, piece * SPACING)
-    return _read(mark) < number and _raise_to(mark, number) < number
+    return read_counter(mark) < number and raise_to(mark, number) < number
 
 
 @inlined
 def finish_piece(team: Team) -> None:
-    _add(team.finished, 1)
+    add_to(team.finished, 1)
 
 
 @routine
 def await_finish(team: Team, number: int) -> None:
     """The leader then sees all that the round has written."""
     waits = 0
-    while _read(team.finished) < number * team.pieces:
-        waits = _wait(waits)
+    while read_counter(team.finished) < number * team.pieces:
+        waits = wait(waits)
 
 
 @routine
@@ -88,60 +81,8 @@ def await_round(team: Team, latest: int, stop: Ints) -> int:
     """The number of a round after `latest`, or DISMISSED. The flag `stop` ends the wait if no leader ever started."""
     waits = 0
     while not is_set(stop):
-        number = _read(team.called)
+        number = read_counter(team.called)
         if number != latest:
             return number
-        waits = _wait(waits)
+        waits = wait(waits)
     return DISMISSED
-
-
-@inlined
-def _wait(waits: int) -> int:
-    if waits < SPINS:
-        _pause()
-    else:
-        _sleep()
-    return waits + 1
-
-
-@intrinsic
-def _pause(typing: Typing) -> Definition:
-    def emit(builder: ir.IRBuilder) -> None:
-        if IS_X86:
-            emit_call(builder, "llvm.x86.sse2.pause", ir.VoidType())
-
-    return types.void(), emitting(emit)
-
-
-@intrinsic
-def _sleep(typing: Typing) -> Definition:
-    def emit(builder: ir.IRBuilder) -> None:
-        emit_call(builder, _SLEEP, ir.VoidType(), I32(_NAP))
-
-    return types.void(), emitting(emit)
-
-
-@intrinsic
-def _read(typing: Typing, counter: types.CPointer) -> Definition:
-    return types.int64(counter), emitting(lambda builder, pointer: builder.load_atomic(pointer, "acquire", align=8))
-
-
-@intrinsic
-def _publish(typing: Typing, counter: types.CPointer, value: types.Integer) -> Definition:
-    def emit(builder: ir.IRBuilder, pointer: ir.Value, number: ir.Value) -> None:
-        builder.store_atomic(number, pointer, "release", align=8)
-
-    return types.void(counter, types.int64), emitting(emit)
-
-
-@intrinsic
-def _raise_to(typing: Typing, counter: types.CPointer, value: types.Integer) -> Definition:
-    """Returns what the counter was."""
-    generate = emitting(lambda builder, pointer, number: builder.atomic_rmw("max", pointer, number, "acq_rel"))
-    return types.int64(counter, types.int64), generate
-
-
-@intrinsic
-def _add(typing: Typing, counter: types.CPointer, value: types.Integer) -> Definition:
-    generate = emitting(lambda builder, pointer, number: builder.atomic_rmw("add", pointer, number, "release"))
-    return types.int64(counter, types.int64), generate
