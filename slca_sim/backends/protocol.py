@@ -162,6 +162,13 @@ class CourseStepper(Stepper, Protocol):
         """
 
 
+class Polar(NamedTuple):
+    """A code as `a = σθ`, in its dtype. A silent group has the direction of its correlation."""
+
+    sigma: np.ndarray  # (samples, groups)
+    theta: np.ndarray  # (samples, neurons)
+
+
 @dataclass(frozen=True)
 class Solution:
     """A steady state. The rest is computed in float64 from `a` as it is returned, in the population's dtype."""
@@ -169,10 +176,11 @@ class Solution:
     a: np.ndarray  # (samples, neurons)
     energy: np.ndarray
     gap: np.ndarray
-    correlation: np.ndarray  # Φr, (samples, neurons)
+    directions: np.ndarray | Polar  # Φr, (samples, neurons), or all that would be made of it
 
     @classmethod
     def joined(cls, parts: list["Solution"]) -> "Solution":
+        """Of parts that have `Φr`."""
         if len(parts) == 1:
             return parts[0]
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))

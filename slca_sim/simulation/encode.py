@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim import checks
 from slca_sim.backends import get_backend, limited_blas, paths
-from slca_sim.backends.protocol import SETTLED, Backend, Solution
+from slca_sim.backends.protocol import SETTLED, Backend, Polar, Solution
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import batches, length, ratio
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import BaseLayer
+from slca_sim.model.link import Link
 from slca_sim.model.population import Population
 from slca_sim.model.stimulus import Frames
 from slca_sim.progress import progress_bar
@@ -30,6 +31,7 @@ SETTLING_STEPS = 10_000  # under a threshold that jumps, whose chatter would use
 SMOOTH_SETTLING_STEPS = 100_000
 HIGHER_ORDER_BELOW = 1e-7  # for a finer `tol`, the default method would use up its steps on a smooth path
 BATCH_NUMBERS = 2**25
+CACHED_NUMBERS = 2**16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,25 +119,26 @@ def encode(
         )
     engine = get_backend(backend, threads)
     starts = _starting_codes(experiment, start)
-    codes = [_empty(population, experiment.samples) for population in populations]
+    codes: dict[int, Code] = {}
     by_settling = [paths.steady_path(engine, population) is paths.SETTLING for population in populations]
     rows = experiment.x_at(0.0)
     with limited_blas(threads), progress_bar(progress, "encoding") as report:
         for part in batches(experiment.samples, 4 * experiment.ideal.size, BATCH_NUMBERS):
             seen = rows[part]
-            for index, (population, code) in enumerate(zip(populations, codes, strict=True)):
+            for index, population in enumerate(populations):
                 if population.link is not None:
-                    seen = population.link.apply(codes[index - 1].sigma[part]).reshape(len(seen), -1)
+                    seen = _linked(population.link, codes[index - 1].sigma[part])
                 first = None if starts is None else starts[part, experiment.ideal.slices[index]]
                 problem = _Problem(model.layers[index], population, seen, first, tol)
-                solution, code.converged[part] = (_settle if by_settling[index] else _minimise)(problem, engine)
-                _fill(code, part, population, solution)
+                solution, converged = (_settle if by_settling[index] else _minimise)(problem, engine)
+                code = _code_of(population, solution, converged)
+                codes[index] = _gathered(codes.get(index), code, part, experiment.samples)
             report(part.stop / experiment.samples)
-    for index, (population, code) in enumerate(zip(populations, codes, strict=True)):
+    for index, (population, code) in enumerate(zip(populations, codes.values(), strict=True)):
         if not code.converged.all():
             cause = _why_unsettled(population) if by_settling[index] else _why_stalled(code)
             _warn_of_shortfall(code, tol, f" in layer {index}" if len(codes) > 1 else "", cause)
-    return tuple(codes) if isinstance(model, Hierarchy) else codes[0]
+    return tuple(codes.values()) if isinstance(model, Hierarchy) else codes[0]
 
 
 class _Problem(NamedTuple):
@@ -146,6 +149,12 @@ class _Problem(NamedTuple):
     x: np.ndarray  # the population's rows
     start: np.ndarray | None  # a code
     tol: float
+
+
+def _linked(link: Link, sigma: np.ndarray) -> np.ndarray:
+    """The rows of the layer above. The link makes many passes, so it takes a few samples at a time."""
+    parts = batches(len(sigma), sigma[0].size, CACHED_NUMBERS)
+    return np.concatenate([link.apply(sigma[part]) for part in parts]).reshape(len(sigma), -1)
 
 
 def _lacks_a_penalty(population: Population) -> bool:
@@ -222,32 +231,27 @@ def _settling_steps(population: Population) -> int:
     return SETTLING_STEPS if population.threshold.jumps else SMOOTH_SETTLING_STEPS
 
 
-def _empty(population: Population, samples: int) -> Code:
-    shape = (samples, *population.operator.state_shape)
-    dtype = population.rates.dtype
+def _code_of(population: Population, solution: Solution, converged: np.ndarray) -> Code:
+    shape = (len(converged), *population.operator.state_shape)
+    directions = solution.directions
+    polar = directions if isinstance(directions, Polar) else _polar_of(population, solution.a, directions)
     return Code(
-        a=np.empty(shape, dtype),
-        sigma=np.empty(shape[:-1], dtype),
-        theta=np.empty(shape, dtype),
-        energy=np.empty(samples),
-        gap=np.empty(samples),
-        converged=np.empty(samples, bool),
+        a=solution.a.reshape(shape),
+        sigma=polar.sigma.reshape(shape[:-1]),
+        theta=polar.theta.reshape(shape),
+        energy=solution.energy,
+        gap=solution.gap,
+        converged=converged,
     )
 
 
-def _fill(code: Code, part: slice, population: Population, solution: Solution) -> None:
-    """Written in place and on flat arrays, since NumPy's broadcasting along the members rivals the solver's time."""
-    code.a[part] = solution.a.reshape(code.a[part].shape)
-    code.energy[part] = solution.energy
-    code.gap[part] = solution.gap
-
+def _polar_of(population: Population, code: np.ndarray, correlation: np.ndarray) -> Polar:
+    """On flat arrays, since NumPy's broadcasting along the members rivals the solver's time."""
     members = population.operator.members
-    a = solution.a.reshape(-1, members)
-    sigma = code.sigma[part].reshape(-1)
-    sigma[:] = _lengths(a)
+    a = code.reshape(-1, members)
+    sigma = _lengths(a)
 
-    theta = code.theta[part].reshape(-1)
-    theta[:] = population.threshold.rectify(solution.correlation).reshape(-1)
+    theta = population.threshold.rectify(correlation).astype(a.dtype, order="C").reshape(-1)
     directions = theta.reshape(-1, members)
     # An active group's direction comes from its code, so that `a = σθ` holds however loose the tolerance.
     active = np.flatnonzero(sigma > 0)
@@ -255,6 +259,19 @@ def _fill(code: Code, part: slice, population: Population, solution: Solution) -
     sizes = _lengths(directions)
     sizes[sizes == 0] = np.inf
     theta /= np.repeat(sizes, members)
+    return Polar(sigma.reshape(len(code), -1), theta.reshape(code.shape))
+
+
+def _gathered(whole: Code | None, code: Code, part: slice, samples: int) -> Code:
+    """The code of all samples, with this part filled in. If it is the only part, nothing is copied."""
+    if len(code.a) == samples:
+        return code
+    arrays = vars(code)
+    if whole is None:
+        whole = Code(**{name: np.empty((samples, *array.shape[1:]), array.dtype) for name, array in arrays.items()})
+    for name, array in arrays.items():
+        getattr(whole, name)[part] = array
+    return whole
 
 
 def _lengths(rows: np.ndarray) -> np.ndarray:

@@ -12,7 +12,8 @@ from slca_sim.backends.numba.equation.energy import energies
 from slca_sim.backends.numba.equation.preparation import PreparedLayer
 from slca_sim.backends.numba.regions.stepper import RegionStepper
 from slca_sim.backends.numba.runtime.llvm import VECTOR_BYTES
-from slca_sim.backends.numba.steady import solver
+from slca_sim.backends.numba.steady import lateral, solver
+from slca_sim.backends.numba.steady.tiled import solver as tiled_solver
 from slca_sim.backends.numba.stepping.stepper import NumbaStepper
 from slca_sim.backends.numpy.backend import NumpyBackend
 from slca_sim.backends.protocol import ClockedEngine, Gradient, Path, Solution, Stepper, Unrolling
@@ -72,7 +73,9 @@ class NumbaBackend:
     def solve(self, population: Population, x: np.ndarray, tol: float, start: np.ndarray | None = None) -> Solution:
         if paths.choose(self, population.features, self.steady_paths) is paths.PROXIMAL_DESCENT:
             return NumpyBackend().solve(population, x, tol, start)
-        return solver.solve(self._in_float64(population.operator), population, x, tol, start)
+        if population.operator.dense or lateral.weights_pay(population, len(x)):
+            return solver.solve(self._in_float64(population.operator), population, x, tol, start)
+        return tiled_solver.solve(population, x, tol, start, self.threads)
 
     def gradient(self, population: Population, x: np.ndarray, unrolling: Unrolling) -> Gradient:
         if paths.choose(self, population.features, self.adjoint_paths) is paths.ARRAY_ADJOINT:

@@ -96,14 +96,14 @@ def marginal_cost(curve: CurveData, sigma: float) -> float:
     return curve.starts[piece] + z / curve.inverse_widths[piece] - sigma
 
 
-@routine
+@inlined
 def conjugate(curve: CurveData, shrinkage: float) -> float:
     """`C*(s) = max(sσ − C)` of a convex curve. The maximum lies where `d = s`."""
     piece, z = _find(curve, _Blend(0.0, 1.0), shrinkage, 0.0)
     return shrinkage * _value(curve.amplitudes, piece, z) - _value(curve.costs, piece, z)
 
 
-@routine
+@inlined
 def proximal(curve: CurveData, length: float, step: float) -> float:
     """The `σ` that minimises `½(σ − length)² + step·C(σ)`, for a convex curve. There `g + step·d = length`."""
     piece, z = _find(curve, _Blend(1.0, step), length, 0.0)
@@ -123,9 +123,24 @@ def _place(curve: CurveData, r: float) -> tuple[int, float]:
     return piece, (r - curve.starts[piece]) * curve.inverse_widths[piece]
 
 
-@routine
+@inlined
 def _find(curve: CurveData, blend: _Blend, target: float, slack: float) -> tuple[int, float]:
-    """The piece and the `z` at which the blend reaches `target`. A piece counts only if it starts `slack` below it."""
+    """The piece and the `z` at which the blend reaches `target`. A piece counts only if it starts `slack` below it.
+
+    The last piece is a line, which needs no search.
+    """
+    last = curve.pieces - 1
+    amplitudes = at(curve.amplitudes.coefficients, last * curve.amplitudes.terms)
+    shrinkages = at(curve.shrinkages.coefficients, last * curve.shrinkages.terms)
+    level = blend.of_amplitude * amplitudes[0] + blend.of_shrinkage * shrinkages[0]
+    rise = blend.of_amplitude * amplitudes[1] + blend.of_shrinkage * shrinkages[1]
+    if level < target * (1 - slack) and rise > 0:
+        return last, (target - level) * (1 / rise)
+    return _search(curve, blend, target, slack)
+
+
+@routine
+def _search(curve: CurveData, blend: _Blend, target: float, slack: float) -> tuple[int, float]:
     piece = 0
     candidates = curve.pieces
     while candidates > 1:

@@ -266,16 +266,30 @@ def _group_strength(threshold: ThresholdData, group: Reals) -> float:
 def proximal_step(threshold: ThresholdData, group: Reals, lam: float, step: float) -> None:
     """Replace one group's `v` by the `a` that minimises `½‖a − v‖² + step · cost(‖a‖)`."""
     rectify(threshold, group, threshold.members)
-    length = group_length(group, threshold.members)
-    gain = 0.0
-    if length > step * lam * threshold.silent_up_to:
-        if threshold.kind == SOFT:
-            gain = 1 - step * lam / length
-        else:
-            r = length / _unit(lam)
-            gain = curve.proximal(threshold.curve, r, step) / r
+    gain = proximal_gain(threshold, group_length(group, threshold.members), lam, step)
     for member in range(threshold.members):
         group[member] *= gain
+
+
+@inlined
+def proximal_gain(threshold: ThresholdData, length: float, lam: float, step: float) -> float:
+    """What `proximal_step` multiplies a rectified group of this length by."""
+    if not length > step * lam * threshold.silent_up_to:
+        return 0.0
+    if threshold.kind == SOFT:
+        return 1 - step * lam / length
+    r = length * (1 / _unit(lam))
+    return curve.proximal(threshold.curve, r, step) * (1 / r)
+
+
+@inlined
+def directions(threshold: ThresholdData, out: Reals, u: Reals, padded: int) -> None:
+    """`θ` of every group, or zeros where it has no strength."""
+    squared_strengths(threshold, out, u, padded)
+    zero = splat(out, 0.0)
+    for i in range(0, padded, vector_length(out)):
+        square = load(out, i)
+        store(out, i, if_greater(square, zero, _rectified(threshold, u, i) / sqrt(square), zero))
 
 
 @inlined

@@ -1,12 +1,12 @@
 """Anderson's extrapolation: a jump along the slow directions, in which coordinate descent only creeps."""
 
-from slca_sim.backends.numba.equation.threshold import ThresholdData, cost_change, rectify
+from slca_sim.backends.numba.equation.threshold import cost_change, rectify
 from slca_sim.backends.numba.linalg.groups import group_length
 from slca_sim.backends.numba.linalg.vectors import add_scaled, copy, dot
 from slca_sim.backends.numba.runtime.jit import routine, section
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Reals
-from slca_sim.backends.numba.steady.memory import SWEEPS, Descent
+from slca_sim.backends.numba.steady.memory import SWEEPS
 from slca_sim.backends.numba.steady.sweeps import Subproblem, apply_change
 
 RIDGE = 1e-10  # of the diagonal: the moves are nearly parallel
@@ -17,9 +17,10 @@ _WIDTH = SWEEPS + 1  # of the equations, whose last column is the right-hand sid
 @section
 def extrapolate(problem: Subproblem) -> None:
     """Move to the mix of the last iterates whose mixed moves are shortest, if that lowers the energy."""
+    descent = problem.descent
     size = problem.chosen.padded
-    _solve_for_mix(problem.descent.equations, problem.descent.moves, size)
-    if _mix_trial(problem.layer.threshold, problem.descent, size):
+    if mix_iterates(descent.trial.a, descent.current.a, descent.moves, descent.equations, size):
+        rectify(problem.layer.threshold, descent.trial.a, size)
         _accept_if_lower(problem)
 
 
@@ -44,19 +45,18 @@ def _solve_for_mix(equations: Reals, moves: Reals, size: int) -> None:
 
 
 @routine
-def _mix_trial(threshold: ThresholdData, descent: Descent, size: int) -> bool:
-    """Each move is taken back by the share of the iterates before it. False if the weights are of no use."""
-    weights = at(descent.equations, SWEEPS)
-    trial = descent.trial.a
+def mix_iterates(trial: Reals, a: Reals, moves: Reals, equations: Reals, size: int) -> bool:
+    """Each move is taken back from `a` by the share of the iterates before it. False if the weights are of no use."""
+    _solve_for_mix(equations, moves, size)
+    weights = at(equations, SWEEPS)
     summed = 0.0
     for i in range(SWEEPS):
         summed += weights[i * _WIDTH]
-    copy(trial, descent.current.a, size)
+    copy(trial, a, size)
     earlier_share = 0.0
     for i in range(1, SWEEPS):
         earlier_share += weights[(i - 1) * _WIDTH] / summed
-        add_scaled(trial, trial, -earlier_share, at(descent.moves, i * size), size)
-    rectify(threshold, trial, size)
+        add_scaled(trial, trial, -earlier_share, at(moves, i * size), size)
     return abs(earlier_share) < MOST_WEIGHT
 
 

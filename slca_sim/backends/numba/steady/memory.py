@@ -60,6 +60,7 @@ class Descent(NamedTuple):
 
 class Memory(NamedTuple):
     whole: Iterate  # over the layer
+    drive: Reals  # Φx of a convolution that has `W`
     scores: Reals  # one a group: infinite if it is active, else the strength of its correlation over `lam`
     first_neurons: Ints  # of each group in the set
     descent: Descent
@@ -68,6 +69,7 @@ class Memory(NamedTuple):
     def fitting(cls, layer: LayerData) -> "Memory":
         return cls(
             whole=Iterate.fitting(layer.padded),
+            drive=aligned(layer.padded, np.float64),
             scores=aligned(layer.padded, np.float64),
             first_neurons=integers(layer.neurons),
             descent=Descent.fitting(layer),

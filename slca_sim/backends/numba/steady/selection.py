@@ -6,7 +6,7 @@ from typing import NamedTuple
 from slca_sim.backends.numba.equation.threshold import ThresholdData, conjugate, cost, has_conjugate, relative_strength
 from slca_sim.backends.numba.linalg.groups import Selection, group_length, select
 from slca_sim.backends.numba.linalg.vectors import dot, round_up
-from slca_sim.backends.numba.runtime.jit import routine, section
+from slca_sim.backends.numba.runtime.jit import inlined, routine, section
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Ints, Reals
 from slca_sim.backends.numba.steady.memory import Iterate
@@ -20,6 +20,12 @@ MOST_BISECTIONS = 12
 class Certificate(NamedTuple):
     energy: float
     gap: float  # absolute
+
+
+@inlined
+def dual_scale(threshold: ThresholdData, strongest: float) -> float:
+    """The dual point is the residual, scaled down by this so that every group's conjugate is finite."""
+    return threshold.most_shrinkage / strongest if strongest > threshold.most_shrinkage else 1.0
 
 
 @routine
@@ -38,8 +44,7 @@ def certify(
             summed_cost += cost(threshold, sigma, lam[group * members])
         scores[group] = math.inf if sigma else strength
     overlap = dot(code.a, code.correlation, round_up(neurons, code.a))
-    # The dual point is the residual, scaled down until every group's conjugate is finite.
-    scale = threshold.most_shrinkage / strongest if strongest > threshold.most_shrinkage else 1.0
+    scale = dual_scale(threshold, strongest)
     gap = 0.5 * (1 - scale) ** 2 * squared_residual + summed_cost - scale * overlap
     if has_conjugate(threshold):
         for first in range(0, neurons, members):

@@ -16,10 +16,11 @@ from slca_sim.backends.numba.equation.preparation import PreparedLayer
 from slca_sim.backends.numba.linalg.groups import gather, neuron_in, scatter
 from slca_sim.backends.numba.linalg.matrix import row
 from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, dot, weigh
-from slca_sim.backends.numba.runtime.jit import kernel, section
+from slca_sim.backends.numba.runtime.jit import kernel, routine, section
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Packed, Prototype, Reals, Words, unpacker
 from slca_sim.backends.numba.runtime.threads import NO_WORK, Queue, is_set, run_kernel, take
+from slca_sim.backends.numba.steady import lateral
 from slca_sim.backends.numba.steady.extrapolation import extrapolate
 from slca_sim.backends.numba.steady.memory import MOST_GRAM_NEURONS, SWEEPS, Memory, unpack_memory
 from slca_sim.backends.numba.steady.selection import certify, choose_set
@@ -59,13 +60,9 @@ def solve(
     """`Backend.solve`, for a layer that is prepared in float64."""
     samples = len(x)
     given = population.given(x.astype(np.float64, copy=False))
-    shares_weights = not population.masked and prepared.gram_pays(samples)
-    through_weights = shares_weights and _weights_resolve(prepared, population, given.x, tol)
-    if through_weights:
-        prepared.add_gram()
-    layer = prepared.data(population)._replace(has_weights=through_weights)
+    layer = _layer_for(prepared, population, given.x, tol)
     problem = _Problem(
-        inputs=Inputs.of(prepared, given, needs_drive=layer.has_weights),
+        inputs=Inputs.of(prepared, given, needs_drive=layer.has_weights and layer.geometry.dense),
         tol=tol,
         in_float32=x.dtype == np.float32,
         a=np.zeros((samples, layer.neurons)) if start is None else _first_code(layer, start.astype(x.dtype)),
@@ -78,7 +75,19 @@ def solve(
     calls = [[*shared, Packed(np.float64, Memory.fitting(layer))] for _ in range(min(prepared.threads, samples))]
     run_kernel(_solve, np.float64, calls, problem.queue)
     a = problem.a.astype(x.dtype, copy=False)
-    return Solution(a=a, energy=problem.energy, gap=problem.gap, correlation=problem.correlation)
+    return Solution(a=a, energy=problem.energy, gap=problem.gap, directions=problem.correlation)
+
+
+def _layer_for(prepared: PreparedLayer, population: Population, x: np.ndarray, tol: float) -> LayerData:
+    """With `W`, if that saves work and is accurate enough."""
+    dense = population.operator.dense
+    pays = not population.masked and prepared.gram_pays(len(x)) if dense else lateral.weights_pay(population, len(x))
+    if not (pays and _weights_resolve(prepared, population, x, tol)):
+        return prepared.data(population)._replace(has_weights=False)
+    if dense:
+        prepared.add_gram()
+        return prepared.data(population)
+    return prepared.data(population)._replace(has_weights=True, minus_weights=lateral.minus_weights(prepared.operator))
 
 
 def _first_code(layer: LayerData, start: np.ndarray) -> np.ndarray:
@@ -119,6 +128,9 @@ def _solve_sample(layer: LayerData, problem: _Problem, memory: Memory, sample: i
     copy(memory.whole.a, at(problem.a, sample * layer.neurons), layer.neurons)
     if layer.masked:
         paint(layer.geometry, memory.descent.mask, problem.inputs.mask, sample)
+    if layer.has_weights and not layer.geometry.dense:
+        paint(layer.geometry, memory.descent.residual, problem.inputs.x, sample)
+        _correlate_canvas(layer, memory.drive, memory.descent.residual)
     best_gap = math.inf
     best_energy = math.inf
     idle_rounds = 0
@@ -158,14 +170,19 @@ def _correlate(layer: LayerData, inputs: Inputs, memory: Memory, sample: int) ->
         if layer.masked:
             weighted = memory.descent.weighted
             weigh(weighted, canvas, memory.descent.mask, layer.geometry.canvas_size)
-        clear(correlation, layer.padded)
-        add_correlation(layer, correlation, weighted)
+        _correlate_canvas(layer, correlation, weighted)
         return dot(weighted, canvas, layer.geometry.canvas_size)
-    drive = row(inputs.drive, sample)
+    drive = row(inputs.drive, sample) if layer.geometry.dense else memory.drive
     add_scaled(correlation, drive, -1.0, a, layer.padded)
     add_active_rows(scratch, correlation, a, layer.minus_weights, layer.neurons, layer.padded)
     explained = dot(a, drive, layer.padded) + dot(a, correlation, layer.padded)
     return max(0.0, dot(canvas, canvas, layer.geometry.canvas_size) - explained)
+
+
+@routine
+def _correlate_canvas(layer: LayerData, out: Reals, canvas: Reals) -> None:
+    clear(out, layer.padded)
+    add_correlation(layer, out, canvas)
 
 
 @section
