@@ -1,3 +1,4 @@
+from .adversarial.attacks import attack as attack
 from .dynamics.costs import imperfection_cost as imperfection_cost
 from .dynamics.costs import synaptic_cost as synaptic_cost
 from .dynamics.report import analyze as analyze

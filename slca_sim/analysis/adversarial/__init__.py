@@ -1,0 +1,1 @@
+"""Inputs that fool a read-out, found through the true gradient."""
