@@ -4,19 +4,30 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from slca_sim.analysis.scoring.scores import ALL_LAYERS, Curves, Evaluation
+from slca_sim.analysis.scoring.attacking import NOISE, TRANSFERRED
+from slca_sim.analysis.scoring.scores import ALL_LAYERS, NORM_NAMES, AttackCurves, Curves, Evaluation
 from slca_sim.plots import style
 from slca_sim.plots.arguments import expect
 
 UNITS = {"shift": "shift (pixels)", "rotation": "rotation (degrees)", "noise": "noise (s.d. over peak)"}
 SOURCE_COLOURS = {"model": style.COLOURS[0], "random": style.COLOURS[1], "pixels": style.MUTED}
 FIRST_FREE_COLOUR = 2
+ATTACK_LOOKS = {
+    "model": (SOURCE_COLOURS["model"], "-"),
+    "feed-forward": (style.COLOURS[4], "-"),
+    "pixels": (SOURCE_COLOURS["pixels"], "-"),
+    NOISE: (SOURCE_COLOURS["model"], ":"),
+    TRANSFERRED: (SOURCE_COLOURS["model"], "--"),
+}
 
 
 def evaluation(result: Evaluation) -> Figure:
-    """Accuracy by the number of labels and under each disturbance; below, PSNR and the change in `σ` and in `θ`."""
+    """Accuracy by the number of labels and under each disturbance; below, PSNR and the change in `σ` and in `θ`.
+
+    Any attacks get a last column.
+    """
     expect("result", result, Evaluation, "evaluate")
-    columns = 1 + len(result.robustness)
+    columns = 1 + len(result.robustness) + bool(result.attacks)
     figure, grid = style.new_panels(2, columns, size=(max(4.5, 3.1 * columns), 5.6))
     _probes(grid[0, 0], result)
     _decibels(grid[1, 0], result)
@@ -27,8 +38,20 @@ def evaluation(result: Evaluation) -> Figure:
         _changes(below, curves)
         style.caption(below, "Change in σ and θ", UNITS[disturbance], "degrees")
     if result.robustness:
+        style.legend(grid[1, len(result.robustness)], fontsize=7)
+    if result.attacks:
+        for ax, (norm, attack_curves) in zip(grid[:, -1], result.attacks.items(), strict=True):
+            _attacks(ax, norm, attack_curves)
         style.legend(grid[1, -1], fontsize=7)
     return figure
+
+
+def _attacks(ax: Axes, norm: str, curves: AttackCurves) -> None:
+    for name, accuracy in curves.accuracy.items():
+        colour, dashes = ATTACK_LOOKS[name]
+        ax.plot(curves.sizes, accuracy, dashes, marker=".", color=colour, label=name)
+    _as_percent(ax)
+    style.caption(ax, f"Under an {NORM_NAMES[norm]} attack", "size (units of the input)")
 
 
 def _probes(ax: Axes, result: Evaluation) -> None:
@@ -57,6 +80,10 @@ def _accuracy(ax: Axes, amounts: list[float], scores: dict[str, dict[str, list[f
                 color=SOURCE_COLOURS[source],
                 label=source if len(names) == 1 else f"{source}, {which}",
             )
+    _as_percent(ax)
+
+
+def _as_percent(ax: Axes) -> None:
     ax.yaxis.set_major_formatter(PercentFormatter(xmax=1, decimals=0))
     ax.set_ylim(0, 1.02)
 

@@ -62,9 +62,19 @@ class Classifier:
 
 
 def descend(
-    classifier: Classifier, x: np.ndarray, classes: np.ndarray, budget: Budget, steps: int, rng: np.random.Generator
+    classifier: Classifier,
+    x: np.ndarray,
+    classes: np.ndarray,
+    budget: Budget,
+    steps: int,
+    rng: np.random.Generator,
+    *,
+    early_stop: bool = True,
 ) -> np.ndarray:
-    """For each sample, the input within the budget that had the least margin. One that is wrong already is left."""
+    """For each sample, the input within the budget that had the least margin.
+
+    With `early_stop`, a sample is moved no further once it is wrong.
+    """
     origin = x.reshape(len(x), -1).astype(np.float64)
     worst = origin.copy()
     least = np.full(len(x), np.inf)
@@ -79,7 +89,7 @@ def descend(
         better = margin < least[pending]
         least[pending[better]] = margin[better]
         worst[pending[better]] = point[better]
-        going = _is_still_right(scores, margin, step)
+        going = _is_still_right(scores, margin, step) | (not early_stop)
         if step == steps or not going.any():
             break
 

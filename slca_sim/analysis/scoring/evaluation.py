@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from slca_sim import checks
 from slca_sim.analysis.hierarchy.decoding import encode_layers, peak_of, psnr, redraw, removes_means
 from slca_sim.analysis.scoring import probes, robustness
+from slca_sim.analysis.scoring.attacking import AttackExam
 from slca_sim.analysis.scoring.controls import random_control
 from slca_sim.analysis.scoring.scores import Curves, Evaluation, layer_name
 from slca_sim.analysis.scoring.sources import TYPICAL_SAMPLES, Encoder, ModelSource, PixelSource, Source
@@ -33,6 +34,7 @@ def evaluate(
     test: tuple[ArrayLike, ArrayLike] | None = None,
     label_counts: Sequence[int] | None = None,
     robust_samples: int = ROBUST_SAMPLES,
+    attack_samples: int = 0,
     seed: int = 0,
     tol: float = 1e-2,
     backend: str = "auto",
@@ -49,12 +51,14 @@ def evaluate(
         test: `(x, labels)` to score on. Left out, a fifth of each class is held out.
         label_counts: How many labels the probes get: by default 100, 1,000, 10,000 and all.
         robust_samples: How many test samples are shifted, rotated and made noisy; 0 leaves that out.
+        attack_samples: How many test samples are attacked, at rising sizes in the L∞ and L2 norms.
         seed: Draws the split, the labels, the random bases and the noise.
         tol, backend, threads, progress: As in `encode`.
     """
     probes.require_sklearn()
     seed = checks.integer("seed", seed, at_least=0, at_most=LARGEST_SEED)
     robust_samples = checks.integer("robust_samples", robust_samples, at_least=0)
+    attack_samples = checks.integer("attack_samples", attack_samples, at_least=0)
     train, scored = split(model, x, labels, test, seed)
     counts = checked_label_counts(label_counts, train.classes)
     train = train.part(slice(max(counts)))
@@ -69,6 +73,12 @@ def evaluate(
         exam.score("random", ModelSource(control, counting, train))
         exam.score("pixels", PixelSource(train))
     exam.score_mean_image(train.x.mean(axis=0), with_own_mean=removes_means(model))
+    if attack_samples:
+        attacked = scored.part(slice(attack_samples))
+        attack_exam = AttackExam(model, train.part(slice(exam.robust_labels)), attacked, seed, backend, threads)
+        with limited_blas(threads), progress_bar(progress, "attacking") as report:
+            exam.result.attacks.update(attack_exam.curves(report))
+        exam.result.settings.update(attack_samples=len(attacked.x))
     exam.result.settings.update(
         train_samples=len(train.x),
         test_samples=len(scored.x),

@@ -51,6 +51,20 @@ class Pooling:
         return np.sqrt(pooled.reshape(len(sigma), -1), dtype=np.float32)
 
 
+def pooled_over_positions(sigma: np.ndarray) -> np.ndarray:
+    """(samples, features), by a linear map. A dense layer's amplitudes are left as they are."""
+    return (sigma if sigma.ndim == 2 else _cells(sigma)).reshape(len(sigma), -1).astype(np.float32)
+
+
+def spread_over_positions(weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The transpose of that map: weights on pooled features as flat weights on amplitudes of this shape."""
+    tents = [_tents(size) for size in shape[:-1]]
+    result = weights.reshape(len(weights), *map(len, tents), shape[-1])
+    for axis, tent in enumerate(tents, 1):
+        result = np.moveaxis(np.tensordot(result, tent, (axis, 0)), -1, axis)
+    return result.reshape(len(weights), -1)
+
+
 def _cells(sigma: np.ndarray) -> np.ndarray:
     """Amplitudes pooled over positions, as (samples · cells, groups)."""
     samples, rows, cols, groups = sigma.shape
@@ -85,6 +99,13 @@ class Probe:
         features = self._joined(blocks, slice(None))
         machines = [self._fit(draw * count, count) for draw in range(draws)]
         return float(np.mean([machine.predict(features) == classes for machine in machines]))
+
+    def as_linear_map(self) -> tuple[list[np.ndarray], np.ndarray]:
+        """After learning from all the labels: weights (scores, features) for each block, and the bias."""
+        machine = self._fit(0, len(self.classes))
+        ends = np.cumsum([block.shape[1] for block in self.blocks])
+        parts = np.split(machine.coef_, ends[:-1], axis=1)
+        return [part * gain for part, gain in zip(parts, self.gains, strict=True)], machine.intercept_
 
     def _fit(self, start: int, count: int) -> "LinearSVC":
         if (start, count) not in self._fitted:

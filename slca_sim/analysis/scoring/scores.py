@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
 
 from slca_sim import text_tables
 from slca_sim.storage.versions import NEWEST
 
 ALL_LAYERS = "all layers"
+NORM_NAMES = {"linf": "L∞", "l2": "L2"}
 
 Value = TypeVar("Value")
 
@@ -23,6 +24,14 @@ class Curves:
     theta_change: dict[str, dict[str, list[float]]]  # the same
 
 
+@dataclass(frozen=True)
+class AttackCurves:
+    """Attacks of rising size in one norm."""
+
+    sizes: list[float]  # in the units of the input
+    accuracy: dict[str, list[float]]  # [what is attacked, and how]: one value a size
+
+
 @dataclass(frozen=True, repr=False)
 class Evaluation:
     """Scores on the test samples. A source is "model", "random" (the same with random bases) or "pixels"."""
@@ -34,9 +43,13 @@ class Evaluation:
     probe: dict[str, dict[str, dict[int, float]]]  # [source][features][labels]: accuracy
     clustering: dict[str, dict[str, float]]  # [source][method]: accuracy of the top amplitudes' clusters
     robustness: dict[str, Curves]  # "shift", "rotation" and "noise"
+    attacks: dict[str, AttackCurves] = field(default_factory=dict)  # "linf" and "l2", if they were asked for
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format_version": NEWEST["evaluation"]} | asdict(self)
+        fields = asdict(self)
+        if not self.attacks:
+            del fields["attacks"]
+        return {"format_version": NEWEST["evaluation"]} | fields
 
     def __repr__(self) -> str:
         settings = self.settings
@@ -47,6 +60,7 @@ class Evaluation:
             _by_source("Active capsules a sample", self.active, ".1f"),
             self._psnr_table(),
             *(_robustness_table(kind, curves) for kind, curves in self.robustness.items()),
+            *(_attack_table(norm, curves) for norm, curves in self.attacks.items()),
         ]
         return "\n\n".join(sections)
 
@@ -74,6 +88,11 @@ def _robustness_table(kind: str, curves: Curves) -> str:
     rows.append(["and in degrees"])
     rows += [_row(name, values, ".0f") for name, values in _flat(changes).items()]
     return _table(f"Accuracy by {kind}", [f"{amount:g}" for amount in curves.amounts], rows)
+
+
+def _attack_table(norm: str, curves: AttackCurves) -> str:
+    rows = [_row(name, values, ".1%") for name, values in curves.accuracy.items()]
+    return _table(f"Accuracy by {NORM_NAMES[norm]} attack", [f"{size:.3g}" for size in curves.sizes], rows)
 
 
 def _flat(scores: dict[str, dict[str, Value]]) -> dict[str, Value]:

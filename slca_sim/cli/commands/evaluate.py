@@ -1,6 +1,6 @@
 """Score a model's codes on labelled data, beside raw pixels and the same architecture with random bases.
 
-It reports linear probes, clustering, sparsity, PSNR, and accuracy under shifts, rotations and noise.
+It reports linear probes, clustering, sparsity, PSNR, and accuracy under shifts, rotations, noise and attacks.
 """
 
 import argparse
@@ -36,6 +36,7 @@ from slca_sim.simulation.encode import SETTLING_STEPS
 EXAMPLES = """
   slca evaluate mnist-lch digits --out curves.png
   slca evaluate mnist-lch mnist --test mnist:test --json
+  slca evaluate mnist-slca digits --attack-samples 200
 """
 MANY_SAMPLES = 500  # about a minute's work, if they chatter
 
@@ -47,6 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--test", metavar="DATA", help="labelled data to score on (default: a fifth is held out)")
     add("--label-counts", type=whole_number_list, metavar="N,M", help="default: 100, 1000, 10000 and all")
     add("--robust-samples", type=whole_number, metavar="N", help="test samples to disturb (default: 1000)")
+    add("--attack-samples", type=whole_number, metavar="N", help="test samples to attack (default: none)")
     add("--seed", type=int, help="for the split, the labels, the random bases and the noise")
     add("--tol", type=float, help="the relative duality gap to reach (default: 0.01)")
     add("--out", metavar="FILE", help="draw the curves to this .png, .pdf or .svg")
@@ -63,8 +65,8 @@ def run(args: argparse.Namespace) -> None:
     labels = _required(labels, args.data)
     _warn_of_chatter(model, len(x))
     test = None if args.test is None else _test_set(args)
-    options = given(args, "label_counts", "robust_samples", "seed", "tol", "progress") | backend_options(args)
-    result = evaluate(model, x, labels, test=test, **options)
+    options = given(args, "label_counts", "robust_samples", "attack_samples", "seed", "tol", "progress")
+    result = evaluate(model, x, labels, test=test, **options, **backend_options(args))
     # The numbers come first, so that a picture that can't be written does not lose them.
     report(args, result.to_dict(), str(result))
     if out is not None:
