@@ -1,7 +1,7 @@
 """The equation of a working set: the slope of its state `(u, m, g)`, which `block` explains.
 
 It is fast because the compact rows of `W` are short and stay in the cache, and only neurons that have been active
-have one.
+have one. Where most of the set is active and `W` is symmetric, its lower triangle is less to read than those rows.
 """
 
 import math
@@ -13,6 +13,7 @@ from slca_sim.backends.numba.equation.threshold import activate
 from slca_sim.backends.numba.linalg.groups import Selection, gather, neuron_in
 from slca_sim.backends.numba.linalg.matrix import Matrix, part, row
 from slca_sim.backends.numba.linalg.product import product, row_product
+from slca_sim.backends.numba.linalg.symmetric import gather_triangle, symmetric_product
 from slca_sim.backends.numba.linalg.vectors import clear
 from slca_sim.backends.numba.runtime.jit import inlined, routine, section
 from slca_sim.backends.numba.runtime.simd import at, exceeds, load, lowest_bit, splat, store, vector_length
@@ -28,12 +29,13 @@ class CompactSystem(NamedTuple):
     compact: Compact
     masking: Masking
     filters: Filters
+    by_triangle: bool  # the set's `W` is kept as a triangle, whole from the start, and not as rows
 
 
 @routine
 def gather_set(system: CompactSystem, whole: Whole) -> None:
     """Copy the set's part of the layer. Nobody is admitted yet."""
-    layer, chosen, compact, masking, _filters = system
+    layer, chosen, compact, masking, _filters, by_triangle = system
     gather(compact.drive, whole.drive, chosen)
     gather(compact.velocity, whole.velocity, chosen)
     gather(compact.group_lam, layer.group_lam, chosen)
@@ -41,6 +43,8 @@ def gather_set(system: CompactSystem, whole: Whole) -> None:
     clear(compact.admission_level, chosen.padded)
     compact.evaluations[0] = 0
     compact.admitted[0] = 0
+    if by_triangle:
+        gather_triangle(compact.minus_weights.values, layer.minus_weights, chosen)
     if not layer.has_weights:
         for tap in range(layer.geometry.taps):
             compact.transposed_atoms.rows[tap] = tap * chosen.padded
@@ -54,7 +58,7 @@ def gather_set(system: CompactSystem, whole: Whole) -> None:
 @section
 def evaluate_set(system: CompactSystem, count: int, state: Reals, a: Reals, slope: Reals) -> None:
     """Fill `a` and `slope` from `state`, for the one lane that a set has. `slope` holds the target on the way."""
-    layer, chosen, compact, _masking, filters = system
+    layer, chosen, compact, _masking, filters, _by_triangle = system
     size = chosen.padded
     rate = splat(state, filters.middle)
     activate(layer.threshold, a, state, compact.group_lam, size)
@@ -68,19 +72,25 @@ def evaluate_set(system: CompactSystem, count: int, state: Reals, a: Reals, slop
         couple_filters(filters, at(state, size), at(slope, size), filter_width(size, state))
     if newcomers:
         _admit(system, a)
-    _subtract_inhibition(compact, slope, a, size)
+    _subtract_inhibition(system, slope, a)
     for i in range(0, size, vector_length(state)):
         store(slope, i, relax(load(slope, i), load(state, i), load(compact.rates, i)))
 
 
 @inlined
-def _subtract_inhibition(compact: Compact, target: Reals, a: Reals, size: int) -> None:
-    """The rows are read back and forth in turn, so that each pass starts on those still in the first-level cache."""
+def _subtract_inhibition(system: CompactSystem, target: Reals, a: Reals) -> None:
+    """The weights are read back and forth in turn, so that each pass starts on those still in the first-level cache."""
+    compact = system.compact
+    size = system.chosen.padded
+    compact.evaluations[0] += 1
+    backwards = compact.evaluations[0] % 2 == 1
+    if system.by_triangle:
+        symmetric_product(target, compact.minus_weights.values, a, size, backwards)
+        return
     admitted = compact.admitted[0]
     slots = compact.admitted_slots
     rows = compact.minus_weights.rows
-    compact.evaluations[0] += 1
-    if compact.evaluations[0] % 2:
+    if backwards:
         slots = at(compact.reversed_slots, compact.capacity - admitted)
         rows = at(compact.reversed_rows, compact.capacity - admitted)
     row_product(target, a, slots, Matrix(compact.minus_weights.values, rows), admitted, size)
@@ -96,9 +106,11 @@ def _newcomers(a: Reals, admission_level: Reals, index: int) -> int:
 @routine
 def _admit(system: CompactSystem, a: Reals) -> None:
     """Give the neurons that are active for the first time their compact rows of `−W`."""
-    layer, chosen, compact, masking, _filters = system
+    layer, chosen, compact, masking, _filters, by_triangle = system
     first = compact.admitted[0]
     _list_newcomers(chosen, compact, a)
+    if by_triangle:
+        return
     count = compact.admitted[0] - first
     weights = part(compact.minus_weights, first, 0)
     slots = at(compact.admitted_slots, first)

@@ -1,5 +1,6 @@
 """When a sample moves between the working set and the dense path. Only counted work decides, so a run repeats."""
 
+from slca_sim.backends.numba.equation.layer import LayerData
 from slca_sim.backends.numba.linalg.vectors import count_nonzero
 from slca_sim.backends.numba.runtime.jit import inlined, section
 from slca_sim.backends.numba.runtime.structs import Reals
@@ -7,11 +8,17 @@ from slca_sim.backends.numba.stepping.job import CROWDED, STAY_UNTIL, Job, notes
 
 MOST_SET_NEURONS = 2048
 COMPACT_PENALTY = 3.0  # a multiply-add on compact rows, against one in a dense product
+TRIANGLE_GAIN = 1.4  # so much larger may a set's `W` be, if half of it will do
 LEAST_ACTIVE_SHARE = 0.35  # of a set; so many are expected to become active, if they aren't yet
 SET_PER_ACTIVE = 1.3  # neurons of a typical set
 RETURN_MARGIN = 1.15  # a sample comes back only if this much more activity would not send it away again
 LEAST_DENSE_STEPS = 8  # that a crowded sample spends on the dense path
 STEPS_BETWEEN_COUNTS = 4  # of its active neurons
+
+
+def has_triangle(layer: LayerData, own_weights: bool) -> bool:
+    """Whether a set can take half of its `W`. Under a mask, the rows of its silent groups would have to be made."""
+    return layer.has_weights and not layer.masked and not own_weights
 
 
 @inlined

@@ -16,6 +16,7 @@ from slca_sim.backends.numba.runtime.structs import Packed
 from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
 from slca_sim.backends.numba.stepping import dense, working_set
 from slca_sim.backends.numba.stepping.course_tables import CourseTables, brief_segments
+from slca_sim.backends.numba.stepping.crowding import TRIANGLE_GAIN, has_triangle
 from slca_sim.backends.numba.stepping.job import CROWDED, Job, Progress, Saves
 from slca_sim.backends.numba.stepping.masking import MOST_MASKED_BYTES
 from slca_sim.backends.numba.stepping.rule import Rule
@@ -62,6 +63,8 @@ class _Layout:
         if has_working_set and prepared[0].factors_pay():
             lowest = lowest._replace(has_weights=False)
         cost = lowest.neurons * (lowest.neurons if lowest.has_weights else 2 * lowest.geometry.taps)
+        if has_triangle(for_working_set, prepared[0].has_own_weights):
+            cost *= TRIANGLE_GAIN
         return cls(
             layers=layers,
             for_working_set=for_working_set,

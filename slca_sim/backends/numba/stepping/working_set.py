@@ -137,7 +137,12 @@ def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Workspace, samp
         if leaves_working_set(job, sample, active, chosen.padded):
             return False
         system = CompactSystem(
-            layer=layer, chosen=chosen, compact=work.compact, masking=work.masking, filters=history.filters
+            layer=layer,
+            chosen=chosen,
+            compact=work.compact,
+            masking=work.masking,
+            filters=history.filters,
+            by_triangle=active > work.triangle_share * chosen.padded,
         )
         outcome = run_block(system, rule, job, work, sample, span)
         evaluations = outcome.steps * rule.stages

@@ -1,5 +1,6 @@
 """One thread's memory for the working set. `block` explains the state `(u, m, g)`."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from slca_sim.backends.numba.linalg.matrix import Matrix
 from slca_sim.backends.numba.runtime.jit import inlined
 from slca_sim.backends.numba.runtime.simd import numbers_per_vector, vector_length, whole_vectors
 from slca_sim.backends.numba.runtime.structs import STAGGER, Doubles, Ints, Reals, aligned, integers, unpacker
-from slca_sim.backends.numba.stepping.crowding import MOST_SET_NEURONS
+from slca_sim.backends.numba.stepping.crowding import MOST_SET_NEURONS, has_triangle
 from slca_sim.backends.numba.stepping.filters import Filters
 from slca_sim.backends.numba.stepping.masking import Masking
 from slca_sim.backends.numba.stepping.stages import Steps
@@ -18,6 +19,7 @@ from slca_sim.integrators.control import Control
 
 CORNERS = 3  # of the triangle in `deviation`
 SAVES_AT_ONCE = 8
+TRIANGLE_SHARE = 0.75
 
 # Rows of `Results`. A state takes one for each filter, and ends up in the first of them.
 END_TARGET = 0  # the drive less `W a` at the block's end
@@ -163,6 +165,7 @@ class Workspace(NamedTuple):
     results: Results
     masking: Masking
     own_weights: bool  # `W` is not ΦΦᵀ − I
+    triangle_share: float  # of a set; once more than this is active, its `W` is kept as a triangle
 
     @classmethod
     def fitting(cls, layer: LayerData, control: Control, dtype: DTypeLike, *, own_weights: bool) -> "Workspace":
@@ -176,6 +179,7 @@ class Workspace(NamedTuple):
             results=Results.fitting(layer, filters, capacity, stages, dtype),
             masking=Masking.fitting(layer, dtype),
             own_weights=own_weights,
+            triangle_share=TRIANGLE_SHARE if has_triangle(layer, own_weights) else math.inf,
         )
 
 
