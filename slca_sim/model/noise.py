@@ -35,5 +35,7 @@ def fixed_draws(seed: int, stream: int, rows: np.ndarray, columns: int) -> np.nd
 def gaussian(keys: np.ndarray, steps: np.ndarray, neurons: int) -> np.ndarray:
     """Standard normal draws (samples, neurons) for the samples' keys at their step counts."""
     bits = _hash(_hash(keys, steps)[:, None], np.arange(neurons))
-    radius = np.sqrt(-2 * np.log(((bits >> np.uint64(32)) + 0.5) / 2**32))
-    return radius * np.cos(2 * np.pi * (bits & np.uint64(0xFFFFFFFF)) / 2**32)
+    radius = np.sqrt(-2 * np.log(((bits >> np.uint64(32)).astype(np.uint32) + 0.5) * 2.0**-32))
+    # The cosine, from the tangent of half the angle: NumPy has vector code for that, which is eight times as fast.
+    tangent = np.tan(bits.astype(np.uint32) * (np.pi * 2.0**-32))
+    return radius * (2 / (1 + tangent * tangent) - 1)

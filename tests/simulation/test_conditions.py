@@ -107,6 +107,14 @@ def test_the_draws_are_gaussian_and_their_hash_is_splitmix64():
     assert abs(np.corrcoef(draws[0].ravel(), draws[1].ravel())[0, 1]) < 0.03
 
 
+def test_the_draws_are_box_muller_on_the_halves_of_the_hash():
+    keys = noise.sample_keys(0, 50)
+    steps = np.arange(50)
+    upper, lower = np.divmod(noise._hash(noise._hash(keys, steps)[:, None], np.arange(400)), np.uint64(2**32))
+    expected = np.sqrt(-2 * np.log((upper + 0.5) / 2**32)) * np.cos(2 * np.pi * lower / 2**32)
+    np.testing.assert_allclose(noise.gaussian(keys, steps, 400), expected, rtol=0, atol=5e-15)
+
+
 @pytest.mark.parametrize("bits", [2, 4])
 def test_quantised_weights_equal_a_plain_loop(backend, dtype, bits):
     layer, x = random_problem(samples=1, lam=0.2)
