@@ -23,9 +23,11 @@ def sparse_problem(members=4, **changes):
 
 
 def some_mask(x):
-    """Zeros, fractions and ones; the first sample sees nothing."""
+    """Zeros, fractions and ones; the first sample sees nothing, the second little, and the last all."""
     mask = np.clip(np.random.default_rng(0).uniform(-0.4, 3, x.shape), 0, 1)
     mask[0] = 0
+    mask[1] = 1 - mask[1]
+    mask[-1] = 1
     return mask
 
 

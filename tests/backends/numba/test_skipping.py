@@ -206,3 +206,16 @@ def test_a_noisy_sample_has_the_same_sums_alone_and_in_a_batch(lam):
     np.testing.assert_allclose(batch.u, dense.u, rtol=0, atol=1e-10)
     alone = slca.simulate(layer, x[0], 1.5, backend="numba", **options)
     np.testing.assert_array_equal(alone.u[:, 0], batch.u[:, 0])
+
+
+@pytest.mark.parametrize("members", [1, 3, 4, 20])
+@pytest.mark.parametrize("options", [{}, {"weight_bits": 6}, {"mismatch": {"weights": 1e-6}}], ids=str)
+def test_a_triangle_serves_sets_of_every_size_and_only_symmetric_weights(members, options, dtype):
+    """From one sample to the next the set grows by a few groups, through every remainder of a vector."""
+    layer, x = random_problem(groups=160 // members, members=members, features=400, samples=1, lam=members**0.5)
+    x = x * np.geomspace(0.4, 2, 40)[:, None]
+    options = options | {"method": "euler", "dt": 0.1, "save_at": 3, "record": "u"}
+    fast = slca.simulate(layer, x, 5.0, backend="numba", dtype=dtype, **options)
+    dense = slca.simulate(layer, x, 5.0, backend="numpy", **options)
+    assert np.count_nonzero(dense.a[-1, -1]) > 64
+    np.testing.assert_allclose(fast.u, dense.u, rtol=0, atol=1e-10 if dtype == np.float64 else 2e-5)

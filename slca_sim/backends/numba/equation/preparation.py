@@ -14,6 +14,7 @@ from slca_sim.backends.numba.runtime.jit import kernel, section
 from slca_sim.backends.numba.runtime.simd import numbers_per_vector, whole_vectors
 from slca_sim.backends.numba.runtime.structs import Packed, Prototype, Reals, Words, aligned, unpacker
 from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
+from slca_sim.model.arrays import batches
 from slca_sim.model.link import Link
 from slca_sim.model.operators import Operator
 from slca_sim.model.population import Population
@@ -21,6 +22,7 @@ from slca_sim.model.population import Population
 MOST_GRAM_BYTES = 2**30
 FREE_GRAM_NEURONS = 512  # up to here, `W` is so cheap that even one sample gets it
 GRAM_NEURONS_PER_SAMPLE = 150  # `W` costs as much as one sample that works from `Φ`, for every so many neurons
+COMPARED_NUMBERS = 2**15  # at a time, so that the first difference ends the comparison
 TRANSPOSED_BAND = 16  # atoms at a time: they fill a cache line of each row
 
 
@@ -35,9 +37,14 @@ class PreparedLayer:
         self.padded = whole_vectors(operator.neurons, dtype)
         self.minus_atoms = Matrix.of(operator.atoms, dtype, negated=True)
         self.transposed_atoms = Matrix.empty(self.geometry.taps, self.geometry.atoms, dtype)
-        self.minus_weights = None if weights is None else Matrix.of(weights.T, dtype, negated=True)
+        self.minus_weights: Matrix | None = None
+        self.is_symmetric = True
+        if weights is not None:
+            self.minus_weights = Matrix.of(weights.T, dtype, negated=True)
+            self.is_symmetric = _equals_negated(weights, self.minus_weights)
         self.group_norms = aligned(self.padded, dtype)
         self.has_own_weights = weights is not None
+        self.unmasked_weights = ABSENT  # −W, for a layer whose samples each have their own
         self._every_column = np.arange(max(operator.neurons, self.geometry.taps) + numbers_per_vector(dtype))
         self._derive_from_atoms()
 
@@ -54,11 +61,14 @@ class PreparedLayer:
     def add_gram(self) -> None:
         """Spell out `−W = I − ΦΦᵀ`, unless the layer has weights already."""
         if self.minus_weights is None:
-            neurons = self.operator.neurons
-            self.minus_weights = multiply(
-                self.minus_atoms, self.transposed_atoms, neurons, self.threads, symmetric=True
-            )
-            self.minus_weights.values[np.diag_indices(neurons)] += 1
+            self.minus_weights = self.ideal_weights()
+
+    def ideal_weights(self) -> Matrix:
+        """`−W = I − ΦΦᵀ`."""
+        neurons = self.operator.neurons
+        minus_weights = multiply(self.minus_atoms, self.transposed_atoms, neurons, self.threads, symmetric=True)
+        minus_weights.values[np.diag_indices(neurons)] += 1
+        return minus_weights
 
     def drive(self, x: np.ndarray) -> Matrix:
         """`Φx` for each sample."""
@@ -109,6 +119,13 @@ class PreparedLayer:
         run_kernel(_transpose_and_bound, self.dtype, [[Packed(self.dtype, basis)]], Queue.of(0))
         by_position = self.group_norms[: self.operator.neurons].reshape(-1, atoms)
         by_position[1:] = by_position[0]
+
+
+def _equals_negated(square: np.ndarray, matrix: Matrix) -> bool:
+    size = len(square)
+    return all(
+        np.array_equal(square[rows], -matrix.values[rows, :size]) for rows in batches(size, size, COMPARED_NUMBERS)
+    )
 
 
 class _Basis(NamedTuple):

@@ -16,15 +16,22 @@ LEAST_DENSE_STEPS = 8  # that a crowded sample spends on the dense path
 STEPS_BETWEEN_COUNTS = 4  # of its active neurons
 
 
-def has_triangle(layer: LayerData, own_weights: bool) -> bool:
+def has_triangle(layer: LayerData, is_symmetric: bool) -> bool:
     """Whether a set can take half of its `W`. Under a mask, the rows of its silent groups would have to be made."""
-    return layer.has_weights and not layer.masked and not own_weights
+    return layer.has_weights and not layer.masked and is_symmetric
 
 
 @inlined
 def _is_crowded(dense_cost: float, active: float, size: float) -> bool:
     """Whether a dense product is less work than `active` rows of a set of `size` neurons."""
     return size > MOST_SET_NEURONS or COMPACT_PENALTY * active * size > dense_cost
+
+
+@section
+def is_only_forecast_crowded(job: Job, active: float, size: int) -> bool:
+    """Whether a set is too large only by the neurons that are expected to join the `active` ones."""
+    now = _is_crowded(job.dense_cost, active, active)
+    return not now and _is_crowded(job.dense_cost, max(active, LEAST_ACTIVE_SHARE * size), float(size))
 
 
 @section

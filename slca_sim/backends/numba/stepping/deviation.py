@@ -30,9 +30,18 @@ from slca_sim.backends.numba.runtime.simd import (
     vector_length,
 )
 from slca_sim.backends.numba.runtime.structs import Reals
-from slca_sim.backends.numba.stepping.workspace import Compact, History, Whole, Workspace, filter_width, state_width
+from slca_sim.backends.numba.stepping.workspace import (
+    Compact,
+    History,
+    Results,
+    Whole,
+    Workspace,
+    filter_width,
+    state_width,
+)
 
 STATE_ROUNDINGS = 16  # in the set's state, beside one for each evaluation
+ROWS_AT_ONCE = 8
 
 
 class Triangle(NamedTuple):
@@ -135,13 +144,11 @@ def _bound_each_group(layer: LayerData, work: Workspace, size: int, evaluations:
     for i in range(0, layer.padded, vector_length(envelope)):
         store(whole.bounds, i, load(envelope, size) * _magnitude(whole.velocity, i))
     image_length = 0.0
-    for term in range(terms):
-        neuron = results.term_neurons[term]
-        greatest = envelope[results.term_slots[term]]
-        if layer.has_weights:
-            _add_magnitudes(whole.bounds, greatest, row(layer.minus_weights, neuron), layer.padded)
-        else:
-            image_length += greatest * layer.group_norms[neuron]
+    if layer.has_weights:
+        _add_magnitudes(whole.bounds, envelope, layer.minus_weights.values, results, terms, layer.padded)
+    else:
+        for term in range(terms):
+            image_length += envelope[results.term_slots[term]] * layer.group_norms[results.term_neurons[term]]
     group_squares(whole.squares, whole.bounds, layer.padded, layer.members)
     summed = splat(envelope, 0.0)
     for i in range(0, layer.padded, vector_length(envelope)):
@@ -179,11 +186,25 @@ def _magnitude(values: Reals, index: int) -> Vector:
     return larger(splat(values, 0.0) - load(values, index), load(values, index))
 
 
-@inlined
-def _add_magnitudes(out: Reals, factor: float, values: Reals, padded: int) -> None:
-    scale = splat(out, factor)
-    for i in range(0, padded, vector_length(out)):
-        store(out, i, fma(scale, _magnitude(values, i), load(out, i)))
+@routine
+def _add_magnitudes(out: Reals, envelope: Reals, weights: Reals, results: Results, terms: int, padded: int) -> None:
+    """Add `|W|` times the envelope, over the rows that catching up has listed.
+
+    Each pass takes a few rows, which keeps several streams from memory going and saves on stores.
+    """
+    for first in range(0, terms, ROWS_AT_ONCE):
+        for i in range(0, padded, 2 * vector_length(out)):
+            following = i + vector_length(out)
+            left = load(out, i)
+            right = load(out, following)
+            for term in range(first, min(first + ROWS_AT_ONCE, terms)):
+                greatest = splat(out, envelope[results.term_slots[term]])
+                own_row = at(weights, results.term_rows[term])
+                left = fma(greatest, _magnitude(own_row, i), left)
+                right = fma(greatest, _magnitude(own_row, following), right)
+            store(out, i, left)
+            if following < padded:
+                store(out, following, right)
 
 
 @routine

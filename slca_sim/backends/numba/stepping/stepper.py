@@ -62,8 +62,8 @@ class _Layout:
         # Only crowded samples leave the working set, and they gain nothing from the sparse rows of `W`.
         if has_working_set and prepared[0].factors_pay():
             lowest = lowest._replace(has_weights=False)
-        cost = lowest.neurons * (lowest.neurons if lowest.has_weights else 2 * lowest.geometry.taps)
-        if has_triangle(for_working_set, prepared[0].has_own_weights):
+        cost: float = lowest.neurons * (lowest.neurons if lowest.has_weights else 2 * lowest.geometry.taps)
+        if has_triangle(for_working_set, prepared[0].is_symmetric):
             cost *= TRIANGLE_GAIN
         return cls(
             layers=layers,
@@ -177,8 +177,13 @@ class NumbaStepper:
         if self.control.table.adaptive:
             # Adaptive steps magnify rounding, so a small batch takes the same route as a modest one.
             samples = max(samples, MODEST_BATCH)
-        if self._prepared[0].gram_pays(samples) and not network.populations[0].masked:
-            self._prepared[0].add_gram()
+        lowest = self._prepared[0]
+        if not lowest.gram_pays(samples):
+            return
+        if not network.populations[0].masked:
+            lowest.add_gram()
+        elif self._has_working_set:
+            lowest.unmasked_weights = lowest.ideal_weights()
 
     def _job(self, state: State, leg: Leg, inputs: Inputs, origin: float, end: float) -> Job:
         """With nothing queued yet."""
@@ -204,9 +209,7 @@ class NumbaStepper:
 
     def _working_set_shares(self, threads: int) -> list[Share]:
         while len(self._workspaces) < threads:
-            layer = self._layout.for_working_set
-            own_weights = self._prepared[0].has_own_weights
-            self._workspaces.append(Workspace.fitting(layer, self.control, self._dtype, own_weights=own_weights))
+            self._workspaces.append(Workspace.fitting(self._layout.for_working_set, self._prepared[0], self.control))
         return [self._share_for(workspace) for workspace in self._workspaces[:threads]]
 
     def _share_for(self, workspace: Workspace) -> Share:

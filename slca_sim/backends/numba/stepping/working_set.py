@@ -15,7 +15,7 @@ from slca_sim.backends.numba.equation.threshold import activate
 from slca_sim.backends.numba.linalg.groups import Selection
 from slca_sim.backends.numba.linalg.matrix import Matrix, row
 from slca_sim.backends.numba.linalg.product import only_row
-from slca_sim.backends.numba.linalg.vectors import add_scaled, copy, dot, list_nonzero
+from slca_sim.backends.numba.linalg.vectors import add_scaled, copy, count_nonzero, dot, list_nonzero, round_up
 from slca_sim.backends.numba.runtime.jit import inlined, kernel, section
 from slca_sim.backends.numba.runtime.simd import at, load, splat, store, vector_length
 from slca_sim.backends.numba.runtime.structs import Prototype, Reals, Words
@@ -23,7 +23,7 @@ from slca_sim.backends.numba.runtime.threads import NO_WORK, take
 from slca_sim.backends.numba.stepping.block import run_block
 from slca_sim.backends.numba.stepping.catching_up import begin_saves, catch_up, finish_saves, subtract_inhibition
 from slca_sim.backends.numba.stepping.compact import CompactSystem
-from slca_sim.backends.numba.stepping.crowding import leaves_working_set
+from slca_sim.backends.numba.stepping.crowding import is_only_forecast_crowded, leaves_working_set
 from slca_sim.backends.numba.stepping.deviation import measure_deviation
 from slca_sim.backends.numba.stepping.filters import Filters
 from slca_sim.backends.numba.stepping.job import (
@@ -56,6 +56,7 @@ DEVIATION_SHARE = 0.02  # blocks are sized to keep the bound on the deviation ne
 # A block's span, in the shortest time constants.
 FIRST_SPAN = 0.3
 LEAST_SPAN = 0.02
+LEAST_HALVED_SPAN = 0.15  # a crowded forecast is tried again with half its span, if that was at least this
 MOST_SPAN = 8.0
 MOST_GROWTH = 1.6  # from one block to the next
 
@@ -126,12 +127,9 @@ def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Workspace, samp
     """Take one proven block. False if it went past `until`, or the sample is too crowded for this path."""
     whole = work.whole
     history = work.history
-    notes = notes_of(job.state, sample)
-    span = notes[SPAN] if notes[SPAN] else FIRST_SPAN
     first_save = first_save_after(job.saves, job.state.t[sample])
     u_end = row(work.results.rows, END_STATE)
-    ahead = _final_g(rule, history.filters, span, job.state.next_step[sample])
-    active = forecast_set(layer, rule, whole, ahead, history.filters.fastest)
+    span, active = _forecast(layer, rule, job, work, sample)
     while True:
         chosen = list_set(whole, work.compact.first_neurons, layer.neurons, layer.members)
         if leaves_working_set(job, sample, active, chosen.padded):
@@ -159,8 +157,26 @@ def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Workspace, samp
     copy(whole.u, u_end, layer.padded)
     _set_velocity(whole, row(work.results.rows, END_TARGET), layer.padded)
     commit(job.state, sample, outcome, at(history.times, 1))
-    notes[SPAN] = _next_span(layer, history, block, span, deviation.typical)
+    notes_of(job.state, sample)[SPAN] = _next_span(layer, history, block, span, deviation.typical)
     return True
+
+
+@section
+def _forecast(layer: LayerData, rule: Rule, job: Job, work: Workspace, sample: int) -> tuple[float, float]:
+    """Start the next block's set. Returns its span, and how many neurons are active.
+
+    A long forecast overshoots while activity rises, and a visit to the dense path is dear for a lone sample.
+    """
+    filters = work.history.filters
+    notes = notes_of(job.state, sample)
+    span = notes[SPAN] if notes[SPAN] else FIRST_SPAN
+    while True:
+        ahead = _final_g(rule, filters, span, job.state.next_step[sample])
+        active = forecast_set(layer, rule, work.whole, ahead, filters.fastest)
+        size = round_up(int(count_nonzero(work.whole.in_set, layer.padded)), work.whole.u)
+        if span < LEAST_HALVED_SPAN or not is_only_forecast_crowded(job, active, size):
+            return span, active
+        span /= 2
 
 
 @section

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from slca_sim.backends.numba.equation.layer import LayerData
+from slca_sim.backends.numba.equation.preparation import PreparedLayer
 from slca_sim.backends.numba.linalg.matrix import Matrix
 from slca_sim.backends.numba.runtime.jit import inlined
 from slca_sim.backends.numba.runtime.simd import numbers_per_vector, vector_length, whole_vectors
@@ -168,7 +169,8 @@ class Workspace(NamedTuple):
     triangle_share: float  # of a set; once more than this is active, its `W` is kept as a triangle
 
     @classmethod
-    def fitting(cls, layer: LayerData, control: Control, dtype: DTypeLike, *, own_weights: bool) -> "Workspace":
+    def fitting(cls, layer: LayerData, prepared: PreparedLayer, control: Control) -> "Workspace":
+        dtype = prepared.dtype
         capacity = min(layer.padded, whole_vectors(max(MOST_SET_NEURONS, layer.members), dtype))
         filters = Filters.of(layer, control, dtype)
         stages = control.table.stages
@@ -177,9 +179,9 @@ class Workspace(NamedTuple):
             compact=Compact.fitting(layer, capacity, dtype),
             history=History.fitting(filters, capacity, stages, dtype),
             results=Results.fitting(layer, filters, capacity, stages, dtype),
-            masking=Masking.fitting(layer, dtype),
-            own_weights=own_weights,
-            triangle_share=TRIANGLE_SHARE if has_triangle(layer, own_weights) else math.inf,
+            masking=Masking.fitting(layer, prepared.unmasked_weights, dtype),
+            own_weights=prepared.has_own_weights,
+            triangle_share=TRIANGLE_SHARE if has_triangle(layer, prepared.is_symmetric) else math.inf,
         )
 
 
