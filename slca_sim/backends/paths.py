@@ -56,10 +56,11 @@ PROXIMAL_DESCENT = Path("proximal descent", _CONVEX_ENERGY | _BOUNDARIES | {Equa
 SETTLING = Path("settling", _ANY_EQUATION)
 
 # Gradients through steps.
-SPARSE_ADJOINT = Path("sparse adjoint", _SPARSE | _BOUNDARIES | {Equation.CONVOLUTION})
+SPARSE_ADJOINT = Path("sparse adjoint", _SPARSE | _BOUNDARIES | {Equation.CONVOLUTION, Equation.MASK})
 ARRAY_ADJOINT = Path("array adjoint", _ANY_MODEL | _ANY_GEOMETRY | {Equation.HIERARCHY})
 
 # Gradients at the steady state of one layer.
+SPARSE_IMPLICIT = Path("sparse implicit", SPARSE_ADJOINT.supports | {Equation.UNEQUAL_TAU})
 ARRAY_IMPLICIT = Path("array implicit", _ANY_MODEL | _BOUNDARIES)
 
 # The energy of saved states.

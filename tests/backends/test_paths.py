@@ -190,7 +190,7 @@ HOST_STEPPING = [
 GPU_STEPPING = {"block": paths.GPU_BLOCK, "array": paths.GPU_ARRAY}
 STEADY = [("numba", paths.COORDINATE_DESCENT), ("numpy", paths.PROXIMAL_DESCENT), ("numba", paths.SETTLING)]
 ADJOINT = [("numba", paths.SPARSE_ADJOINT), ("numpy", paths.ARRAY_ADJOINT)]
-IMPLICIT = [("numpy", paths.ARRAY_IMPLICIT)]
+IMPLICIT = [("numba", paths.SPARSE_IMPLICIT), ("numpy", paths.ARRAY_IMPLICIT)]
 
 
 def without_conditions(parameters):

@@ -20,6 +20,7 @@ def learning(layer, x):
     slca.encode(layer, x, backend="numba")
     slca.encode(slca.ConvLayer(layer.basis.reshape(2, 2, 2, 2, 1), layer.lam), x.reshape(16, 16), backend="numba")
     slca.basis_gradient(layer, x, steps=2, dt=0.1, backend="numba")
+    slca.vjp(layer, x, np.ones((2, 2)), backend="numba")
 
 
 def in_both_dtypes(job):

@@ -1,12 +1,13 @@
 """The entry points of the Numba back end. What no kernel has runs on the model's own array code."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from slca_sim import machine
 from slca_sim.backends import paths
-from slca_sim.backends.numba.adjoint import gradient
+from slca_sim.backends.numba.adjoint import gradient, resting, unrolled
 from slca_sim.backends.numba.clocked.engine import EventEngine
 from slca_sim.backends.numba.equation.energy import energies
 from slca_sim.backends.numba.equation.preparation import PreparedLayer
@@ -16,7 +17,18 @@ from slca_sim.backends.numba.steady import lateral, solver
 from slca_sim.backends.numba.steady.tiled import solver as tiled_solver
 from slca_sim.backends.numba.stepping.stepper import NumbaStepper
 from slca_sim.backends.numpy.backend import NumpyBackend
-from slca_sim.backends.protocol import ClockedEngine, Gradient, Path, Solution, Stepper, Unrolling
+from slca_sim.backends.numpy.implicit import Linearisation
+from slca_sim.backends.protocol import (
+    AtRest,
+    ClockedEngine,
+    FixedSteps,
+    Gradient,
+    Path,
+    Solution,
+    Stepper,
+    Unrolled,
+    Unrolling,
+)
 from slca_sim.integrators.control import Control
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.clocked.circuit import Circuit
@@ -32,6 +44,7 @@ class NumbaBackend:
     name = "numba"
     steady_paths: Sequence[Path] = (paths.COORDINATE_DESCENT, paths.PROXIMAL_DESCENT)
     adjoint_paths: Sequence[Path] = (paths.SPARSE_ADJOINT, paths.ARRAY_ADJOINT)
+    implicit_paths: Sequence[Path] = (paths.SPARSE_IMPLICIT, paths.ARRAY_IMPLICIT)
     clocked_paths: Sequence[Path] = (paths.EVENT_DRIVEN, paths.CLOCKED_REFERENCE)
     energies_path = paths.SPARSE_ENERGY
 
@@ -81,6 +94,23 @@ class NumbaBackend:
         if paths.choose(self, population.features, self.adjoint_paths) is paths.ARRAY_ADJOINT:
             return NumpyBackend().gradient(population, x, unrolling)
         return gradient.differentiate(population, x, unrolling, self.threads)
+
+    def unroll(self, network: Network, x: np.ndarray, steps: FixedSteps, kept_bytes: int) -> Unrolled:
+        path = paths.choose(self, network.features, self.adjoint_paths)
+
+        def taping(room: int) -> Unrolled:
+            if path is paths.ARRAY_ADJOINT:
+                return NumpyBackend().unroll(network, x, steps, room)
+            return unrolled.keeping(network, x, steps, room, self.threads)
+
+        if kept_bytes:
+            return taping(kept_bytes)
+        return unrolled.without_keeping(self, network, x, steps, lambda *asked: taping(0).pull_back(*asked))
+
+    def at_rest(self, population: Population) -> AtRest:
+        if paths.choose(self, population.features, self.implicit_paths) is paths.ARRAY_IMPLICIT:
+            return NumpyBackend().at_rest(population)
+        return Linearisation(population, solver=partial(resting.solve, self._in_float64(population.operator)))
 
     def _in_float64(self, operator: Operator) -> PreparedLayer:
         """The last few are kept, since a run asks again for each block of rows."""

@@ -230,13 +230,13 @@ def test_a_process_that_dies_during_a_write_leaves_nothing_broken(project):
 FILLS_THE_CACHE = """
 from slca_sim.backends.numba.runtime.fingerprint import fingerprint
 from slca_sim.backends.numba.stepping import dense, working_set
-from slca_sim.backends.numba.adjoint import gradient
+from slca_sim.backends.numba.adjoint import kernel
 from slca_sim.backends.numba.equation import energy
 from slca_sim.backends.numba.steady import solver
 
 for name, dtype in {order}:
     getattr(tiny_kernels, name)(numpy.zeros(1, dtype))
-print(fingerprint([dense.advance, working_set.advance, gradient._differentiate, energy._score, solver._solve]))
+print(fingerprint([dense.advance, working_set.advance, kernel.run_batch, energy._score, solver._solve]))
 """
 
 

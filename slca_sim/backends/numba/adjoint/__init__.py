@@ -1,1 +1,1 @@
-"""The gradient with respect to the basis, by the discrete adjoint."""
+"""Gradients: through steps by the discrete adjoint, and at a steady state by conjugate gradients."""

@@ -1,47 +1,78 @@
 """The backward pass: the Runge-Kutta recursion in reverse. `backends.numpy.adjoint` is the same in array code."""
 
+from typing import NamedTuple
+
 from slca_sim.backends.numba.adjoint.tape import HELD, Batch, Share
 from slca_sim.backends.numba.adjoint.through_atoms import back_through_atoms
 from slca_sim.backends.numba.adjoint.through_weights import back_through_weights, sum_held
 from slca_sim.backends.numba.equation.layer import LayerData
-from slca_sim.backends.numba.equation.threshold import apply_jacobian
+from slca_sim.backends.numba.equation.threshold import add_lam_gradient, apply_jacobian
 from slca_sim.backends.numba.linalg.groups import Selection, gather
 from slca_sim.backends.numba.linalg.matrix import row
 from slca_sim.backends.numba.linalg.vectors import add_scaled
-from slca_sim.backends.numba.runtime.jit import section
+from slca_sim.backends.numba.runtime.jit import routine
 from slca_sim.backends.numba.runtime.simd import at
+from slca_sim.backends.numba.runtime.structs import Reals
 from slca_sim.backends.numba.stepping.rule import Rule
 from slca_sim.backends.numba.stepping.stages import Slopes, combine
 
 
-@section
-def carry_back(
-    layer: LayerData, rule: Rule, batch: Batch, share: Share, chosen: Selection, sample: int, steps: int
-) -> None:
-    """Carry the adjoint of the last state back through the taped steps. `chosen` matters only for a layer with `W`."""
+class Taped(NamedTuple):
+    """Some steps of one sample."""
+
+    sample: int
+    steps: int
+    states: Reals  # of every stage, and then the last
+    chosen: Selection  # the groups that are ever active; it matters only for a layer with `W`
+    compact: bool  # the states hold those alone
+
+
+@routine
+def state_at(layer: LayerData, share: Share, taped: Taped, evaluation: int) -> Reals:
+    """As the backward pass has its rows: compact for a layer with `W`."""
+    if taped.compact:
+        return at(taped.states, evaluation * taped.chosen.padded)
+    u = at(taped.states, evaluation * layer.padded)
+    if not layer.has_weights:
+        return u
+    gather(share.active.u, u, taped.chosen)
+    return share.active.u
+
+
+@routine
+def through_threshold(layer: LayerData, batch: Batch, share: Share, size: int, u: Reals, values: Reals) -> None:
+    """Turn a derivative by `a` into one by `u`, and add its share to that by `lam`."""
+    group_lam = share.active.group_lam if layer.has_weights else layer.group_lam
+    scratch = share.adjoints.jacobian_scratch
+    if batch.wanted.lam:
+        of_lam = share.active.of_lam if layer.has_weights else share.adjoints.of_lam
+        add_lam_gradient(layer.threshold, of_lam, values, u, group_lam, size, scratch)
+    apply_jacobian(layer.threshold, values, u, group_lam, size, scratch)
+
+
+@routine
+def carry_back(layer: LayerData, rule: Rule, batch: Batch, share: Share, taped: Taped) -> None:
+    """Carry the adjoint of the last state back through the taped steps."""
     adjoints = share.adjoints
     active = share.active
+    chosen = taped.chosen
     size = chosen.padded if layer.has_weights else layer.padded
-    group_lam = active.group_lam if layer.has_weights else layer.group_lam
     carried = row(adjoints.of_stages, rule.stages)
     held = 0
-    for step in range(steps - 1, -1, -1):
+    for step in range(taped.steps - 1, -1, -1):
         for stage in range(rule.stages - 1, -1, -1):
-            u = at(share.tape.states, (step * rule.stages + stage) * layer.padded)
+            u = state_at(layer, share, taped, step * rule.stages + stage)
             out = row(adjoints.of_stages, stage)
             of_slope = at(active.held_adjoints, held * size) if layer.has_weights else adjoints.of_slope
             # This stage's slope went into every later stage.
             weights = at(batch.later_weights, stage * (rule.stages + 1) + stage + 1)
             later = Slopes(first=row(adjoints.of_stages, stage + 1), stride=layer.padded, terms=rule.stages - stage)
             combine(of_slope, adjoints.zeros, rule.dt * layer.rates[0], weights, later, size)
-            if layer.has_weights:
-                gather(active.u, u, chosen)
-                u = active.u
-                back_through_weights(layer, active, chosen, held, out)
+            if not layer.has_weights:
+                back_through_atoms(layer, batch, adjoints, taped.sample, u, out)
+            elif back_through_weights(layer, share, chosen, held, u, out) and batch.wanted.basis:
                 held += 1
-            else:
-                back_through_atoms(layer, batch.inputs.x, adjoints, sample, u, out)
-            apply_jacobian(layer.threshold, out, u, group_lam, size, adjoints.jacobian_scratch)
+            through_threshold(layer, batch, share, size, u, out)
             add_scaled(out, out, -1.0, of_slope, size)
             if held == HELD:
                 sum_held(layer, active, chosen, held)

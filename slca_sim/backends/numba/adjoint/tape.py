@@ -13,36 +13,53 @@ from slca_sim.backends.numba.equation.layer import LayerData
 from slca_sim.backends.numba.linalg.matrix import ABSENT, Matrix
 from slca_sim.backends.numba.runtime.structs import Doubles, Ints, Reals, aligned, integers, unpacker
 from slca_sim.backends.numba.runtime.threads import Queue
+from slca_sim.backends.numba.stepping.job import Firing
 from slca_sim.backends.numba.stepping.stages import Steps
-from slca_sim.backends.protocol import Unrolling
+from slca_sim.backends.protocol import FixedSteps, Wanted
 
 TAPE_BYTES = 2**26  # for each thread, before it turns to recomputing
 HELD = 64  # evaluations whose outer products are summed in one matrix product
 
+# What a kernel is to do with each sample.
+FORWARD = 0  # take its steps, and keep them if there is room
+PULL_BACK = 1  # carry a given cotangent back
+LOSS = 2  # take its steps, and add the loss's gradient at a fixed code; its cotangent may then go back
 
-def steps_per_span(unrolling: Unrolling, state_bytes: int) -> int:
+
+def steps_per_span(steps: FixedSteps, state_bytes: int) -> int:
     """How many steps to tape at once: all if they fit, and never so few that the checkpoints outweigh the tape."""
-    if not unrolling.unrolled:
-        return 1
-    stages = unrolling.table.stages
+    stages = steps.table.stages
     fitting = TAPE_BYTES // (stages * state_bytes)
-    balanced = math.isqrt(unrolling.steps // stages)
-    return min(unrolling.steps, max(fitting, balanced, 1))
+    balanced = math.isqrt(steps.steps // stages)
+    return min(steps.steps, max(fitting, balanced, 1))
+
+
+class Kept(NamedTuple):
+    """The whole tapes of the first samples, from the forward pass until they are pulled back."""
+
+    samples: int = 0
+    states: Reals = None
 
 
 class Batch(NamedTuple):
+    task: int
+    goes_back: bool  # through the steps
+    wanted: Wanted
     inputs: Inputs
     queue: Queue  # of samples; it only stops the threads, which have fixed shares
     threads: int
     steps: int
     span: int  # steps that are taped at once
     spans: int
-    penalised: bool
-    unrolled: bool
     later_weights: Doubles  # the extended table, transposed: row k has the weight of slope k in each stage
-    loss: Doubles
-    a: Reals
     unstable_steps: Ints
+    loss: Doubles  # with no loss, 0 or else NaN for a state that is not finite
+    a: Reals = None  # (samples, neurons); a pull-back writes neither it nor the two before
+    penalised: bool = False
+    kept: Kept = Kept()
+    firing: Firing = Firing()
+    cotangent: Reals = None  # like `a`
+    of_x: Reals = None  # like the input
 
 
 class Tape(NamedTuple):
@@ -63,7 +80,7 @@ class Tape(NamedTuple):
         size = layer.padded
         return cls(
             states=aligned((batch.span * stages + 1) * size, dtype, zeroed=False),
-            checkpoints=aligned(batch.spans * size if batch.unrolled else 0, dtype, zeroed=False),
+            checkpoints=aligned(batch.spans * size if batch.goes_back else 0, dtype, zeroed=False),
             codes=aligned((stages + 1) * size, dtype),
             slopes=aligned((stages + 1) * size, dtype),
             stage_rows=np.arange(stages + 1) * size,
@@ -79,24 +96,30 @@ class Adjoints(NamedTuple):
 
     of_stages: Matrix  # with respect to the state at each stage of a step; the last row is carried from step to step
     of_slope: Reals  # with respect to one stage's `τ du/dt`
-    of_atoms: Matrix  # the gradient, summed over this thread's samples
+    of_atoms: Matrix  # summed over this thread's samples
+    of_lam: Reals  # likewise, and one a neuron
+    of_input: Reals  # a canvas, for one sample
     a: Reals
     residual: Reals  # a canvas
     image: Reals  # another
+    mask: Reals  # another
     jacobian_scratch: Reals
     zeros: Reals
     scratch: Scratch
 
     @classmethod
-    def fitting(cls, layer: LayerData, stages: int, dtype: DTypeLike) -> "Adjoints":
+    def fitting(cls, layer: LayerData, wanted: Wanted, stages: int, dtype: DTypeLike) -> "Adjoints":
         size = layer.padded
         return cls(
             of_stages=Matrix.zeros(stages + 1, size, dtype),
             of_slope=aligned(size, dtype),
-            of_atoms=Matrix(aligned(layer.minus_atoms.values.shape, dtype), layer.minus_atoms.rows),
+            of_atoms=_zeros_like(layer.minus_atoms) if wanted.basis else ABSENT,
+            of_lam=aligned(size, dtype),
+            of_input=aligned(layer.geometry.canvas_size, dtype),
             a=aligned(size, dtype),
             residual=aligned(layer.geometry.canvas_size, dtype),
             image=aligned(layer.geometry.canvas_size, dtype),
+            mask=aligned(layer.geometry.canvas_size, dtype),
             jacobian_scratch=aligned(2 * size, dtype),
             zeros=aligned(size, dtype),
             scratch=Scratch.fitting([layer], dtype),
@@ -108,6 +131,7 @@ class ActivePart(NamedTuple):
 
     first_neurons: Ints
     group_lam: Reals
+    drive: Reals
     u: Reals
     minus_weights: Reals
     rows: Ints  # of every compact matrix here
@@ -115,23 +139,26 @@ class ActivePart(NamedTuple):
     held_codes: Reals
     outer_products: Reals  # of those two, summed over the sample's evaluations
     of_drive: Reals  # the derivative of the sample's loss
-    of_gram: Matrix  # not compact: minus the gradient with respect to ΦΦᵀ, plus its transpose, for this thread
+    of_lam: Reals
+    of_gram: Matrix  # not compact: minus the gradient with respect to ΦΦᵀ, for this thread
 
     @classmethod
-    def fitting(cls, layer: LayerData, needed: bool, dtype: DTypeLike) -> "ActivePart":
+    def fitting(cls, layer: LayerData, batch: Batch, dtype: DTypeLike) -> "ActivePart":
+        needed = layer.has_weights and batch.goes_back
         size = layer.padded if needed else 0
-        weights = layer.minus_weights
         return cls(
             first_neurons=integers(layer.padded),
             group_lam=aligned(size, dtype),
+            drive=aligned(size, dtype),
             u=aligned(size, dtype),
             minus_weights=aligned(size**2, dtype, zeroed=False),
             rows=integers(max(size, HELD)),
             held_adjoints=aligned(HELD * size, dtype, zeroed=False),
             held_codes=aligned(HELD * size, dtype, zeroed=False),
-            outer_products=aligned(size**2, dtype, zeroed=False),
+            outer_products=aligned(size**2 if batch.wanted.basis else 0, dtype, zeroed=False),
             of_drive=aligned(size, dtype),
-            of_gram=Matrix(aligned(weights.values.shape, dtype), weights.rows) if needed else ABSENT,
+            of_lam=aligned(size, dtype),
+            of_gram=_zeros_like(layer.minus_weights) if needed and batch.wanted.basis else ABSENT,
         )
 
 
@@ -142,6 +169,10 @@ class Share(NamedTuple):
     tape: Tape
     adjoints: Adjoints
     active: ActivePart
+
+
+def _zeros_like(matrix: Matrix) -> Matrix:
+    return Matrix(aligned(matrix.values.shape, matrix.values.dtype), matrix.rows)
 
 
 unpack_batch = unpacker(Batch)

@@ -1,56 +1,82 @@
-"""Derivatives that pass through `W`, on a compact copy over the groups that were ever active.
+"""Steps and derivatives that pass through `W`, on a compact copy over the groups that were ever active.
 
 They sum to a gradient with respect to `ΦΦᵀ`, which becomes one with respect to `Φ` only once for the whole batch.
 """
 
-from slca_sim.backends.numba.adjoint.tape import HELD, ActivePart
+from typing import NamedTuple
+
+from slca_sim.backends.numba.adjoint.active import gather_weights
+from slca_sim.backends.numba.adjoint.tape import HELD, ActivePart, Batch, Share
+from slca_sim.backends.numba.equation.convolution import add_active_rows, paint
 from slca_sim.backends.numba.equation.layer import LayerData
+from slca_sim.backends.numba.equation.relaxation import relax
 from slca_sim.backends.numba.equation.threshold import activate
-from slca_sim.backends.numba.linalg.groups import Selection, gather, neuron_in, select
+from slca_sim.backends.numba.linalg.groups import Selection, gather, neuron_in
 from slca_sim.backends.numba.linalg.matrix import Matrix, row
-from slca_sim.backends.numba.linalg.product import product, row_product
-from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy
+from slca_sim.backends.numba.linalg.product import product
+from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, count_nonzero
 from slca_sim.backends.numba.runtime.jit import routine, section
-from slca_sim.backends.numba.runtime.simd import at
-from slca_sim.backends.numba.runtime.structs import Ints, Reals
+from slca_sim.backends.numba.runtime.simd import at, load, splat, store, vector_length
+from slca_sim.backends.numba.runtime.structs import Reals
+
+
+class ActiveSystem(NamedTuple):
+    """The groups that are ever active follow an equation of their own, since no other acts on them."""
+
+    layer: LayerData
+    share: Share
+    chosen: Selection
 
 
 @routine
-def select_active(activity: Reals, first_neurons: Ints, neurons: int, members: int) -> Selection:
-    groups = 0
-    for first in range(0, neurons, members):
-        for i in range(first, first + members):
-            if activity[i]:
-                first_neurons[groups] = first
-                groups += 1
-                break
-    return select(first_neurons, groups, members, activity)
-
-
-@routine
-def gather_active(layer: LayerData, active: ActivePart, chosen: Selection, adjoint: Reals) -> None:
-    """Copy the chosen groups' part of the layer, make `adjoint` compact in place, and start the sample's sums."""
+def gather_active(layer: LayerData, batch: Batch, active: ActivePart, chosen: Selection, sample: int) -> None:
+    """Copy the chosen groups' part of the layer, and start the sample's sums."""
     size = chosen.padded
     gather(active.group_lam, layer.group_lam, chosen)
-    gather(active.u, adjoint, chosen)
-    copy(adjoint, active.u, size)
-    for index in range(max(chosen.neurons, HELD)):
+    gather(active.drive, row(batch.inputs.drive, sample), chosen)
+    gather_weights(layer, Matrix(active.minus_weights, active.rows), chosen)
+    for index in range(HELD):
         active.rows[index] = index * size
-    for slot in range(chosen.neurons):
-        gather(at(active.minus_weights, slot * size), row(layer.minus_weights, neuron_in(chosen, slot)), chosen)
-    clear(active.outer_products, chosen.neurons * size)
     clear(active.of_drive, size)
+    clear(active.of_lam, size)
+    if batch.wanted.basis:
+        clear(active.outer_products, chosen.neurons * size)
 
 
 @section
-def back_through_weights(layer: LayerData, active: ActivePart, chosen: Selection, held: int, out: Reals) -> None:
-    """For one evaluation of the target `Φx − W a` at `active.u`: hold its code, and put its derivative in `out`."""
+def evaluate_active(system: ActiveSystem, count: int, u: Reals, a: Reals, slope: Reals) -> None:
+    """Fill `a` and `slope` from a compact `u`, for the one lane that there is."""
+    layer, share, chosen = system
+    activate(layer.threshold, a, u, share.active.group_lam, chosen.padded)
+    copy(slope, share.active.drive, chosen.padded)
+    _subtract_inhibition(share, chosen, slope, a)
+    for i in range(0, chosen.padded, vector_length(u)):
+        store(slope, i, relax(load(slope, i), load(u, i), splat(u, layer.rates[0])))
+
+
+@section
+def back_through_weights(layer: LayerData, share: Share, chosen: Selection, held: int, u: Reals, out: Reals) -> bool:
+    """For one evaluation of the target `Φx − W a`: hold its code, and put the derivative by that in `out`.
+
+    Returns whether any group was active. If none was, the Jacobian is 0 and nothing passes through `W`.
+    """
+    active = share.active
     size = chosen.padded
     of_slope = at(active.held_adjoints, held * size)
-    activate(layer.threshold, at(active.held_codes, held * size), active.u, active.group_lam, size)
+    a = at(active.held_codes, held * size)
+    activate(layer.threshold, a, u, active.group_lam, size)
     add_scaled(active.of_drive, active.of_drive, 1.0, of_slope, size)
     clear(out, size)
-    row_product(out, of_slope, layer.every_column, Matrix(active.minus_weights, active.rows), chosen.neurons, size)
+    if not count_nonzero(a, size):
+        return False
+    _subtract_inhibition(share, chosen, out, of_slope)
+    return True
+
+
+@routine
+def _subtract_inhibition(share: Share, chosen: Selection, out: Reals, values: Reals) -> None:
+    minus_weights = Matrix(share.active.minus_weights, share.active.rows)
+    add_active_rows(share.adjoints.scratch, out, values, minus_weights, chosen.neurons, chosen.padded)
 
 
 @section
@@ -63,16 +89,30 @@ def sum_held(layer: LayerData, active: ActivePart, chosen: Selection, held: int)
 
 
 @routine
-def scatter_sums(active: ActivePart, chosen: Selection, of_atoms: Matrix, x: Reals, padded_taps: int) -> None:
-    """Add one sample's compact sums to the thread's. `x` is its input, on a canvas."""
-    size = chosen.padded
-    outer = active.outer_products
+def scatter_sums(layer: LayerData, batch: Batch, share: Share, chosen: Selection, sample: int) -> None:
+    """Add one sample's compact sums to the thread's, and to the derivative by its input."""
+    active = share.active
+    adjoints = share.adjoints
+    taps = layer.geometry.padded_taps
+    x = adjoints.residual
+    paint(layer.geometry, x, batch.inputs.x, sample)
     for slot in range(chosen.neurons):
         neuron = neuron_in(chosen, slot)
-        of_atom = row(of_atoms, neuron)
-        add_scaled(of_atom, of_atom, active.of_drive[slot], x, padded_taps)
-        of_gram = row(active.of_gram, neuron)
-        for group in range(chosen.groups):
-            for member in range(chosen.members):
-                other = group * chosen.members + member
-                of_gram[chosen.first_neurons[group] + member] += outer[slot * size + other] + outer[other * size + slot]
+        adjoints.of_lam[neuron] += active.of_lam[slot]
+        if batch.wanted.x:
+            add_scaled(
+                adjoints.of_input, adjoints.of_input, -active.of_drive[slot], row(layer.minus_atoms, neuron), taps
+            )
+        if batch.wanted.basis:
+            of_atom = row(adjoints.of_atoms, neuron)
+            add_scaled(of_atom, of_atom, active.of_drive[slot], x, taps)
+            _add_spread(row(active.of_gram, neuron), at(active.outer_products, slot * chosen.padded), chosen)
+
+
+@section
+def _add_spread(out: Reals, compact: Reals, chosen: Selection) -> None:
+    for group in range(chosen.groups):
+        target = at(out, chosen.first_neurons[group])
+        source = at(compact, group * chosen.members)
+        for member in range(chosen.members):
+            target[member] += source[member]

@@ -82,6 +82,13 @@ def slope(curve: CurveData, r: float) -> float:
 
 
 @routine
+def intercept(curve: CurveData, r: float) -> float:
+    """`g − r·dg/dr`, which is `∂σ/∂lam`. It is constant on the last line, where a huge `r` would round it away."""
+    near = min(r, 2 * curve.starts[curve.pieces - 1] + 1)
+    return amplitude(curve, near) - near * slope(curve, near)
+
+
+@routine
 def cost(curve: CurveData, sigma: float) -> float:
     """`C(σ)`, also for a `σ` that the curve jumps over."""
     piece, z = _find(curve, _Blend(1.0, 0.0), sigma, LEVEL_SLACK)

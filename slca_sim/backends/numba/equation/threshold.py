@@ -196,6 +196,30 @@ def _apply_jacobian_by_table(
             values[i] = across * values[i] + radial * u[i] if counts else 0.0
 
 
+@routine
+def add_lam_gradient(
+    threshold: ThresholdData, out: Reals, by_code: Reals, u: Reals, group_lam: Reals, padded: int, scratch: Reals
+) -> None:
+    """`out += by_code · ∂a/∂lam`, neuron by neuron. `lam` moves a group's code along its `θ`."""
+    if threshold.kind == HARD:
+        return
+    squares = scratch
+    squared_strengths(threshold, squares, u, padded)
+    if threshold.kind == SOFT:
+        for i in range(0, padded, vector_length(u)):
+            strength = sqrt(load(squares, i))
+            share = load(by_code, i) * (_rectified(threshold, u, i) / strength)
+            store(out, i, load(out, i) - if_greater(strength, load(group_lam, i), share, splat(u, 0.0)))
+        return
+    for first in range(0, padded, threshold.members):
+        if squares[first] > (threshold.silent_up_to * group_lam[first]) ** 2:
+            strength = math.sqrt(np.float64(squares[first]))
+            gain = curve.intercept(threshold.curve, strength / _unit(group_lam[first])) / strength
+            for i in range(first, min(first + threshold.members, padded)):
+                if u[i] > 0 or not threshold.nonnegative:
+                    out[i] += gain * u[i] * by_code[i]
+
+
 # The penalty.
 
 

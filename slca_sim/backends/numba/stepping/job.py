@@ -64,6 +64,14 @@ class Saves(NamedTuple):
         )
 
 
+class Firing(NamedTuple):
+    """Which neurons have been active at any stage, for a gradient. Only the working set notes them."""
+
+    present: bool = False
+    neurons: Reals = None  # (samples, neurons): 1 for those
+    steps: Ints = None  # (samples,): how many of a sample's steps that covers
+
+
 class Job(NamedTuple):
     origin: float  # of the grid of fixed steps
     end: float  # of the segment
@@ -76,6 +84,7 @@ class Job(NamedTuple):
     dense_cost: float  # multiply-adds of one dense evaluation, which the working set has to beat
     queued_samples: Ints
     queue: Queue  # of places in `queued_samples`
+    firing: Firing = Firing()
 
 
 unpack_job = unpacker(Job)

@@ -17,7 +17,7 @@ from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
 from slca_sim.backends.numba.stepping import dense, working_set
 from slca_sim.backends.numba.stepping.course_tables import CourseTables, brief_segments
 from slca_sim.backends.numba.stepping.crowding import TRIANGLE_GAIN, has_triangle
-from slca_sim.backends.numba.stepping.job import CROWDED, Job, Progress, Saves
+from slca_sim.backends.numba.stepping.job import CROWDED, Firing, Job, Progress, Saves
 from slca_sim.backends.numba.stepping.masking import MOST_MASKED_BYTES
 from slca_sim.backends.numba.stepping.rule import Rule
 from slca_sim.backends.numba.stepping.touring import Crew, Share, run_tour
@@ -84,6 +84,8 @@ class _Layout:
 class NumbaStepper:
     def __init__(self, path: Path, control: Control, threads: int) -> None:
         self.path = path
+        self._firing = Firing()
+        self._prepared: list[PreparedLayer] = []
         self.control = control
         self.threads = threads
         self._has_working_set = path in (paths.WORKING_SET, paths.FILTERED_WORKING_SET)
@@ -94,6 +96,11 @@ class NumbaStepper:
         self._workspaces: list[Workspace] = []
         self._tiles: list[Packed] = []
         self._tile_lanes = 0
+
+    def serve_gradient(self, prepared: PreparedLayer, firing: Firing) -> None:
+        """Before the first step of a single layer: work from the gradient's own matrices, and fill in `firing`."""
+        self._prepared = [prepared]
+        self._firing = firing
 
     def advance(self, segment: Segment, state: State, leg: Leg) -> None:
         if segment is not self._segment:
@@ -170,7 +177,7 @@ class NumbaStepper:
         """What lasts for the whole run."""
         self._dtype = network.dtype
         self._rule = Packed(self._dtype, Rule.of(self.control, self._dtype))
-        self._prepared = [
+        self._prepared = self._prepared or [
             PreparedLayer(population.operator, self._dtype, self.threads, population.weights)
             for population in network.populations
         ]
@@ -199,6 +206,7 @@ class NumbaStepper:
             dense_cost=self._layout.dense_cost,
             queued_samples=None,
             queue=Queue.of(0),
+            firing=self._firing,
         )
 
     def _run_working_set(self, job: Job, samples: np.ndarray, tick: Callable[[], None]) -> None:

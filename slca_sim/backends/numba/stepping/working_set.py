@@ -158,6 +158,10 @@ def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Workspace, samp
     _set_velocity(whole, row(work.results.rows, END_TARGET), layer.padded)
     commit(job.state, sample, outcome, at(history.times, 1))
     notes_of(job.state, sample)[SPAN] = _next_span(layer, history, block, span, deviation.typical)
+    if job.firing.present:
+        job.firing.steps[sample] += outcome.steps
+        for term in range(terms):
+            job.firing.neurons[sample * job.neurons + work.results.term_neurons[term]] = 1
     return True
 
 
