@@ -275,7 +275,7 @@ def test_a_path_of_vjp_matches_differences(engine, path, features, only):
         model = slca.Hierarchy(moved, links=getattr(job.model, "links", None))
         return linearise(model, job.x + shift * x_move, Differentiation(**stepping), **job.options).a
 
-    changes = [(up - down) / 2e-6 for up, down in zip(codes(1e-6), codes(-1e-6), strict=True)]
+    changes = [(up - down) / 2e-7 for up, down in zip(codes(1e-7), codes(-1e-7), strict=True)]
     cotangents = [rng.standard_normal(change.shape) for change in changes]
     uses = only(path)
     model = slca.Hierarchy(layers, links=getattr(job.model, "links", None))
