@@ -75,7 +75,7 @@ class Leg(NamedTuple):
     times: np.ndarray  # to save at; they increase, and lie between each running sample's `t` and `until`
     out: np.ndarray  # (times, samples, neurons): takes `u` at those times
     tick: Callable[[], None] = lambda: None  # for the progress bar, which reads `State.t`; it may raise
-    samples: slice = EVERY_SAMPLE  # those that move, and that `out` holds; only a `CourseStepper` is given fewer
+    samples: slice = EVERY_SAMPLE  # those that move, and that `out` holds; only a `PartStepper` is given fewer
 
     def part(self, samples: slice) -> "Leg":
         """The same leg, with a view of some samples' rows."""
@@ -148,10 +148,15 @@ class Logbook(NamedTuple):
 
 
 @runtime_checkable
-class CourseStepper(Stepper, Protocol):
-    """A stepper may also take many segments in one call, and a part of the batch at a time, as `Leg.samples` says."""
+class PartStepper(Stepper, Protocol):
+    """A stepper may also move only a part of the batch, as `Leg.samples` says."""
 
     least_part: int  # samples; fewer at a time would leave some of the machine idle
+
+
+@runtime_checkable
+class CourseStepper(Stepper, Protocol):
+    """A stepper may also take many segments in one call."""
 
     def follow(self, course: Course, state: State, leg: Leg, logbook: Logbook) -> None:
         """Like `advance`, for each segment in turn from the one that a sample is in.

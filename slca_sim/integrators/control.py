@@ -14,17 +14,20 @@ quotient of the Jacobian: the decay rate of the motion that is actually under wa
 oscillations that stay finite.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.arrays import ratio
 from slca_sim.model.features import Features, Stepping
+from slca_sim.model.times import SINGLE_ROUNDING
 
 GRID_SLACK = 1e-6  # in steps: times this close to a grid point are on it
+MOST_GRID_SLACK = 0.01  # what that may grow to late in a run, where float32 rounds a time by more
 FIRST_STEP = 0.02  # in units of the shortest time constant
+TYPICAL_STEP = 0.2  # of an adaptive method after its first, in the same units
 SAFETY = 0.9  # aims the next step's error a little below the tolerance
 LEAST_FACTOR = 0.2  # between one adaptive step and the next
 MOST_FACTOR = 5.0
@@ -71,26 +74,38 @@ def allowed_error(control: Control, unit: np.ndarray, size: np.ndarray, motion: 
     return tolerance * np.maximum(share, control.least_share)
 
 
+def grid_slack(time: np.ndarray | float, dt: float) -> np.ndarray:
+    """In steps: a time this close to a grid point leaves no sliver of a step, even if it came from float32."""
+    return np.minimum(np.maximum(SINGLE_ROUNDING * time / dt, GRID_SLACK), MOST_GRID_SLACK)
+
+
 def grid_step(t: np.ndarray, origin: float, dt: float, end: float) -> tuple[np.ndarray, np.ndarray]:
     """The length and the end of the next fixed step. Times are multiples of `dt`, so rounding never accumulates."""
-    following = origin + (np.floor((t - origin) / dt + GRID_SLACK) + 1) * dt
-    following = np.where(following > end - GRID_SLACK * dt, end, following)
+    following = origin + (np.floor((t - origin) / dt + grid_slack(t, dt)) + 1) * dt
+    following = np.where(following > end - grid_slack(end, dt) * dt, end, following)
     whole = np.abs(following - t - dt) <= GRID_SLACK * dt
     return np.where(whole, dt, following - t), following
 
 
-def grid_size(start: float, origin: float, dt: float, end: float) -> tuple[int, int]:
+def grid_size(start: ArrayLike, origin: ArrayLike, dt: float, end: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The index of the first grid point after `start`, and how many steps `grid_step` takes from there to `end`."""
-    first = math.floor((start - origin) / dt + GRID_SLACK) + 1
-    if end <= start:
-        return first, 0
-    last = math.ceil((end - origin) / dt - GRID_SLACK)
-    return first, max(1, last - first + 1)
+    first = np.floor(np.subtract(start, origin) / dt + grid_slack(np.asarray(start), dt)).astype(np.int64) + 1
+    last = np.ceil(np.subtract(end, origin) / dt - grid_slack(np.asarray(end), dt)).astype(np.int64)
+    return first, np.where(np.greater(end, start), np.maximum(1, last - first + 1), 0)
+
+
+def expected_evaluations(control: Control, lengths: np.ndarray, rate: float) -> np.ndarray:
+    """Of `du/dt`, in segments of these lengths. `rate` is the network's highest."""
+    if control.table.adaptive:
+        steps = 1 + np.ceil((lengths * rate - FIRST_STEP) / TYPICAL_STEP)
+    else:
+        steps = np.maximum(1, np.round(lengths / control.dt))
+    return steps * control.table.stages
 
 
 def whole_steps(time: float, dt: float) -> int:
     """How many ticks a clock that started at 0 has made by `time`."""
-    return int(np.floor(time / dt + GRID_SLACK))
+    return int(np.floor(time / dt + grid_slack(time, dt)))
 
 
 def free_step(t: np.ndarray, proposed: np.ndarray, end: float) -> tuple[np.ndarray, np.ndarray]:

@@ -55,13 +55,13 @@ def save_clock(save_at: SaveTimes, start: float, end: float) -> Clock:
 
 def step_clock(experiment: Experiment, start: float, end: float, dt: float) -> Clock:
     """The start, and the end of every fixed step."""
-    # Each piece is (origin, first index on its grid, count of rows, end). The first holds the start alone.
-    pieces = [(start, 0, 1, start)]
-    begin = start
-    for origin, last in zip(*experiment.segment_edges(start, end), strict=True):
-        pieces.append((origin, *grid_size(begin, origin, dt, last), last))
-        begin = last
-    origins, firsts, counts, ends = (np.array(column) for column in zip(*pieces, strict=True))
+    origins, ends = experiment.segment_edges(start, end)
+    firsts, counts = grid_size(np.append(start, ends[:-1]), origins, dt, ends)
+    # Each segment is a piece of the clock, after one that holds the start alone.
+    origins = np.append(start, origins)
+    ends = np.append(start, ends)
+    firsts = np.append(0, firsts)
+    counts = np.append(1, counts)
     stops = np.cumsum(counts)
 
     def at(rows: np.ndarray) -> np.ndarray:
@@ -74,5 +74,5 @@ def step_clock(experiment: Experiment, start: float, end: float, dt: float) -> C
 
 def tick_clock(start: float, end: float, dt: float) -> Clock:
     """The start, every multiple of `dt` after it, and the end."""
-    first, count = grid_size(start, 0.0, dt, end)
+    first, count = map(int, grid_size(start, 0.0, dt, end))
     return Clock(count + 1, lambda rows: np.select([rows == 0, rows == count], [start, end], (first + rows - 1) * dt))

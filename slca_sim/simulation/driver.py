@@ -17,12 +17,13 @@ from slca_sim.backends.protocol import (
     CourseStepper,
     Leg,
     Logbook,
+    PartStepper,
     Path,
     State,
     Stepper,
 )
 from slca_sim.backends.scipy_stepper import ScipyStepper
-from slca_sim.integrators.control import FIRST_STEP, NO_CAP, SHORTEST_STEP, Control, least_share
+from slca_sim.integrators.control import FIRST_STEP, NO_CAP, SHORTEST_STEP, Control, expected_evaluations, least_share
 from slca_sim.integrators.own_solvers import OWN_SOLVER, defined_solver
 from slca_sim.integrators.scipy_solvers import SolverSettings
 from slca_sim.model.arrays import batches, length
@@ -103,7 +104,7 @@ class Driver:
     def least_part(self) -> int:
         """The fewest samples that are worth stepping without the others."""
         samples = self.experiment.samples
-        return min(samples, self.stepper.least_part) if isinstance(self.stepper, CourseStepper) else samples
+        return min(samples, self.stepper.least_part) if isinstance(self.stepper, PartStepper) else samples
 
     def pieces(self, until: float, times: np.ndarray, room: np.ndarray) -> Iterator[Piece]:
         """Go on to `until`, and give the states at these times in pieces, each of which overwrites the last.
@@ -200,14 +201,24 @@ class Driver:
             least_share=least_share(method.rtol, experiment.dtype) if is_smooth else 1.0,
             steepest=experiment.ideal.steepest,
         )
-        path = paths.stepping_path(self.backend, experiment.features, control, experiment.ideal, experiment.samples)
+        evaluations = self._segment_evaluations(control) if self._has_many_changes else math.inf
+        network = experiment.ideal
+        path = paths.stepping_path(self.backend, experiment.features, control, network, experiment.samples, evaluations)
         return path, self.backend.stepper(path, control)
+
+    @property
+    def _has_many_changes(self) -> bool:
+        return len(self.experiment.changes) >= MANY_CHANGES and self.t_end > self.t_start
+
+    def _segment_evaluations(self, control: Control) -> float:
+        """About how many an average segment takes."""
+        origins, ends = self.experiment.segment_edges(self.t_start, self.t_end)
+        return float(expected_evaluations(control, ends - origins, float(self.experiment.ideal.rates.max())).mean())
 
     def _itinerary(self) -> Iterator[Segment | Course]:
         """The run's segments. If they are many, a stepper that can gets them as courses, all but the final one."""
         experiment = self.experiment
-        has_many = len(experiment.changes) >= MANY_CHANGES and self.t_end > self.t_start
-        if not (has_many and isinstance(self.stepper, CourseStepper)):
+        if not (self._has_many_changes and isinstance(self.stepper, CourseStepper)):
             yield from experiment.segments(self.t_start, self.t_end)
             return
         origins, ends = experiment.segment_edges(self.t_start, self.t_end)

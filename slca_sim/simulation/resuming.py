@@ -135,7 +135,6 @@ def _steps_to_last_row(run: Run) -> int:
     steps = run.config["steps_before"]
     begin = run.config["t_start"]
     if run.config["dt"]:
-        for origin, end in zip(*contents_of(run).experiment.segment_edges(begin, float(run.t[-1])), strict=True):
-            steps += grid_size(begin, origin, run.config["dt"], end)[1]
-            begin = end
+        origins, ends = contents_of(run).experiment.segment_edges(begin, float(run.t[-1]))
+        steps += int(grid_size(np.append(begin, ends[:-1]), origins, run.config["dt"], ends)[1].sum())
     return steps

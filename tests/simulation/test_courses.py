@@ -139,10 +139,7 @@ VARIANTS = {
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("problem", [random_problem, margin_problem, hierarchy_problem])
 def test_everything_at_once_matches_the_reference(problem, variant, monkeypatch):
-    # A path that takes one segment at a time has tests of its own.
-    monkeypatch.setattr(
-        "slca_sim.backends.numba.NumbaBackend.stepping_paths", lambda *_: (paths.WORKING_SET, paths.DENSE)
-    )
+    monkeypatch.setattr(paths, "MOST_COURSE_EVALUATIONS", 1000)
     model, x = problem()
     options = VARIANTS[variant] | events(model, None if problem is margin_problem else len(x)) | {"save_at": 23}
     frames = video(x, between=options.pop("between", "hold"))
@@ -247,6 +244,13 @@ def test_an_unstable_step_is_reported_as_on_the_reference(steps, kind):
     assert reports[0] == reports[1]
 
 
+def test_a_convolution_leaves_its_regions_only_for_brief_segments():
+    layer, x = conv_problem()
+    for steps, path in ((2, "dense"), (30, "regions")):
+        frames = video(x, steps * DT * np.arange(20))
+        assert slca.simulate(layer, frames, frames.times[-1], backend="numba", **EULER).config["path"] == path
+
+
 def calls_in_python(work):
     calls = []
     sys.setprofile(lambda frame, event, argument: calls.append(event) if event == "call" else None)
@@ -257,12 +261,13 @@ def calls_in_python(work):
     return len(calls)
 
 
-def test_python_does_nothing_for_each_frame():
-    layer, x = random_problem()
+@pytest.mark.parametrize("problem", [random_problem, conv_problem])
+def test_python_does_nothing_for_each_frame(problem):
+    layer, x = problem()
 
     def play(count):
         frames = video(x, DT * np.arange(count))
-        return lambda: slca.simulate(layer, frames, DT * count, save_at=count, backend="numba", **EULER)
+        return lambda: slca.simulate(layer, frames, DT * count, save_at="steps", backend="numba", **EULER)
 
     play(100)()
     assert calls_in_python(play(2000)) < calls_in_python(play(100)) + 1000

@@ -78,6 +78,23 @@ def test_float32_save_times_may_end_on_t_end():
     close(run.u, p_states([0, 0.1, 0.2, 0.3]), 1e-4)
 
 
+@pytest.mark.parametrize("time", [30.1, 30.3], ids=["rounded up", "rounded down"])
+def test_a_float32_end_leaves_no_sliver_of_a_step(backend, time):
+    options = {"method": "euler", "dt": 0.1, "noise": 0.1, "backend": backend}
+    first = slca.simulate(p_layer(), P_X, np.float32(time), save_at="steps", **options)
+    assert first.stats.steps == round(time / 0.1) == len(first.t) - 1
+    rest = slca.simulate(p_layer(), P_X, 31, resume=first, save_at=1, **options)
+    assert rest.stats.steps == 310
+    close(rest.u, slca.simulate(p_layer(), P_X, 31, save_at=1, **options).u, 1e-5)
+
+
+def test_float32_frame_times_leave_no_slivers(backend):
+    times = np.arange(280, 300, dtype="f4") * np.float32(0.1)
+    frames = slca.Frames([[P_X]] * len(times), times)
+    run = slca.simulate(p_layer(), frames, 30, method="euler", dt=0.1, save_at="steps", backend=backend)
+    assert run.stats.steps == 300 == len(run.t) - 1
+
+
 def test_a_brief_pulse_late_in_a_run_is_kept():
     frames = slca.Frames([[[30, 40]], [[0, 0]]], [1e6, 1e6 + 0.1])
     run = slca.simulate(slca.Layer(np.eye(2)[None], 1.0), frames, 1e6 + 0.1, save_at=1, backend="numpy")

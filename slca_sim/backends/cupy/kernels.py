@@ -28,7 +28,16 @@ FILES = (
     "block.cu",
     "convolution.cu",
 )
-STEP_RULES = ("GRID_SLACK", "MOTION_SHARE", "SAFETY", "LEAST_FACTOR", "MOST_FACTOR", "SHORTEST_STEP")
+STEP_RULES = (
+    "GRID_SLACK",
+    "MOST_GRID_SLACK",
+    "SINGLE_ROUNDING",
+    "MOTION_SHARE",
+    "SAFETY",
+    "LEAST_FACTOR",
+    "MOST_FACTOR",
+    "SHORTEST_STEP",
+)
 STATUSES = ("RUNNING", "SETTLED", "CAPPED", "FAILED")
 
 

@@ -15,7 +15,7 @@ from slca_sim.backends import paths
 from slca_sim.backends.numpy.clocked import DelayedEngine
 from slca_sim.backends.protocol import Backend, Events, Leg, State, Stretch
 from slca_sim.errors import ArgumentError, DivergenceError
-from slca_sim.integrators.control import GRID_SLACK, whole_steps
+from slca_sim.integrators.control import grid_slack, whole_steps
 from slca_sim.interrupts import uninterrupted
 from slca_sim.machine import require_memory
 from slca_sim.model.arrays import batches, length
@@ -138,7 +138,7 @@ class ClockedStepper:
 
     def _u_at(self, segment: Segment, time: float) -> np.ndarray:
         fraction = time / self.dt - self.steps
-        if self.circuit.neurons is None and fraction > GRID_SLACK:
+        if self.circuit.neurons is None and fraction > grid_slack(time, self.dt):
             return self._interpolator.between(self.state, self._stretch(segment, 1), fraction)
         return self.circuit.potential(self.state)
 
@@ -206,7 +206,7 @@ class ClockedStepper:
         if delay and not self.circuit.delay_steps:
             checks.warn(f"delay={delay:g} is less than half a step of {self.dt:g}, so there is none. Use a shorter dt.")
         changes = self.experiment.changes
-        lost = np.flatnonzero(np.diff(np.floor(changes / self.dt + GRID_SLACK)) == 0)
+        lost = np.flatnonzero(np.diff(np.floor(changes / self.dt + grid_slack(changes, self.dt))) == 0)
         if lost.size:
             checks.warn(
                 f"dt: what holds from t={changes[lost[0]]:g} never acts, since the next change falls within the same "

@@ -54,6 +54,7 @@ double floor(double);
 double fabs(double);
 double pow(double, double);
 double fmin(double, double);
+double fmax(double, double);
 }
 
 // Unpack arguments as the driver does: by the kernel's own parameter types, with no check.

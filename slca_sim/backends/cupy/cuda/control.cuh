@@ -88,13 +88,17 @@ INLINE void choose_free_step(const Plan& plan, Progress& progress) {
     progress.step = progress.step_end - progress.t;
 }
 
+INLINE double grid_slack(const Plan& plan, double time) {
+    return fmin(fmax(SINGLE_ROUNDING * time / plan.dt, GRID_SLACK), MOST_GRID_SLACK);
+}
+
 // A fused multiply-add would put the grid a rounding error away from the host's save times.
 INLINE void choose_grid_step(const Plan& plan, Progress& progress) {
-    double slack = unfused_product(GRID_SLACK, plan.dt);
-    double index = floor((progress.t - plan.origin) / plan.dt + GRID_SLACK) + 1;
+    double sliver = unfused_product(grid_slack(plan, plan.end), plan.dt);
+    double index = floor((progress.t - plan.origin) / plan.dt + grid_slack(plan, progress.t)) + 1;
     progress.step_end = plan.origin + unfused_product(index, plan.dt);
-    if (progress.step_end > plan.end - slack) progress.step_end = plan.end;
-    bool whole = fabs(progress.step_end - progress.t - plan.dt) <= slack;
+    if (progress.step_end > plan.end - sliver) progress.step_end = plan.end;
+    bool whole = fabs(progress.step_end - progress.t - plan.dt) <= unfused_product(GRID_SLACK, plan.dt);
     progress.step = whole ? plan.dt : progress.step_end - progress.t;
 }
 

@@ -18,7 +18,7 @@ from slca_sim.backends.numba.runtime.structs import Packed, aligned, integers
 from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
 from slca_sim.backends.numba.stepping.job import Job, Progress, Saves
 from slca_sim.backends.numba.stepping.rule import Rule
-from slca_sim.backends.numba.stepping.stepper import set_out
+from slca_sim.backends.numba.stepping.stepper import LEAST_PART_PER_THREAD, set_out
 from slca_sim.backends.protocol import Leg, State
 from slca_sim.integrators.control import Control
 from slca_sim.model.experiment import Segment
@@ -99,6 +99,7 @@ class RegionStepper:
     def __init__(self, control: Control, threads: int) -> None:
         self.control = control
         self.threads = threads
+        self.least_part = LEAST_PART_PER_THREAD * threads
         self._segment: Segment | None = None
         self._benches: list[_Bench] = []
         self._desks: list[Desk] = []

@@ -12,24 +12,19 @@ from slca_sim.backends.numba.equation.preparation import PreparedLayer
 from slca_sim.backends.numba.equation.series import Field, Series, by_neuron, varying
 from slca_sim.backends.numba.linalg.matrix import ABSENT, Matrix
 from slca_sim.backends.numba.runtime.structs import Packed
-from slca_sim.integrators.control import FIRST_STEP, Control
+from slca_sim.integrators.control import Control, expected_evaluations
 from slca_sim.model.course import Course, LayerCourse
 
 # Evaluations in a segment. To open and prove a block takes about as much work as these do on the active rows of `W`.
 MOST_BRIEF_EVALUATIONS = 6
 MOST_BRIEF_MASKED_EVALUATIONS = 24  # under a mask, the working set also spells its rows out anew
-TYPICAL_STEP = 0.2  # of an adaptive method after its first, in time constants
 
 
 def brief_segments(course: Course, control: Control) -> np.ndarray:
     """Where it is less work to step every neuron. That follows from the times of the changes alone."""
-    if control.table.adaptive:
-        time_constants = course.lengths * float(course.network.rates.max())
-        steps = 1 + np.ceil((time_constants - FIRST_STEP) / TYPICAL_STEP)
-    else:
-        steps = np.maximum(1, np.round(course.lengths / control.dt))
+    evaluations = expected_evaluations(control, course.lengths, float(course.network.rates.max()))
     most = MOST_BRIEF_MASKED_EVALUATIONS if course.network.populations[0].masked else MOST_BRIEF_EVALUATIONS
-    return steps * control.table.stages <= most
+    return evaluations <= most
 
 
 class _LayerTables(NamedTuple):

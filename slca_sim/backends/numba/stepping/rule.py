@@ -13,12 +13,14 @@ from slca_sim.integrators.control import (
     GRID_SLACK,
     LEAST_FACTOR,
     MOST_FACTOR,
+    MOST_GRID_SLACK,
     MOTION_SHARE,
     SAFETY,
     SHORTEST_STEP,
     UNSTABLE_LEVEL,
     Control,
 )
+from slca_sim.model.times import SINGLE_ROUNDING
 
 LEAST_ERROR = 1e-30  # keeps the power of a perfect step's error finite
 
@@ -70,13 +72,18 @@ unpack_rule = unpacker(Rule)
 
 
 @inlined
+def _grid_slack(rule: Rule, time: float) -> float:
+    return min(max(SINGLE_ROUNDING * time / rule.dt, GRID_SLACK), MOST_GRID_SLACK)
+
+
+@inlined
 def plan_step(rule: Rule, origin: float, end: float, t: float, proposed: float) -> tuple[float, float]:
     """The length and the end of the step from `t`."""
     if rule.adaptive:
         following = min(t + proposed, end)
         return following - t, following
-    following = origin + (math.floor((t - origin) / rule.dt + GRID_SLACK) + 1) * rule.dt
-    if following > end - GRID_SLACK * rule.dt:
+    following = origin + (math.floor((t - origin) / rule.dt + _grid_slack(rule, t)) + 1) * rule.dt
+    if following > end - _grid_slack(rule, end) * rule.dt:
         following = end
     whole = abs(following - t - rule.dt) <= GRID_SLACK * rule.dt
     return (rule.dt if whole else following - t), following
