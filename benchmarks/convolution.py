@@ -25,7 +25,7 @@ LEAST_ENERGY_TOL = 1e-5
 TOLS = (0.5, 0.3, 0.2, 0.1, 0.05, 0.03, 0.02, 0.01, 0.003, EXCESS)  # the last one certifies it
 RHOS = (2.0, 1.5, 3.0, None)  # the likeliest first, since it limits the iterations of the others
 MOST_ITERATIONS = 300
-STEADY_AGREEMENT = 2e-2  # of the reconstructions; the codes of such alike kernels are far less well determined
+STEADY_AGREEMENT = 3e-2  # of the reconstructions; the codes of such alike kernels are far less well determined
 
 STEPS = 100
 DT = 0.01  # lca-pytorch's default

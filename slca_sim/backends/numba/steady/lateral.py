@@ -1,9 +1,11 @@
 """`W` of a convolution with few positions and long atoms, which is then solved like a dense layer."""
 
 import itertools
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from slca_sim.backends.numba.equation.preparation import PreparedLayer
 from slca_sim.backends.numba.linalg.matrix import Matrix
 from slca_sim.model.operators import Operator
 from slca_sim.model.population import Population
@@ -13,6 +15,8 @@ MOST_NEURONS = 4096
 MOST_NEURONS_PER_TAP = 2  # beyond, a row of the working set's `W` is hardly shorter than an atom
 NEURONS_PER_SAMPLE = 50  # `W` costs what it saves on one sample, for every so many neurons
 
+_KEPT: WeakKeyDictionary[PreparedLayer, Matrix] = WeakKeyDictionary()
+
 
 def weights_pay(population: Population, samples: int) -> bool:
     operator = population.operator
@@ -20,6 +24,13 @@ def weights_pay(population: Population, samples: int) -> bool:
         return False
     most_neurons = min(MOST_NEURONS, MOST_NEURONS_PER_TAP * operator.atoms.shape[1], NEURONS_PER_SAMPLE * samples)
     return operator.neurons <= most_neurons
+
+
+def kept_weights(prepared: PreparedLayer) -> Matrix:
+    """`−W`, for the next batches too. It is not put in the layer, since other kernels expect one only if it is dense."""
+    if prepared not in _KEPT:
+        _KEPT[prepared] = minus_weights(prepared.operator)
+    return _KEPT[prepared]
 
 
 def minus_weights(operator: Operator) -> Matrix:

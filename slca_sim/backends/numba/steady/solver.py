@@ -87,7 +87,7 @@ def _layer_for(prepared: PreparedLayer, population: Population, x: np.ndarray, t
     if dense:
         prepared.add_gram()
         return prepared.data(population)
-    return prepared.data(population)._replace(has_weights=True, minus_weights=lateral.minus_weights(prepared.operator))
+    return prepared.data(population)._replace(has_weights=True, minus_weights=lateral.kept_weights(prepared))
 
 
 def _first_code(layer: LayerData, start: np.ndarray) -> np.ndarray:
