@@ -17,7 +17,7 @@ from slca_sim.backends.numba.steady.tiled.problem import LEAST_CURVATURE, Basis,
 from slca_sim.backends.numba.steady.tiled.tiling import Tile, position_at
 
 MOST_SWEEPS = 100  # of a tile in one go
-STEP_SHARE = 0.8  # of the exact step: it leaves the likes of a group their part, and extrapolation gains more
+STEP_SHARE = 0.8  # of the exact step, which would take for one group what its likes ought to share
 GOLDEN_SHARE = (3 - 5**0.5) / 2
 
 

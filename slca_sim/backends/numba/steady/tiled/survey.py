@@ -37,7 +37,7 @@ from slca_sim.backends.numba.steady.tiled.problem import (
 )
 
 LEAST_STRENGTH = 0.97  # of the threshold: a weaker group does not join the working set
-NEWCOMERS_PER_ACTIVE = 3  # at a position, beside one. Its kernels are alike, so that one of them often answers for all.
+NEWCOMERS_PER_ACTIVE = 3  # at a position, beside one. Its kernels are alike, so a few often answer for all.
 
 
 class Scratch(NamedTuple):
