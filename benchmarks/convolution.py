@@ -22,7 +22,7 @@ SMOOTHING = 10.0  # the weight of the gradient in the low pass that is taken awa
 
 EXCESS = 1e-3  # over the least energy, relative
 LEAST_ENERGY_TOL = 1e-5
-TOLS = (0.5, 0.3, 0.2, 0.1, 0.05, 0.03, 0.02, 0.01, 0.003, EXCESS)  # the last one certifies it
+TOLS = (0.5, 0.3, 0.2, 0.15, 0.1, 0.05, 0.03, 0.02, 0.01, 0.003, EXCESS)  # the last one certifies it
 RHOS = (2.0, 1.5, 3.0, None)  # the likeliest first, since it limits the iterations of the others
 MOST_ITERATIONS = 300
 STEADY_AGREEMENT = 3e-2  # of the reconstructions; the codes of such alike kernels are far less well determined

@@ -27,7 +27,7 @@ def weights_pay(population: Population, samples: int) -> bool:
 
 
 def kept_weights(prepared: PreparedLayer) -> Matrix:
-    """`−W`, for the next batches too. It is not put in the layer, since other kernels expect one only if it is dense."""
+    """`−W`, for the next batches too. It stays out of the layer, since other kernels expect only a dense one."""
     if prepared not in _KEPT:
         _KEPT[prepared] = minus_weights(prepared.operator)
     return _KEPT[prepared]
