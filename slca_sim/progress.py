@@ -8,11 +8,15 @@ from typing import TypeAlias
 Report: TypeAlias = Callable[[float], None]  # takes the fraction done
 
 
+def is_watched() -> bool:
+    """Whether a person sees `stderr`, on a terminal or in a notebook."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
 @contextmanager
 def progress_bar(show: bool | None, label: str) -> Iterator[Report]:
     """Yield a function that takes the fraction done. `show=None` draws only for a person, after a second."""
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if not (watched if show is None else show):
+    if not (is_watched() if show is None else show):
         yield lambda fraction: None
         return
     from tqdm import tqdm

@@ -2,15 +2,19 @@
 
 import ctypes
 import functools
+import multiprocessing
+import sys
 from collections.abc import Callable, Sequence
 
 import numba
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 from slca_sim.backends.numba.runtime import cache
 from slca_sim.backends.numba.runtime.building import PROCESSOR, Binary, build
 from slca_sim.backends.numba.runtime.machine_code import Program
+from slca_sim.progress import is_watched
 
 
 class Kernel:
@@ -28,24 +32,34 @@ class Kernel:
         """The kinds of arguments that it is ready for."""
         return list(self._entries)
 
-    def prepared(self, arrays: Sequence[np.ndarray]) -> Callable[..., None]:
-        """The kernel's machine code for arrays like these."""
+    def prepared(self, arrays: Sequence[np.ndarray], threads: int = 1) -> Callable[..., None]:
+        """The kernel's machine code for arrays like these. A job of several threads also compiles on two cores."""
         kinds = tuple(map(_kind_of, arrays))
         if kinds not in self._entries:
             with global_compiler_lock:
                 if kinds not in self._entries:  # another thread may have held the lock for the same
-                    self._entries[kinds] = _Entry(self._binary(arrays), len(arrays))
+                    self._entries[kinds] = _Entry(self._binary(arrays, threads), len(arrays))
         return self._entries[kinds]
 
-    def _binary(self, arrays: Sequence[np.ndarray]) -> Binary:
+    def _binary(self, arrays: Sequence[np.ndarray], threads: int) -> Binary:
         arguments = tuple(map(numba.typeof, arrays))
         file = cache.KernelFile(self.function, arguments)
         binary = file.load()
         if binary is None:
-            binary = build(self.function, arguments)
+            _announce()
+            binary = build(self.function, arguments, with_helper=threads > 1)
             self.builds += 1
             file.save(binary)
         return binary
+
+
+@functools.cache
+def _announce() -> None:
+    """Once, and not in each worker of a sweep."""
+    if is_watched() and multiprocessing.parent_process() is None:
+        print(
+            "Compiling kernels for this CPU, which takes some seconds. They are then cached.", file=sys.stderr
+        )
 
 
 def _kind_of(array: np.ndarray) -> object:
@@ -59,6 +73,8 @@ class _Entry:
 
     def __init__(self, binary: Binary, count: int) -> None:
         self._symbol = binary.symbol
+        if any(b"NRT_" in content for content in binary.objects):
+            cpu_target.target_context.refresh()  # which defines Numba's runtime, for the few of its functions that use it
         self._program = Program(binary.objects, PROCESSOR)
         signature = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * (2 + count))
         self._function = signature(self._program.address(binary.symbol))

@@ -3,7 +3,8 @@
 import inspect
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -32,7 +33,7 @@ class Module:
 
 
 class Specialised:
-    """A function for one set of arguments. It is lowered only when a caller is, since typing also tries others."""
+    """A function for one set of arguments. It is typed at once, and lowered when its module is asked for."""
 
     def __init__(self, function: Callable[..., object], arguments: Arguments, *, is_inlined: bool) -> None:
         self.is_inlined = is_inlined
@@ -86,6 +87,19 @@ def _count_parameters(context: Dynamic, kind: types.Type) -> int:
     return len(context.get_arg_packer([kind]).argument_types)
 
 
+_watchers: list[Callable[[Specialised], None]] = []
+
+
+@contextmanager
+def watching_routines(watcher: Callable[[Specialised], None]) -> Iterator[None]:
+    """Pass it each routine as soon as that is typed, which is long before the kernel is."""
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
+
+
 class RoutineType(types.Callable, types.Dummy):
     """A routine, as Numba sees it. A call specialises it for the arguments' types, but never for their values."""
 
@@ -98,6 +112,8 @@ class RoutineType(types.Callable, types.Dummy):
     def specialised(self, arguments: Arguments) -> Specialised:
         if arguments not in self._specialised:
             self._specialised[arguments] = Specialised(self.function, arguments, is_inlined=self.is_inlined)
+            for watcher in _watchers:
+                watcher(self._specialised[arguments])
         return self._specialised[arguments]
 
     @cached_property

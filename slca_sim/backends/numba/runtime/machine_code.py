@@ -1,11 +1,18 @@
-"""From LLVM's text to machine code, and from machine code to an address that can be called."""
+"""From LLVM's text to machine code, and from machine code to an address that can be called.
 
+Run as a script, it serves `helper.Helper`. So it imports nothing of this package.
+"""
+
+import pickle
+import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from llvmlite import binding
 
 OPTIMISATION_LEVEL = 3
+_ANSWER_MARK = b"\x01"  # no text starts so, such as a greeting that Python's start-up prints
+_LENGTH_BYTES = 8
 
 
 class Processor(NamedTuple):
@@ -70,3 +77,28 @@ def _target_machine(processor: Processor) -> binding.TargetMachine:
         codemodel="jitdefault",
         jit=True,
     )
+
+
+def read_answer(stream: IO[bytes]) -> bytes | None:
+    """The next object file that `_serve` writes, or None if something else comes."""
+    if stream.read(len(_ANSWER_MARK)) != _ANSWER_MARK:
+        return None
+    length = int.from_bytes(stream.read(_LENGTH_BYTES))
+    content = stream.read(length)
+    return content if len(content) == length else None
+
+
+def _serve(requests: IO[bytes], answers: IO[bytes]) -> None:
+    """Until the requests end, as they do with the process that makes them."""
+    while True:
+        try:
+            unit, processor = pickle.load(requests)
+        except EOFError:
+            return
+        content = generate(Unit(*unit), Processor(*processor))
+        answers.write(_ANSWER_MARK + len(content).to_bytes(_LENGTH_BYTES) + content)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    _serve(sys.stdin.buffer, sys.stdout.buffer)

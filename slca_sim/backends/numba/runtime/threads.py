@@ -112,7 +112,7 @@ def run_kernel(
     prototype = np.empty(0, dtype)
     workers = [_Worker(function, [*map(_as_array, call), prototype]) for call in calls]
     # Here, where Ctrl-C can end it.
-    function.prepared(workers[0].arguments)
+    function.prepared(workers[0].arguments, len(workers))
     _flush_subnormals.prepared([])
     try:
         for worker in workers:
