@@ -21,6 +21,7 @@ from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_mode
 from slca_sim.model.layers import as_samples
 from slca_sim.model.masks import split_mask
 from slca_sim.model.thresholds.threshold import ThresholdChoice, as_threshold
+from slca_sim.simulation.brief_jobs import whatever_the_size
 from slca_sim.simulation.encode import encode
 from slca_sim.storage.files import FilePath
 from slca_sim.storage.modelfile import load_model
@@ -102,7 +103,8 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """(samples, features), in the dtype of `X`. A convolutional layer's positions are laid end to end."""
         check_is_fitted(self, "model_")
         x = _samples(self.model_, self._validated(X, reset=False))
-        codes = encode(self.model_, x, tol=self.tol, backend=self.backend, threads=self.threads, dtype=x.dtype)
+        with whatever_the_size():  # so that a row's code does not depend on how many come with it
+            codes = encode(self.model_, x, tol=self.tol, backend=self.backend, threads=self.threads, dtype=x.dtype)
         top = codes[-1] if isinstance(codes, tuple) else codes
         features = getattr(top, self._output).reshape(len(x), -1)
         if features.shape[1] != self._n_features_out:

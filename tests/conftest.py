@@ -11,6 +11,7 @@ import pytest
 
 from slca_sim import backends
 from slca_sim.backends import cupy as gpu
+from slca_sim.simulation import brief_jobs
 from tests.support.cuda.stand_in import StandIn
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -37,9 +38,10 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session", autouse=True)
 def _auto_is_numba():
-    """Tests that name no back end do the same on every machine, whether or not it has CuPy."""
+    """Tests that name no back end do the same on every machine, whether or not it has CuPy, and however brief."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backends, "_automatic", lambda: "numba")
+        patch.setattr(brief_jobs, "MOST_WORK", -1)
         yield
 
 

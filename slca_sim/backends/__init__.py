@@ -25,10 +25,17 @@ class Availability:
         return self.reason is None
 
 
-def get_backend(name: str = "auto", threads: int | None = None) -> Backend:
-    """The named back end, which never falls back. `auto` takes a working GPU, else Numba."""
+def check_backend(name: str, threads: int | None) -> None:
     checks.choice("backend", name, ("auto", *BACKENDS))
-    count = thread_count(threads)
+    thread_count(threads)
+
+
+def get_backend(name: str = "auto", threads: int | None = None, *, reference_steps: bool = False) -> Backend:
+    """The named back end, which never falls back. `auto` takes a working GPU, else Numba.
+
+    With `reference_steps`, it takes no path whose adaptive steps differ from NumPy's by more than rounding.
+    """
+    check_backend(name, threads)
     name = _automatic() if name == "auto" else name
     if name == "cupy":
         from slca_sim.backends import cupy as gpu
@@ -39,7 +46,7 @@ def get_backend(name: str = "auto", threads: int | None = None) -> Backend:
     if name == "numba":
         from slca_sim.backends.numba import NumbaBackend
 
-        return NumbaBackend(count)
+        return NumbaBackend(thread_count(threads), reference_steps=reference_steps)
     from slca_sim.backends.numpy.backend import NumpyBackend
 
     return NumpyBackend()

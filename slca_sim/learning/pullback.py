@@ -201,7 +201,7 @@ def linearise(
             mask=mask,
             start=start,
             tol=tol,
-            backend=options.backend,
+            backend=engine.name,
             dtype=np.float64,
             threads=options.threads,
             progress=False,

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim import checks
-from slca_sim.backends import get_backend, limited_blas, paths
+from slca_sim.backends import limited_blas, paths
 from slca_sim.backends.protocol import SETTLED, Backend, Polar, Solution
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import batches, length, ratio
@@ -22,6 +22,7 @@ from slca_sim.model.stimulus import Frames
 from slca_sim.progress import progress_bar
 from slca_sim.results.record import beginning
 from slca_sim.simulation import stability
+from slca_sim.simulation.brief_jobs import encoding_backend
 from slca_sim.simulation.driver import Driver
 from slca_sim.simulation.method import MethodOptions, resolve_method
 from slca_sim.simulation.start import flat_states
@@ -117,7 +118,7 @@ def encode(
         raise ArgumentError(
             "lam is 0, where the duality gap certifies nothing; use lam > 0, or simulate with settle_tol"
         )
-    engine = get_backend(backend, threads)
+    engine = encoding_backend(backend, threads, experiment)
     starts = _starting_codes(experiment, start)
     codes: dict[int, Code] = {}
     by_settling = [paths.steady_path(engine, population) is paths.SETTLING for population in populations]

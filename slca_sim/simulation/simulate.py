@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim import checks
-from slca_sim.backends import get_backend, limited_blas
+from slca_sim.backends import check_backend, limited_blas
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
 from slca_sim.model.clocked.choices import FixedPoint, Spiking
@@ -21,6 +21,7 @@ from slca_sim.model.variables import GroupChoice, Recording
 from slca_sim.progress import progress_bar
 from slca_sim.results.record import Header, Source
 from slca_sim.results.run import Run
+from slca_sim.simulation.brief_jobs import simulating_backend
 from slca_sim.simulation.clock import SaveTimes
 from slca_sim.simulation.clocked.options import check_start, clocked_options
 from slca_sim.simulation.clocked_recorder import ClockedRecorder
@@ -107,7 +108,8 @@ def simulate(
             Euler's, `a` is the code that the network reports, and energy and gap score that.
         delay: The time that lateral input takes to arrive, rounded to whole steps. It needs a fixed step, and makes
             "euler" the default.
-        backend: "numpy", "numba" or "cupy", which never fall back. "auto" takes a working GPU, else Numba.
+        backend: "numpy", "numba" or "cupy", which never fall back. "auto" takes NumPy for a brief job of a tiny
+            network, else a working GPU, else Numba.
             With `neuron` or `delay` it takes Numba.
         dtype: float32 or float64; the basis's by default.
         threads: The most CPU threads to use; by default SLCA_NUM_THREADS, or every core.
@@ -151,11 +153,12 @@ def simulate(
     t_end = checked_end(start, t_end)
     check_resolution(experiment.seen, experiment.ideal.populations[0])
     clocked = experiment.conditions.clocked
-    engine = get_backend("numba" if clocked and backend == "auto" else backend, threads)
+    check_backend(backend, threads)
 
     with limited_blas(threads):
         span = t_end - float(start.t.max())
         integrator = resolve_method(experiment, span, clocked_options(experiment, span, stepping))
+        engine = simulating_backend(backend, threads, experiment, integrator, t_end)
         driver = Driver(experiment, integrator, engine, start, t_end)
         clock = clock_for(save_at, driver)
         header = Header(

@@ -18,6 +18,7 @@ from slca_sim.model.hierarchy import Model
 from slca_sim.model.stimulus import Input
 from slca_sim.progress import progress_bar
 from slca_sim.results.run import Run
+from slca_sim.simulation.brief_jobs import whatever_the_size
 from slca_sim.simulation.method import METHODS, MethodChoice, MethodOptions, as_table, resolve_method, stable_dt
 from slca_sim.simulation.simulate import simulate
 
@@ -125,6 +126,7 @@ def reference_run(model: Model, x: Input, t_end: float, options: Options) -> Run
     return run
 
 
+@whatever_the_size()
 def timed_run(model: Model, x: Input, t_end: float, options: Options, repeats: int = 1) -> tuple[Run, float]:
     """A run and its best time, without that of importing and compiling."""
     from numba.core.event import install_recorder

@@ -25,6 +25,7 @@ from slca_sim.machine import require_memory
 from slca_sim.model.arrays import length, ratio
 from slca_sim.model.layers import BaseLayer
 from slca_sim.results.run import Run, contents_of
+from slca_sim.simulation.brief_jobs import whatever_the_size
 from slca_sim.simulation.encode import encode
 from slca_sim.simulation.simulate import simulate
 from slca_sim.storage.settings import Table
@@ -108,6 +109,7 @@ def run_point(task: Task) -> Outcome:
     return replace(outcome, note=" ".join(notes))
 
 
+@whatever_the_size()
 def _simulate(task: Task) -> Outcome:
     problem = task.problem
     # What is timed and measured must not depend on what is kept.

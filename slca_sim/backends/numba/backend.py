@@ -48,14 +48,17 @@ class NumbaBackend:
     clocked_paths: Sequence[Path] = (paths.EVENT_DRIVEN, paths.CLOCKED_REFERENCE)
     energies_path = paths.SPARSE_ENERGY
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, *, reference_steps: bool = False) -> None:
         self.threads = threads
+        self._reference_steps = reference_steps
         self._doubles: dict[Operator, PreparedLayer] = {}
 
     def hardware(self) -> dict[str, object]:
         return {"cpu": machine.cpu_name(), "threads": self.threads, "vector_bits": 8 * VECTOR_BYTES}
 
     def stepping_paths(self, network: Network, table: ButcherTable, samples: int) -> Sequence[Path]:
+        if self._reference_steps:
+            return (paths.DENSE, paths.REFERENCE)
         # Regions gain from sharing atoms between positions, and a dense layer from sharing them between samples.
         if network.populations[0].operator.dense:
             return (paths.WORKING_SET, paths.FILTERED_WORKING_SET, paths.DENSE, paths.REGIONS, paths.REFERENCE)

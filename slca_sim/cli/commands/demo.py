@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
     assert labels is not None
     x = images[:DIGITS]
 
-    _note(f"Simulating {DIGITS} digits with {LAYER}. The first time, Numba compiles for up to a minute ...")
+    _note(f"Simulating {DIGITS} digits with {LAYER}. The first time, Numba compiles for some seconds ...")
     result = slca.simulate(
         layer,
         x,

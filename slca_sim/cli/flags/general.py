@@ -18,7 +18,11 @@ def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 def add_backend(parser: argparse.ArgumentParser, *, dtype: bool = True) -> None:
     """--backend, --threads and, unless it is declined, --dtype."""
     add = parser.add_argument_group("where it runs").add_argument
-    add("--backend", choices=("auto", *BACKENDS), help="default: auto, a working GPU or else numba")
+    add(
+        "--backend",
+        choices=("auto", *BACKENDS),
+        help="default: auto, a working GPU or else numba, but numpy for a tiny job",
+    )
     if dtype:
         add("--dtype", choices=("float32", "float64"), help="default: that of the basis")
     add("--threads", type=whole_number, metavar="N", help=THREADS_HELP)

@@ -57,9 +57,7 @@ class Kernel:
 def _announce() -> None:
     """Once, and not in each worker of a sweep."""
     if is_watched() and multiprocessing.parent_process() is None:
-        print(
-            "Compiling kernels for this CPU, which takes some seconds. They are then cached.", file=sys.stderr
-        )
+        print("Compiling kernels for this CPU, which takes some seconds. They are then cached.", file=sys.stderr)
 
 
 def _kind_of(array: np.ndarray) -> object:
@@ -74,7 +72,8 @@ class _Entry:
     def __init__(self, binary: Binary, count: int) -> None:
         self._symbol = binary.symbol
         if any(b"NRT_" in content for content in binary.objects):
-            cpu_target.target_context.refresh()  # which defines Numba's runtime, for the few of its functions that use it
+            # A few of Numba's own functions refer to its memory manager, which this loads.
+            cpu_target.target_context.refresh()
         self._program = Program(binary.objects, PROCESSOR)
         signature = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * (2 + count))
         self._function = signature(self._program.address(binary.symbol))
