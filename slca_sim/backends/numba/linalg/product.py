@@ -19,6 +19,7 @@ from slca_sim.backends.numba.runtime.structs import Ints, Reals
 
 CACHED_TERMS = 128  # in one pass of a tall tile: their rows of `right` stay in the first-level cache
 STREAMED_TERMS = 32  # the same where there are few tiles, so that the prefetcher must keep up with reading `right`
+SHORT_TERMS = 16  # the same for a short tile, which only waits for `right`
 FEW_ROWS = 2 * TALL.rows
 MARKED_TERMS = 32  # in one pass of the sparse product, whose panels are wide
 
@@ -60,8 +61,10 @@ def product(out: Matrix, left: Matrix, columns: Ints, right: Matrix, rows: int, 
         row_product(row(out, 0), row(left, 0), columns, right, terms, width)
     elif rows <= SHORT.rows:
         panel = _panel_width(width, SHORT.vectors, vector_length(out.values))
-        for j in range(0, width, panel):
-            short_tile(part(out, 0, j), left, columns, part(right, 0, j), rows, terms, min(panel, width - j))
+        for k in range(0, terms, SHORT_TERMS):
+            depth = min(SHORT_TERMS, terms - k)
+            for j in range(0, width, panel):
+                short_tile(part(out, 0, j), left, at(columns, k), part(right, k, j), rows, depth, min(panel, width - j))
     else:
         panel = _panel_width(width, TALL.vectors, vector_length(out.values))
         most_terms = CACHED_TERMS if rows > FEW_ROWS else STREAMED_TERMS

@@ -35,7 +35,9 @@ class CompactSystem(NamedTuple):
 @routine
 def gather_set(system: CompactSystem, whole: Whole) -> None:
     """Copy the set's part of the layer. Nobody is admitted yet."""
-    layer, chosen, compact, masking, _filters, by_triangle = system
+    layer = system.layer
+    chosen = system.chosen
+    compact = system.compact
     gather(compact.drive, whole.drive, chosen)
     gather(compact.velocity, whole.velocity, chosen)
     gather(compact.group_lam, layer.group_lam, chosen)
@@ -43,7 +45,7 @@ def gather_set(system: CompactSystem, whole: Whole) -> None:
     clear(compact.admission_level, chosen.padded)
     compact.evaluations[0] = 0
     compact.admitted[0] = 0
-    if by_triangle:
+    if system.by_triangle:
         gather_triangle(compact.minus_weights.values, layer.minus_weights, chosen)
     if not layer.has_weights:
         for tap in range(layer.geometry.taps):
@@ -52,16 +54,17 @@ def gather_set(system: CompactSystem, whole: Whole) -> None:
             gather(column, row(layer.transposed_atoms, tap), chosen)
             if layer.masked:
                 for i in range(0, chosen.padded, vector_length(column)):
-                    store(column, i, load(column, i) * splat(column, masking.mask[tap]))
+                    store(column, i, load(column, i) * splat(column, system.masking.mask[tap]))
 
 
 @section
 def evaluate_set(system: CompactSystem, count: int, state: Reals, a: Reals, slope: Reals) -> None:
     """Fill `a` and `slope` from `state`, for the one lane that a set has. `slope` holds the target on the way."""
-    layer, chosen, compact, _masking, filters, _by_triangle = system
-    size = chosen.padded
+    compact = system.compact
+    filters = system.filters
+    size = system.chosen.padded
     rate = splat(state, filters.middle)
-    activate(layer.threshold, a, state, compact.group_lam, size)
+    activate(system.layer.threshold, a, state, compact.group_lam, size)
     newcomers = 0
     for i in range(0, size, vector_length(state)):
         newcomers |= _newcomers(a, compact.admission_level, i)
@@ -106,10 +109,12 @@ def _newcomers(a: Reals, admission_level: Reals, index: int) -> int:
 @routine
 def _admit(system: CompactSystem, a: Reals) -> None:
     """Give the neurons that are active for the first time their compact rows of `−W`."""
-    layer, chosen, compact, masking, _filters, by_triangle = system
+    layer = system.layer
+    chosen = system.chosen
+    compact = system.compact
     first = compact.admitted[0]
     _list_newcomers(chosen, compact, a)
-    if by_triangle:
+    if system.by_triangle:
         return
     count = compact.admitted[0] - first
     weights = part(compact.minus_weights, first, 0)
@@ -118,7 +123,7 @@ def _admit(system: CompactSystem, a: Reals) -> None:
         compact.newcomers[index] = neuron_in(chosen, slots[index])
     if layer.has_weights:
         if layer.masked:
-            fill_rows(layer, masking, compact.newcomers, count)
+            fill_rows(layer, system.masking, compact.newcomers, count)
         for index in range(count):
             gather(row(weights, index), row(layer.minus_weights, compact.newcomers[index]), chosen)
         return

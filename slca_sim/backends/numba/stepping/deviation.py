@@ -41,7 +41,7 @@ from slca_sim.backends.numba.stepping.workspace import (
 )
 
 STATE_ROUNDINGS = 16  # in the set's state, beside one for each evaluation
-ROWS_AT_ONCE = 8
+ROWS_AT_ONCE = 8  # of `W`, whose magnitudes are added in one pass
 
 
 class Triangle(NamedTuple):

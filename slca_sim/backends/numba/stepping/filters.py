@@ -19,7 +19,6 @@ from slca_sim.backends.numba.runtime.structs import Reals
 from slca_sim.integrators.control import Control
 
 MOST_EVALUATIONS = 96  # in a block, whose history should stay in the second-level cache
-MOST_FILTERED_EVALUATIONS = 64  # the same with several filters
 MOST_FILTERS = {4: 7, 8: 15}  # by the bytes of the dtype; with one more row they fill whole tiles of the product
 LEAST_TOLERANCE = 2.0**-46  # a smaller coefficient is lost in the rounding of its own measurement
 SPARE_NODES = 16  # beyond the filters, for measuring the coefficients that are dropped
@@ -61,7 +60,7 @@ def _plan_series(middle: float, half_range: float, control: Control, dtype: np.d
     most_terms = max(MOST_FILTERS[dtype.itemsize], stages + 2)
     nodes = chebyshev.chebpts1(most_terms + SPARE_NODES)
     transform = chebyshev.chebvander(nodes, len(nodes) - 1) * 2 / len(nodes)
-    steps = max(1, MOST_FILTERED_EVALUATIONS // stages)
+    steps = max(1, MOST_EVALUATIONS // stages)
     with np.errstate(over="ignore", invalid="ignore"):  # of a step that is too long, and that only ever gets cut short
         coefficients = _decays(-control.dt * (middle + half_range * nodes), control, steps) @ transform
     negligible = np.abs(coefficients).max(axis=1) <= max(np.finfo(dtype).eps, LEAST_TOLERANCE)

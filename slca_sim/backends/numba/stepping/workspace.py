@@ -20,7 +20,7 @@ from slca_sim.integrators.control import Control
 
 CORNERS = 3  # of the triangle in `deviation`
 SAVES_AT_ONCE = 8
-TRIANGLE_SHARE = 0.75
+TRIANGLE_SHARE = 0.75  # of a set; with fewer active, their rows are less work than the triangle of all
 
 # Rows of `Results`. A state takes one for each filter, and ends up in the first of them.
 END_TARGET = 0  # the drive less `W a` at the block's end
