@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from slca_sim.integrators.control import Control
+from slca_sim.integrators.control import PATH_NOTES, Control
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.clocked.circuit import Circuit
 from slca_sim.model.course import Course, Standards
@@ -17,7 +17,6 @@ from slca_sim.model.population import Population
 
 RUNNING, SETTLED, CAPPED, FAILED = range(4)
 NEVER_AT_REST = -1.0
-PATH_NOTES = 4  # numbers a sample
 
 
 @dataclass(frozen=True)

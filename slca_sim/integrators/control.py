@@ -37,6 +37,7 @@ EVIDENCE_FLOOR = 1000.0  # in rounding errors of `u`; a smaller change in `a` is
 MOTION_SHARE = 0.01
 LEAST_TOLERANCE_SHARE = 1e-6
 NO_CAP = 2**62  # steps
+PATH_NOTES = 4  # numbers that a stepper may keep for each sample, to choose how it goes on
 
 
 @dataclass(frozen=True, eq=False)

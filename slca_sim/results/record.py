@@ -63,6 +63,7 @@ class Ending:
     settle_time: np.ndarray
     u0_length: np.ndarray  # of the state at time 0, by which settling is judged
     snapshot: Snapshot | None = None  # of a run on a clock
+    path_notes: np.ndarray | None = None  # (samples, notes): the stepper's own, on which its next steps may depend
 
 
 def beginning(u: np.ndarray) -> Ending:

@@ -78,6 +78,8 @@ class Driver:
             noise_keys=sample_keys(experiment.conditions.seed, experiment.samples),
             step_times=np.zeros((experiment.samples, logged_steps)),
         )
+        if start.path_notes is not None and start.path_notes.shape == self.state.path_notes.shape:
+            self.state.path_notes[:] = np.where(start.path_notes > 0, start.path_notes, 0)  # a file may be damaged
         self.path, self.stepper = self._choose_stepper()
         self._segments_begun = np.zeros(experiment.samples, np.int64)
         self._logbook = Logbook.opened(self.state, 0.0, np.zeros(experiment.samples, np.int64), segments=0)
@@ -147,6 +149,7 @@ class Driver:
             evaluations=start.evaluations + self._evaluations(),
             settle_time=np.where(settled, np.where(still_at_rest, start.settle_time, state.t), np.nan),
             u0_length=start.u0_length,
+            path_notes=state.path_notes.copy(),
             snapshot=self.stepper.snapshot() if isinstance(self.stepper, ClockedStepper) else None,
         )
 
@@ -263,11 +266,12 @@ class Driver:
         state = self.state
         places = np.searchsorted(origins[1:], state.t, side="right")
         entering = (state.status == RUNNING) & (state.t < segment.end)
+        at_origin = same_time(state.t, origins[places])
         # A resumed run may have ended on a sliver of a step, which says nothing about the next.
-        has_a_guess = ~same_time(state.t, origins[places]) & (state.next_step > 100 * SHORTEST_STEP * state.t)
+        has_a_guess = ~at_origin & (state.next_step > 100 * SHORTEST_STEP * state.t)
         first_step = self.method.dt or FIRST_STEP / float(segment.network.rates.max())
         state.next_step[entering & ~has_a_guess] = first_step
-        state.path_notes[:] = 0
+        state.path_notes[at_origin] = 0
         state.unstable_steps[:] = 0
         # The logbook's places count the segments that are begun within a course.
         self._segments_begun += self._logbook.places + entering - places

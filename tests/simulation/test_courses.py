@@ -12,6 +12,8 @@ import pytest
 import slca_sim as slca
 from slca_sim.backends import paths
 from slca_sim.backends.numba.stepping import stepper
+from slca_sim.backends.numba.stepping.job import CROWDED
+from slca_sim.results.run import contents_of
 from slca_sim.simulation import driver
 from tests.support.problems import (
     close,
@@ -193,6 +195,16 @@ def test_a_resumed_run_goes_on_as_if_unbroken(stop):
     first = slca.simulate(layer, video(x), steps[steps <= stop][-1], save_at=1, **options)
     rest = slca.simulate(layer, video(x), T_END, resume=first, save_at=1, backend="numba")
     assert_same(rest, slca.simulate(layer, video(x), T_END, save_at=1, **options), 1e-12)
+
+
+def test_a_crowded_sample_may_be_resumed_within_a_brief_segment():
+    layer, x = crowded_problem()
+    runs = []
+    for backend in ("numba", "numpy"):
+        first = slca.simulate(layer, x, TIMES[4] - DT, backend=backend, **EULER)
+        runs.append(slca.simulate(layer, video(x), T_END, resume=first, backend=backend))
+        assert backend == "numpy" or contents_of(first).source.ending().path_notes[:, CROWDED].any()
+    assert_same(*runs, 1e-10)
 
 
 def test_capped_samples_go_on_from_times_of_their_own():

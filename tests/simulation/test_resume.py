@@ -96,6 +96,20 @@ def test_an_interrupted_run_goes_on_as_if_unbroken(backend, options, tmp_path, m
     close(rest.u, whole.u[3:], 1e-12)
 
 
+@pytest.mark.parametrize("block", [3, 5, 8])
+def test_an_interrupted_working_set_takes_the_same_adaptive_steps(block, tmp_path, monkeypatch):
+    """They depend on the length of a block, and on whether the sample is crowded."""
+    layer, x = random_problem(groups=100, features=40, samples=4, lam=1.0)
+    x = x * np.array([[0.5], [1], [3], [6]])
+    whole = slca.simulate(layer, x, 4, save_at=9, backend="numba")
+    break_at_block(monkeypatch, block, KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        slca.simulate(layer, x, 4, save_at=9, out=tmp_path / "a.h5", backend="numba")
+    rest = slca.simulate(layer, x, 4, resume=tmp_path / "a.h5", save_at=1, backend="numba")
+    close(rest.final_u, whole.final_u, 1e-12)
+    np.testing.assert_array_equal(rest.stats.steps, whole.stats.steps)
+
+
 def test_a_recovered_run_goes_on_from_its_last_row(backend, tmp_path, monkeypatch):
     layer, x = random_problem()
     options = NOISY | {"save_at": "steps", "backend": backend}

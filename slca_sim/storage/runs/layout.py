@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim.errors import ArgumentError
+from slca_sim.integrators.control import PATH_NOTES
 from slca_sim.integrators.own_solvers import OWN_SOLVER
 from slca_sim.model.arrays import Shape, image_axes
 from slca_sim.model.features import Equation
@@ -24,6 +25,7 @@ from slca_sim.storage.runs.snapshots import SnapshotSlots
 from slca_sim.storage.runs.spikes import SpikeDatasets
 
 CHUNK_BYTES = 2**19
+PATH_NOTES_DATASET = "path_notes"  # a reader may do without it
 
 
 class EndingDataset(NamedTuple):
@@ -114,6 +116,7 @@ class Layout:
             field: root.add(name, [self._batch_axis], long_name, data=np.full(self._experiment.samples, unwritten))
             for field, (name, long_name, unwritten) in ENDING_DATASETS.items()
         }
+        self._path_notes = self._add_path_notes(root)
         self._final_states: list[h5py.Dataset] = []
         self._variables: dict[Key, h5py.Dataset] = {}
         for layer, place in enumerate(write_model(root, self._experiment.model, self._group_axes)):
@@ -161,10 +164,19 @@ class Layout:
                 dataset[...] = ending.u[:, part].reshape(dataset.shape)
             for field, dataset in self._ending.items():
                 dataset[...] = getattr(ending, field).astype(dataset.dtype)
+            if self._path_notes is not None and ending.path_notes is not None:
+                self._path_notes[...] = ending.path_notes
             self.is_empty = False
             self.file.flush()
         # In place: a file reopened without SWMR, and killed then, would not open again.
         self.file.attrs.modify("status", status)
+
+    def _add_path_notes(self, root: Labelled) -> h5py.Dataset | None:
+        """Only adaptive steps depend on them by more than rounding."""
+        if self._header.config["dt"]:
+            return None
+        notes = np.zeros((self._experiment.samples, PATH_NOTES))
+        return root.add(PATH_NOTES_DATASET, [self._batch_axis, "note"], "the back end's own, for resuming", data=notes)
 
     def _add_states(self, place: Labelled, layer: int) -> None:
         network = self._experiment.ideal

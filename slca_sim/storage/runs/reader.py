@@ -24,7 +24,7 @@ from slca_sim.storage import files, hdf5
 from slca_sim.storage.claim import Claim
 from slca_sim.storage.modelfile import read_model
 from slca_sim.storage.runs.copying import write_whole
-from slca_sim.storage.runs.layout import ENDING_DATASETS, Destination, partial_path, whole_path
+from slca_sim.storage.runs.layout import ENDING_DATASETS, PATH_NOTES_DATASET, Destination, partial_path, whole_path
 from slca_sim.storage.runs.snapshots import read_snapshot
 from slca_sim.storage.runs.spikes import count_spikes, read_spikes
 
@@ -118,7 +118,8 @@ class StoredRun:
             u = _read_state(file, "final_u", self.header.recording.experiment)
             if u is None or np.isnan(values["t"]).any():
                 return None
-            return Ending(u, **values, snapshot=read_snapshot(file, int(values["steps"][0])))
+            notes = file[PATH_NOTES_DATASET][()] if PATH_NOTES_DATASET in file else None
+            return Ending(u, **values, snapshot=read_snapshot(file, int(values["steps"][0])), path_notes=notes)
 
     def last_snapshot(self) -> Snapshot | None:
         with self._opened() as file:

@@ -14,7 +14,8 @@ from slca_sim.backends.numba.runtime.structs import Doubles, Ints, Prototype, Wo
 from slca_sim.backends.numba.runtime.threads import NO_WORK, Queue, is_set, take
 from slca_sim.backends.numba.stepping import dense, working_set
 from slca_sim.backends.numba.stepping.job import CROWDED, Progress, notes_of
-from slca_sim.backends.protocol import PATH_NOTES, RUNNING
+from slca_sim.backends.protocol import RUNNING
+from slca_sim.integrators.control import PATH_NOTES
 
 _advance_densely = routine(inspect.unwrap(dense.advance))
 _advance_on_working_set = routine(inspect.unwrap(working_set.advance))

@@ -11,7 +11,8 @@ from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Doubles, Ints, Reals, unpacker
 from slca_sim.backends.numba.runtime.threads import Queue, is_set
 from slca_sim.backends.numba.stepping.rule import Rule, has_vanished
-from slca_sim.backends.protocol import CAPPED, FAILED, PATH_NOTES, RUNNING, SETTLED, Leg, State
+from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED, Leg, State
+from slca_sim.integrators.control import PATH_NOTES
 
 # Columns of `State.path_notes`.
 SPAN = 0  # of the next block, in time constants; 0 before the first

@@ -123,6 +123,7 @@ class NumbaStepper:
             self._tables = None  # first, to free its memory
             self._tables = self._enter_course(course, len(state.u))
         tables = self._tables
+        state.path_notes[tables.is_brief[logbook.places]] = 0  # a resumed sample may bring those of another path
         pending = set_out(state, leg)
         job = self._job(state, leg, tables.inputs, course.origins[0], course.end)
         job = job._replace(queued_samples=pending, queue=Queue.of(len(pending)))
