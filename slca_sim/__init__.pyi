@@ -12,6 +12,7 @@ from .learning.pullback import vjp as vjp
 from .learning.recipe import Recipe as Recipe
 from .learning.recipe import load_recipe as load_recipe
 from .learning.train import train as train
+from .learning.whitening import fit_whitening_filter as fit_whitening_filter
 from .model.clocked.choices import FixedPoint as FixedPoint
 from .model.clocked.choices import Spiking as Spiking
 from .model.hierarchy import Hierarchy as Hierarchy

@@ -18,7 +18,7 @@ from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.learning.train import train
 from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model
-from slca_sim.model.layers import as_samples
+from slca_sim.model.inputs import as_samples
 from slca_sim.model.masks import split_mask
 from slca_sim.model.thresholds.threshold import ThresholdChoice, as_threshold
 from slca_sim.simulation.brief_jobs import whatever_the_size
@@ -160,7 +160,7 @@ def _samples(model: Model, x: np.ndarray) -> np.ndarray:
     """In scikit-learn the first axis always counts samples, even where the whole array could pass for one image."""
     samples = as_samples(model.layers[0], np.ma.getdata(x), "X")
     if len(samples) != len(x):
-        raise ArgumentError(
-            f"X has shape {x.shape}, which this model takes for one image; pass (samples, height, width)"
-        )
+        signals = model.layers[0].geometry.dims == 1
+        fix = "signal; pass (samples, length, channels)" if signals else "image; pass (samples, height, width)"
+        raise ArgumentError(f"X has shape {x.shape}, which this model takes for one {fix}")
     return x.reshape(samples.shape)

@@ -28,6 +28,29 @@ def load_basis(
     sides = SIDES if atoms is None else (choice("atoms", atoms, SIDES),)
     sample = None if input_shape is None else tuple(integer("input_shape", size) for size in input_shape)
     stack = _atom_stack(source, group_size, sides, sample)
+    return _grouped(source, stack, group_size).reshape(-1, group_size, *(sample or stack.shape[1:]))
+
+
+def load_kernels(source: FilePath, *, group_size: int, dims: int, atoms: str | None = None) -> np.ndarray:
+    """Likewise for a `ConvLayer`, as (groups, members, *window, channels).
+
+    The array has that shape already, or it is a stack of kernels, each (*window[, channels]). `atoms` says which axis
+    counts them: by default the first.
+    """
+    group_size = integer("group_size", group_size)
+    dims = integer("dims", dims, at_most=2)
+    array = load_stored(source)
+    if array.ndim - dims not in (1, 2, 3):
+        window = "length" if dims == 1 else "height, width"
+        raise ArgumentError(f"{source}: has shape {array.shape}, but dims {dims} needs (atoms, {window}[, channels])")
+    if array.ndim == dims + 3:
+        stack = array.reshape(-1, *array.shape[2:])
+    else:
+        stack = np.moveaxis(array, -1, 0) if choice("atoms", atoms or "rows", SIDES) == "columns" else array
+    return _grouped(source, stack.reshape(*stack.shape[: dims + 1], -1), group_size)
+
+
+def _grouped(source: FilePath, stack: np.ndarray, group_size: int) -> np.ndarray:
     if len(stack) % group_size:
         sizes = [
             str(size) for size in range(1, min(len(stack), _LARGEST_SUGGESTED_GROUP) + 1) if len(stack) % size == 0
@@ -36,7 +59,7 @@ def load_basis(
             f"{source}: its {len(stack)} atoms don't make whole groups of {group_size}. "
             f"--group-size may be {', '.join(sizes)}"
         )
-    return np.ascontiguousarray(stack).reshape(-1, group_size, *(sample or stack.shape[1:]))
+    return np.ascontiguousarray(stack).reshape(-1, group_size, *stack.shape[1:])
 
 
 def _atom_stack(source: FilePath, group_size: int, sides: Sequence[str], sample: Shape | None) -> np.ndarray:

@@ -59,7 +59,7 @@ def _patch_pool(samples: Samples, operator: Operator, rng: np.random.Generator) 
     chosen = rng.choice(samples.count, count, replace=False)
     parts = []
     for part in batches(count, operator.footprint):
-        patches = operator.patches(samples.read(chosen[part]))
+        patches = operator.patches(operator.extend(samples.read(chosen[part])))
         filled = np.flatnonzero(patches.any(axis=1))
         share = math.ceil(wanted * (part.stop - part.start) / count)
         parts.append(patches[rng.permutation(filled)[:share]])

@@ -42,4 +42,4 @@ class Journal:
 
     def history(self) -> History:
         columns = {name: np.array(self._rows[name], dtype) for name, dtype in GROWING.items()}
-        return History(**columns, **self._latest, held_out=self.held_out)
+        return History(**columns, **self._latest, held_out=self.held_out, of_signals=False)

@@ -1,5 +1,7 @@
 """Patches of whole pictures as samples, cut only when they are asked for."""
 
+import math
+
 import numpy as np
 
 from slca_sim.data.rows import Rows
@@ -8,22 +10,28 @@ from slca_sim.learning.recipe import Recipe
 from slca_sim.learning.samples import SAMPLES_PER_HELD_OUT, Draw, Samples, converted, stream
 from slca_sim.machine import require_memory
 from slca_sim.model.arrays import Shape
+from slca_sim.model.geometry import crossed
 
 STRIPS_PER_PICTURE = 10  # the held-out strip is a tenth of a picture's height, or one patch
 LEAST_PATCHES_DOWN = 3  # a picture that is lower than this many patches can't spare a strip
 
 
 class Patches:
-    """Held-out patches share no pixel with the others: they come from a strip at the foot of each picture."""
+    """Held-out patches share no pixel with the others: they come from a strip at the foot of each picture.
 
-    def __init__(self, pictures: np.ndarray | Rows | list[np.ndarray], size: tuple[int, int], recipe: Recipe) -> None:
+    A `size` of one number cuts signals. They count as pictures of one column, so that the strip is their end.
+    """
+
+    def __init__(self, pictures: np.ndarray | Rows | list[np.ndarray], size: Shape, recipe: Recipe) -> None:
         self._pictures = pictures
         self._recipe = recipe
-        self._patch_height, self._patch_width = size
+        self._dims = len(size)
+        self._patch_height = size[0]
+        self._patch_width = math.prod(size[1:])
         shapes = [picture.shape for picture in pictures] if isinstance(pictures, list) else [pictures.shape[1:]]
-        self._check_sizes(shapes)
+        self._check_sizes(shapes, size)
         self._shape = (*size, *self._channels(shapes))
-        sizes = np.broadcast_to([shape[:2] for shape in shapes], (len(pictures), 2))
+        sizes = np.broadcast_to([(shape[0], math.prod(shape[1 : self._dims])) for shape in shapes], (len(pictures), 2))
         self._heights, self._widths = sizes.T
 
     def split(self) -> tuple[Samples, Samples]:
@@ -34,17 +42,23 @@ class Patches:
         held_out = self._drawn(wanted.held_out, borders, self._heights, stream_index=1)
         return training, held_out
 
-    def _check_sizes(self, shapes: list[Shape]) -> None:
-        for index, (height, width, *_) in enumerate(shapes):
-            if height < self._patch_height or width < self._patch_width:
+    def _check_sizes(self, shapes: list[Shape], size: Shape) -> None:
+        for index, shape in enumerate(shapes):
+            if np.any(np.less(shape[: self._dims], size)):
                 raise ArgumentError(
-                    f"data: picture {index} is {height}×{width}, smaller than the recipe's "
-                    f"{self._patch_height}×{self._patch_width} patches"
+                    f"data: {self._item} {index} is {crossed(shape[: self._dims])}, smaller than the recipe's "
+                    f"{crossed(size)} patches"
                 )
+
+    @property
+    def _item(self) -> str:
+        return "signal" if self._dims == 1 else "picture"
 
     def _channels(self, shapes: list[Shape]) -> Shape:
         """The last axis of a patch, or none for grey."""
-        found = {() if self._recipe.data.grey and shape[2:] == (3,) else shape[2:] for shape in shapes}
+        found = {() if self._recipe.data.grey and shape[2:] == (3,) else shape[self._dims :] for shape in shapes}
+        if len(found) > 1 and self._dims == 1:
+            raise ArgumentError("data has signals that differ in their channels")
         if len(found) > 1:
             raise ArgumentError("data mixes grey and colour pictures; set grey = true in the recipe's [data]")
         return found.pop()
@@ -87,5 +101,6 @@ class Patches:
             down = rows[owned][:, None, None] + np.arange(self._patch_height)[:, None]
             across = cols[owned][:, None, None] + np.arange(self._patch_width)
             picture = np.asarray(self._pictures[int(owner)])
-            result[owned] = converted(picture[down, across], self._recipe, owners[owned], "picture")
+            patches = picture[down[..., 0]] if self._dims == 1 else picture[down, across]
+            result[owned] = converted(patches, self._recipe, owners[owned], self._item)
         return result.reshape(len(owners), -1)

@@ -121,7 +121,8 @@ class Linearised:
         mask = self._experiment.mask
         if preprocessing:
             weights = None if mask is None else mask.reshape(by_seen.shape)
-            by_seen = preprocessing_transposed(preprocessing, by_seen, weights)
+            boundary = self._experiment.model.layers[0].geometry.boundary
+            by_seen = preprocessing_transposed(preprocessing, by_seen, weights, self._experiment.input_shape, boundary)
         return by_seen.reshape(self._given_shape).astype(self._dtype, copy=False)
 
     def _by_basis(self, layer: BaseLayer, by_atoms: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from slca_sim.learning.gradient import LOSSES, MOST_TRAINING_STEPS, RULES
 from slca_sim.model.arrays import Shape
 from slca_sim.model.link import Link
 from slca_sim.model.neurons import checked_values
+from slca_sim.model.operators import BOUNDARIES
 from slca_sim.model.thresholds.threshold import Threshold, activation_of
 from slca_sim.storage import files
 from slca_sim.storage.files import FilePath
@@ -63,6 +64,20 @@ def _pair(name: str, value: object, at_least: int) -> tuple[int, ...]:
     """(vertical, horizontal), from both or from one number."""
     both = value if isinstance(value, list | tuple) and len(value) == 2 else (value, value)
     return tuple(_whole(name, size, MOST_PIXELS, at_least) for size in both)
+
+
+def _require_lengths(**pairs: tuple[int, int] | None) -> None:
+    """One number is held as a pair of equals, and a signal has no use for any other pair."""
+    for name, pair in pairs.items():
+        if pair and pair[0] != pair[1]:
+            raise ArgumentError(f"{name} must be one number for signals (dims = 1), not {list(pair)}")
+
+
+def filter_size(name: str, value: object) -> int:
+    size = _whole(name, value, MOST_PIXELS)
+    if size % 2 == 0:
+        raise ArgumentError(f"{name} must be odd, so that the filter has a centre, not {size}")
+    return size
 
 
 def _start(name: str, value: object) -> str:
@@ -146,6 +161,8 @@ class LayerRecipe(Section):
     kernel: Size | None = None
     stride: Size | None = None
     padding: Padding | None = None
+    boundary: Annotated[str, _one_of(*BOUNDARIES)] | None = None
+    dims: Annotated[int, Check(_whole, at_most=2)] | None = None
     link: Annotated[Link, Check(inner_table, kind=Link)] | None = None
     start: Annotated[str, Check(_start)] = "data"
     neighbours: GroupCount = 20
@@ -157,9 +174,7 @@ class LayerRecipe(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        spacing = checks.given(stride=self.stride, padding=self.padding)
-        if spacing and self.kernel is None:
-            raise ArgumentError(f"{next(iter(spacing))} needs a kernel; a layer without one is dense")
+        self._check_geometry()
         self._check_neurons()
         for index, phase in enumerate(self.phases):
             self._check_rule(f"phases[{index}]", phase)
@@ -170,6 +185,18 @@ class LayerRecipe(Section):
                     f"phases[{index}].dt makes its steps last {span:.3g} time constants; "
                     f"the most is {MOST_TRAINING_STEPS:,}"
                 )
+
+    @property
+    def grid_dims(self) -> int:
+        """2 for images, 1 for signals, and 0 for a dense layer."""
+        return 0 if self.kernel is None else self.dims or 2
+
+    def _check_geometry(self) -> None:
+        placing = checks.given(stride=self.stride, padding=self.padding, boundary=self.boundary, dims=self.dims)
+        if placing and self.kernel is None:
+            raise ArgumentError(f"{next(iter(placing))} needs a kernel; a layer without one is dense")
+        if self.dims == 1:
+            _require_lengths(kernel=self.kernel, stride=self.stride, padding=self.padding)
 
     def _check_neurons(self) -> None:
         by_group: dict[Shape, str] = {(self.groups,): "one a group"}
@@ -213,6 +240,7 @@ class PreprocessingRecipe(Section):
     remove_dc: bool = False
     centre: bool = False
     whiten: bool = False
+    whitening_filter: Annotated[int, Check(filter_size)] | None = None
     noise_floor: Positive = 0.01
     scale: Annotated[float | str, Check(_scale)] = 1.0
 
@@ -238,12 +266,27 @@ class Recipe(Section):
             raise ArgumentError("layers is empty; a recipe needs at least one")
         if self.layers[0].link is not None:
             raise ArgumentError("layers[0].link has no layer below it; give the link to the layer that it feeds")
-        if self.layers[0].kernel and self.preprocessing.whiten:
-            raise ArgumentError("preprocessing.whiten fixes the size of a sample, so it needs a dense first layer")
+        self._check_input()
         for index, (below, above) in enumerate(pairwise(self.layers), 1):
             needs_grid = above.kernel or (above.link and above.link.pool > 1)
             if needs_grid and below.kernel is None:
                 raise ArgumentError(f"layers[{index}] convolves or pools, but the dense layer below it has no grid")
+            if above.kernel and above.grid_dims != below.grid_dims:
+                raise ArgumentError(f"layers[{index}].dims must be {below.grid_dims}, like that of the layer below")
+
+    def _check_input(self) -> None:
+        lowest = self.layers[0]
+        if lowest.kernel and self.preprocessing.whiten:
+            raise ArgumentError(
+                "preprocessing.whiten fixes the size of a sample, so it needs a dense first layer. "
+                "For a convolution, give whitening_filter, such as 9."
+            )
+        if self.preprocessing.whitening_filter and not lowest.kernel:
+            raise ArgumentError("preprocessing.whitening_filter is for a first layer with a kernel; use whiten")
+        if lowest.dims == 1:
+            _require_lengths(**{"data.patch": self.data.patch})
+            if self.data.grey:
+                raise ArgumentError("data.grey is for pictures, but layers[0] takes signals (dims = 1)")
 
     def as_dict(self) -> dict[str, Any]:
         """Every setting as plain values, from which `Recipe(**values)` makes this recipe again."""

@@ -47,7 +47,8 @@ class Reporter:
                 energy += np.float64(population.energy(a, rows).sum())
             usage += a.reshape(-1, layer.groups, layer.members).any(axis=2).sum(axis=0)
             if not examples:
-                examples = {"targets": self._shown(layer, x), "reconstructions": self._shown(layer, reconstructions)}
+                examples["targets"] = self._shown(layer, operator.trim(x))
+                examples["reconstructions"] = self._shown(layer, operator.trim(reconstructions))
         snapshot_groups = max(1, min(SNAPSHOT_GROUPS, SNAPSHOT_NUMBERS // layer.basis[0].size))
         return examples | {
             "error": squared_residual / squared_input if squared_input else 0.0,
@@ -68,5 +69,5 @@ class Reporter:
         """The first few samples, in the user's units and shape."""
         x = x[: max(1, min(EXAMPLES, EXAMPLE_NUMBERS // self.samples.size))]
         if layer.preprocessing:
-            x = layer.preprocessing.invert(x)
+            x = layer.preprocessing.invert(x, shape=self.samples.shape, boundary=layer.geometry.boundary)
         return x.reshape(len(x), *self.samples.shape)

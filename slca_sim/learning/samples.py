@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -73,13 +73,14 @@ class Samples:
     def masked(self, mask: Callable[[np.ndarray], np.ndarray]) -> "Samples":
         return replace(self, read=lambda positions: self.read(positions) * (mask(positions) > 0), mask=mask)
 
-    def preprocessed(self, preprocessing: Preprocessing) -> "Samples":
+    def preprocessed(self, preprocessing: Preprocessing, boundary: str = "crop") -> "Samples":
+        apply = partial(preprocessing.apply, shape=self.shape, boundary=boundary)
         mask = self.mask
         if mask is None:
-            return self.mapped(preprocessing.apply)
+            return self.mapped(apply)
 
         def read(positions: np.ndarray) -> np.ndarray:
-            return preprocessing.apply(self.read(positions), mask=mask(positions))
+            return apply(self.read(positions), mask=mask(positions))
 
         return replace(self, read=read).masked(mask)
 

@@ -48,7 +48,7 @@ class Split(NamedTuple):
 def split(data: TrainingData, recipe: Recipe, mask: ArrayLike | None = None) -> Split:
     if isinstance(data, str | os.PathLike):
         data = open_source(data, recipe)
-    values, weights = _as_pictures(data, mask) if recipe.data.patch else _as_stack(data, mask)
+    values, weights = _taken_apart(data, recipe, mask)
     parts = _cut(values, recipe)
     if weights is None:
         return parts
@@ -59,9 +59,15 @@ def split(data: TrainingData, recipe: Recipe, mask: ArrayLike | None = None) -> 
     return Split(parts.training.masked(masks.training.read), parts.held_out.masked(masks.held_out.read))
 
 
+def _taken_apart(data: object, recipe: Recipe, mask: ArrayLike | None) -> Weighted | PictureList:
+    if not recipe.data.patch:
+        return _as_stack(data, mask)
+    return _as_signals(data, mask) if recipe.layers[0].dims == 1 else _as_pictures(data, mask)
+
+
 def _cut(data: Stack | list[np.ndarray], recipe: Recipe) -> Split:
-    patch = recipe.data.patch
-    if not isinstance(data, list) and (not patch or data.shape[1:3] == patch):
+    patch = recipe.data.patch[: recipe.layers[0].dims] if recipe.data.patch else ()
+    if not isinstance(data, list) and data.shape[1 : 1 + len(patch)] == patch:
         return _split_rows(data, recipe)
     assert patch
     return Split(*Patches(data, patch, recipe).split())
@@ -109,6 +115,20 @@ def _as_pictures(data: object, mask: ArrayLike | None) -> Weighted | PictureList
     if values.ndim > 2:
         return Weighted(values, weights)
     return Weighted(np.asarray(values)[None], None if weights is None else weights[None])
+
+
+def _as_signals(data: object, mask: ArrayLike | None) -> Weighted | PictureList:
+    """Likewise. A lone vector is one signal."""
+    if isinstance(data, list | tuple) and len({np.shape(signal) for signal in data}) > 1:
+        if not all(np.ndim(signal) in (1, 2) for signal in data):
+            raise ArgumentError("data must hold signals of (length[, channels]) to cut patches from")
+        return _picture_list(data, mask)
+    if np.ndim(cast(ArrayLike, data)) == 1:
+        data = [data[:] if isinstance(data, Rows) else data]
+    stack = _as_stack(data, mask)
+    if stack.values.ndim > 3:
+        raise ArgumentError(f"data has shape {stack.values.shape}, but signals are (count, length[, channels])")
+    return stack
 
 
 def _picture_list(data: Sequence[object], mask: ArrayLike | None) -> PictureList:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.learning import atoms
 from slca_sim.learning.drawing import drawn_groups
@@ -15,7 +16,8 @@ from slca_sim.learning.recipe import STARTS, LayerRecipe, Recipe
 from slca_sim.learning.samples import Draw, Samples, stream
 from slca_sim.machine import require_memory
 from slca_sim.model.arrays import Shape
-from slca_sim.model.layers import BaseLayer, ConvLayer, Layer, geometry_of
+from slca_sim.model.geometry import crossed
+from slca_sim.model.layers import BaseLayer, ConvLayer, Layer
 from slca_sim.model.neurons import is_real
 from slca_sim.model.operators import Operator
 from slca_sim.storage.modelfile import load_model
@@ -53,16 +55,24 @@ def _blank_layer(recipe: Recipe, index: int, input_shape: Shape) -> BaseLayer:
     }
     if settings.kernel is None:
         return Layer(basis, **options)
-    return ConvLayer(basis, stride=settings.stride or 1, padding=settings.padding or 0, **options)
+    dims = settings.grid_dims
+    spacing = {
+        name: pair[:dims] for name, pair in checks.given(stride=settings.stride, padding=settings.padding).items()
+    }
+    try:
+        return ConvLayer(basis, dims=dims, **spacing, **checks.given(boundary=settings.boundary), **options)
+    except ArgumentError as error:
+        raise ArgumentError(f"layers[{index}].{error}") from None
 
 
 def _atom_shape(settings: LayerRecipe, index: int, input_shape: Shape) -> Shape:
-    if settings.kernel and len(input_shape) not in (2, 3):
+    dims = settings.grid_dims
+    if dims and len(input_shape) not in (dims, dims + 1):
+        needs = "(length[, channels])" if dims == 1 else "(height, width[, channels]). For signals, set dims = 1"
         raise ArgumentError(
-            f"data has samples of shape {input_shape}, but layers[{index}] has a kernel and needs "
-            "(height, width[, channels])"
+            f"data has samples of shape {input_shape}, but layers[{index}] has a kernel and needs {needs}"
         )
-    shape = (*settings.kernel, math.prod(input_shape[2:])) if settings.kernel else input_shape
+    shape = (*settings.kernel[:dims], math.prod(input_shape[dims:])) if settings.kernel else input_shape
     if settings.constraint == "orthonormal" and settings.members > math.prod(shape):
         raise ArgumentError(
             f"layers[{index}].members is {settings.members}, but at most {math.prod(shape)} atoms of shape {shape} "
@@ -73,12 +83,14 @@ def _atom_shape(settings: LayerRecipe, index: int, input_shape: Shape) -> Shape:
 
 def _operator(index: int, layer: BaseLayer, input_shape: Shape) -> Operator:
     try:
-        return geometry_of(layer).operator(input_shape, layer.dtype)
-    except ArgumentError:
-        height, width = layer.basis.shape[2:4]
+        return layer.geometry.operator(input_shape, layer.dtype)
+    except ArgumentError as error:
+        if layer.geometry.boundary == "periodic":
+            raise ArgumentError(f"layers[{index}] does not fit its input: {error}") from None
+        window = layer.basis.shape[2:-1]
         raise ArgumentError(
-            f"layers[{index}].kernel is {height}×{width}, larger even with padding than its input of "
-            f"{input_shape[0]}×{input_shape[1]}"
+            f"layers[{index}].kernel is {crossed(window)}, larger even with padding than its input of "
+            f"{crossed(input_shape[: len(window)])}"
         ) from None
 
 

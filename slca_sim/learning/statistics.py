@@ -8,7 +8,7 @@ import numpy as np
 from slca_sim.errors import ArgumentError
 from slca_sim.learning.recipe import PreprocessingRecipe, Recipe
 from slca_sim.learning.samples import Samples
-from slca_sim.machine import require_memory
+from slca_sim.learning.whitening import whitening_kernel, whitening_matrix
 from slca_sim.model.arrays import ratio
 from slca_sim.model.preprocessing import Preprocessing
 
@@ -17,12 +17,9 @@ SURVEY_SAMPLES = 60_000
 SURVEY_NUMBERS = 2**26
 SMALLEST_SURVEY = 64
 
-# Less than these is rounding: what is left of the squares of a few raw samples, and of the largest variance.
+# Less than this is rounding: what is left of the squares of a few raw samples.
 RAW_SAMPLES = 256
 LEAST_VARIATION = 1e-20
-LEAST_VARIANCE = 1e-10
-
-WHITENING_MATRICES = 4  # held at once
 
 
 def require_known_values(samples: Samples) -> None:
@@ -42,22 +39,28 @@ def fit_preprocessing(recipe: Recipe, samples: Samples) -> Preprocessing | None:
     wanted = recipe.preprocessing
     if wanted == PreprocessingRecipe(noise_floor=wanted.noise_floor):
         return None
-    if wanted.whiten and samples.mask is not None:
+    whitens = wanted.whiten or wanted.whitening_filter is not None
+    if whitens and samples.mask is not None:
+        name = "whiten" if wanted.whiten else "whitening_filter"
         raise ArgumentError(
-            "preprocessing.whiten mixes known values with unknown ones, so it has no meaning for data with a mask"
+            f"preprocessing.{name} mixes known values with unknown ones, so it has no meaning for data with a mask"
         )
     raw = _survey(samples)
     fitted = Preprocessing(remove_dc=wanted.remove_dc)
     if wanted.centre:
         # One number for a convolutional layer, which must take images of any size.
         fitted = replace(fitted, mean=_mean(_after(fitted, raw), pooled=bool(recipe.layers[0].kernel)))
-    if wanted.whiten or isinstance(wanted.scale, str):
+    if whitens or isinstance(wanted.scale, str):
         _check_varies(raw, _after(fitted, raw))
     if wanted.whiten:
-        fitted = replace(fitted, whitening=_whitening(_after(fitted, raw), wanted.noise_floor))
+        fitted = replace(fitted, whitening=whitening_matrix(_after(fitted, raw), wanted.noise_floor))
+    lowest = recipe.layers[0]
+    if wanted.whitening_filter:
+        window = (wanted.whitening_filter,) * lowest.grid_dims
+        fitted = replace(fitted, whitening_filter=whitening_kernel(_after(fitted, raw), window, wanted.noise_floor))
     if not isinstance(wanted.scale, str):
         return replace(fitted, scale=wanted.scale)
-    mean_square = _sum_of_squares(_after(fitted, raw)) / _total_weights(raw).sum()
+    mean_square = _sum_of_squares(_after(fitted, raw, lowest.boundary or "crop")) / _total_weights(raw).sum()
     return replace(fitted, scale=mean_square**-0.5)
 
 
@@ -66,8 +69,8 @@ def _survey(samples: Samples) -> Samples:
     return samples.first(max(SMALLEST_SURVEY, min(SURVEY_SAMPLES, SURVEY_NUMBERS // samples.size)))
 
 
-def _after(preprocessing: Preprocessing, samples: Samples) -> Samples:
-    return samples.mapped(lambda x: x.astype(np.float64)).preprocessed(preprocessing)
+def _after(preprocessing: Preprocessing, samples: Samples, boundary: str = "crop") -> Samples:
+    return samples.mapped(lambda x: x.astype(np.float64)).preprocessed(preprocessing, boundary)
 
 
 def _weighted_blocks(samples: Samples) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -95,14 +98,3 @@ def _sum_of_squares(samples: Samples) -> float:
 def _check_varies(raw: Samples, centred: Samples) -> None:
     if _sum_of_squares(centred) <= LEAST_VARIATION * _sum_of_squares(raw.first(RAW_SAMPLES)):
         raise ArgumentError("data does not vary, so it can't be whitened or scaled to unit variance")
-
-
-def _whitening(samples: Samples, noise_floor: float) -> np.ndarray:
-    """Whitening after a Wiener filter: components weaker than the floor fade instead of being blown up."""
-    needed = WHITENING_MATRICES * samples.size**2 * np.dtype(np.float64).itemsize
-    require_memory(needed, "preprocessing.whiten", "Use smaller samples, or patches.")
-    covariance = sum(block.T @ block for block in samples.blocks()) / samples.count
-    variances, axes = np.linalg.eigh(covariance)
-    gains = np.sqrt(np.maximum(variances, 0)) / (variances + noise_floor * variances.mean())
-    gains *= variances > LEAST_VARIANCE * variances[-1]
-    return axes * gains @ axes.T

@@ -27,7 +27,7 @@ from slca_sim.machine import thread_count
 from slca_sim.model.arrays import length
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import BaseLayer
-from slca_sim.model.link import Link
+from slca_sim.model.link import Link, acting_link
 from slca_sim.model.preprocessing import Preprocessing
 from slca_sim.progress import progress_bar
 from slca_sim.simulation.encode import encode
@@ -151,7 +151,7 @@ class Training:
             reporter = Reporter(settings, feed.monitored, self._engine, self._recipe.encode_tol)
             self._learn(learner, reporter, self._label(index))
             self._layers.append(learner.layer())
-            self._histories.append(learner.journal.history())
+            self._histories.append(self._history(learner))
 
     def _learn(self, learner: Learner, reporter: Reporter, label: str) -> None:
         report_every = max(1, math.ceil(learner.total / self._recipe.reports))
@@ -178,8 +178,11 @@ class Training:
         if self._output is None:
             return
         model = self._model([*self._layers[: learner.index], learner.layer()])
-        histories = (*self._histories[: learner.index], learner.journal.history())
+        histories = (*self._histories[: learner.index], self._history(learner))
         self._output.save(TrainingRecord(model, histories, learner.checkpoint()))
+
+    def _history(self, learner: Learner) -> History:
+        return replace(learner.journal.history(), of_signals=self._recipe.layers[learner.index].dims == 1)
 
     def _new_learner(self, index: int, samples: Samples, preprocessing: Preprocessing | None) -> Learner:
         diagnosis.check_not_faint(index, samples)
@@ -204,7 +207,10 @@ class Training:
         monitored = self._held_out if self._held_out.count else self._training.first(FALLBACK_SAMPLES)
         if preprocessing is None:
             return Feed(self._training, monitored)
-        return Feed(self._training.preprocessed(preprocessing), monitored.preprocessed(preprocessing))
+        boundary = self._blanks[0].geometry.boundary
+        return Feed(
+            self._training.preprocessed(preprocessing, boundary), monitored.preprocessed(preprocessing, boundary)
+        )
 
     def _linked_feed(self, index: int, below: Feed) -> Feed:
         cache = self._amplitudes(index, below.training)
@@ -227,7 +233,10 @@ class Training:
         """The input of layer `index`, from that of the finished layer below."""
         layer = replace(self._layers[index - 1], preprocessing=None, info={})
         population = below.population(layer)
-        state_shape = population.operator.state_shape
+        operator = population.operator
+        state_shape = operator.state_shape
+        shape = below.shape if operator.dense else operator.given_image[-1 - operator.dims :]
+        link = acting_link(self._link(index), operator.boundary)
         tol = self._recipe.encode_tol
         options: dict[str, Any] = {"backend": self._engine.name, "threads": self._computing.threads, "progress": False}
 
@@ -236,9 +245,10 @@ class Training:
                 sigma = length(self._engine.solve(population, x, tol).a.reshape(-1, *state_shape))
             else:
                 given = population.given(x)
-                mask = None if given.mask is None else given.mask.reshape(-1, *below.shape)
-                sigma = encode(layer, given.x.reshape(-1, *below.shape), mask=mask, tol=tol, **options).sigma
-            return self._link(index).apply(sigma)
+                values = operator.trim(given.x).reshape(len(x), *shape)
+                mask = None if given.mask is None else operator.trim(given.mask).reshape(values.shape)
+                sigma = encode(layer, values, mask=mask, tol=tol, **options).sigma
+            return link.apply(sigma)
 
         folder = self._output.path.parent if self._output else None
         return Cache(below, state_shape[:-1], linked, self._recipe.dtype, folder, self._cleanup)

@@ -17,7 +17,8 @@ from slca_sim.model.conditions import Conditions
 from slca_sim.model.course import Course, Footage, Standards
 from slca_sim.model.features import Features, Stepping
 from slca_sim.model.hierarchy import Model, build_network, check_model
-from slca_sim.model.layers import BaseLayer, Samples, as_samples, masked_samples, preprocessed
+from slca_sim.model.inputs import Samples, as_samples, masked_samples, preprocessed
+from slca_sim.model.layers import BaseLayer
 from slca_sim.model.magnitudes import refuse_faint, tolerance_unit
 from slca_sim.model.masks import mask_weights, split_mask
 from slca_sim.model.network import Network

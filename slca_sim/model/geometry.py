@@ -1,8 +1,9 @@
 """How a basis fits its inputs: which arrays are samples for it, and which operator it is on them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +17,11 @@ def listed(shape: Shape) -> str:
     return ", ".join(map(str, shape))
 
 
+def position_name(position: Sequence[int | np.integer] | np.ndarray) -> str:
+    """`(row, col)` on a grid, and a bare number along a signal."""
+    return str(position[0]) if len(position) == 1 else f"({listed(tuple(map(int, position)))})"
+
+
 def crossed(shape: Shape) -> str:
     return "×".join(map(str, shape))
 
@@ -25,6 +31,8 @@ class DenseGeometry:
     """Every atom covers the whole input."""
 
     basis: np.ndarray  # (groups, members, *input_shape)
+    dims: ClassVar[int] = 0  # there is no grid
+    boundary: ClassVar[str] = "crop"  # and nothing overhangs
 
     def batched(self, x: np.ndarray, name: str) -> np.ndarray:
         """`x` as (samples, *input_shape)."""

@@ -1,7 +1,8 @@
 """Local Capsule Hierarchies: layers that each decompose the amplitudes of the one below."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
+from itertools import cycle
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,8 +11,10 @@ from numpy.typing import DTypeLike
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Shape
 from slca_sim.model.layers import BaseLayer, ConvLayer, Layer, population_of
-from slca_sim.model.link import Link, WrappingLink
+from slca_sim.model.link import Link, acting_link
 from slca_sim.model.network import Network
+
+PLACEMENT = ("stride", "padding", "boundary")  # of a convolution's atoms; flags and studies may change it
 
 
 class Hierarchy:
@@ -59,17 +62,37 @@ def check_model(model: object) -> Model:
     return model
 
 
+def with_placement(model: Model, placement: Mapping[str, Sequence[object]]) -> Model:
+    """With other values for some of `PLACEMENT`: each has one value for all of the convolutions, or one for each."""
+    if not placement:
+        return model
+    convolutions = [index for index, layer in enumerate(model.layers) if isinstance(layer, ConvLayer)]
+    changes: list[dict[str, Any]] = [{} for _ in model.layers]
+    for name, values in placement.items():
+        if not convolutions:
+            raise ArgumentError(f"{name} is for a convolution, but the model is dense. A bare basis needs dims.")
+        if len(values) not in (1, len(convolutions)):
+            raise ArgumentError(
+                f"{name} needs one value, or one for each of the model's {len(convolutions)} convolutional layers, "
+                f"not {len(values)}"
+            )
+        for index, value in zip(convolutions, cycle(values)):
+            changes[index][name] = value
+    layers = [replace(layer, **change) for layer, change in zip(model.layers, changes, strict=True)]
+    return Hierarchy(layers, links=model.links, info=model.info) if isinstance(model, Hierarchy) else layers[0]
+
+
 def build_network(model: Model, shape: Shape, dtype: DTypeLike) -> Network:
     """The model's ideal network for samples of this shape."""
     populations = [population_of(model.layers[0], shape, dtype)]
     links = model.links if isinstance(model, Hierarchy) else ()
     for index, link in enumerate(links, 1):
         below = populations[-1].operator.state_shape[:-1]
-        acting = WrappingLink(**asdict(link)) if populations[-1].operator.periodic else link
+        acting = acting_link(link, populations[-1].operator.boundary)
         try:
             populations.append(replace(population_of(model.layers[index], below, dtype), link=acting))
         except ArgumentError as error:
-            if getattr(model.layers[index], "boundary", None) == "periodic":
+            if model.layers[index].geometry.boundary == "periodic":
                 raise ArgumentError(f"layers[{index}] is given amplitudes of shape {below}: {error}") from None
             raise ArgumentError(
                 f"x has samples of shape {shape}, which give layers[{index}] amplitudes of shape {below}; "

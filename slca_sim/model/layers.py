@@ -1,12 +1,9 @@
-"""Dense and convolutional layers: a basis with its threshold and time constant.
-
-The classes are public. The functions below them bind a layer to an input, for the rest of the package.
-"""
+"""Dense and convolutional layers: a basis with its threshold and time constant."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,8 +13,10 @@ from slca_sim.errors import ArgumentError
 from slca_sim.machine import require_memory
 from slca_sim.model import neurons
 from slca_sim.model.arrays import Shape
-from slca_sim.model.geometry import ConvGeometry, DenseGeometry, Geometry, crossed, listed
-from slca_sim.model.masks import known_mean, mask_weights, split_mask
+from slca_sim.model.filtering import check_filter_fits
+from slca_sim.model.geometry import ConvGeometry, DenseGeometry, Geometry, crossed
+from slca_sim.model.inputs import Samples, as_samples, as_states, checked_shape, masked_samples, preprocessed
+from slca_sim.model.masks import known_mean
 from slca_sim.model.network import Network
 from slca_sim.model.operators import BOUNDARIES
 from slca_sim.model.population import Population
@@ -85,6 +84,11 @@ class BaseLayer:
         return self.basis.dtype
 
     @property
+    def geometry(self) -> Geometry:
+        """How the basis fits its inputs. It is for the rest of the package."""
+        raise NotImplementedError
+
+    @property
     def layers(self) -> tuple[Self]:
         """This layer alone, so that code can treat it like a hierarchy."""
         return (self,)
@@ -104,7 +108,7 @@ class BaseLayer:
         operator = population_of(self, codes.input_shape, codes.flat.dtype).operator
         x = operator.trim(operator.synthesise(codes.flat))
         if self.preprocessing:
-            x = self.preprocessing.invert(x)
+            x = self.preprocessing.invert(x, shape=codes.input_shape, boundary=self.geometry.boundary)
         x = x.reshape(*codes.leading, -1)
         if originals is not None:
             x += self._removed_means(originals, codes.leading[-1])
@@ -139,12 +143,12 @@ class BaseLayer:
 
         `W[i, j]` acts from `j` on `i`. A `ConvLayer` needs the `shape` of an image, unless it knows its trained one.
         """
-        geometry = geometry_of(self)
+        geometry = self.geometry
         if shape is None:
             shape = self.basis.shape[2:] if isinstance(self, Layer) else tuple(self.info.get("input_shape", ()))
         if not shape:
             raise ArgumentError("shape is needed, since a ConvLayer's weights depend on the size of the image")
-        population = population_of(self, geometry.sample_shape(_checked_shape(shape)), np.float64)
+        population = population_of(self, geometry.sample_shape(checked_shape(shape)), np.float64)
         operator = population.operator
         needed = 8 * (2 * operator.neurons**2 + (0 if operator.dense else operator.inputs * operator.footprint))
         require_memory(needed, f"shape: the weights of {operator.neurons:,} neurons", "Use a smaller image.")
@@ -167,7 +171,7 @@ class BaseLayer:
     def _check_basis(self, shape: Shape) -> None:
         raise NotImplementedError
 
-    def _removed_means(self, originals: "Samples", samples: int) -> np.ndarray | float:
+    def _removed_means(self, originals: Samples, samples: int) -> np.ndarray | float:
         count = len(originals.values)
         if count not in (1, samples):
             raise ArgumentError(f"like has {count} samples, but a has {samples}")
@@ -210,10 +214,16 @@ class Layer(BaseLayer):
         super().__post_init__()
         if self.preprocessing:
             self.preprocessing.check(math.prod(self.input_shape))
+            if self.preprocessing.whitening_filter is not None:
+                raise ArgumentError("preprocessing has a whitening_filter, which is for a ConvLayer; use whitening")
 
     @property
     def input_shape(self) -> Shape:
         return self.basis.shape[2:]
+
+    @property
+    def geometry(self) -> DenseGeometry:
+        return DenseGeometry(self.basis)
 
     def _check_basis(self, shape: Shape) -> None:
         if len(shape) < 3:
@@ -269,6 +279,18 @@ class ConvLayer(BaseLayer):
                 f"padding is {self.padding}, but under a periodic boundary it only shifts the atoms, "
                 f"and must be less than their size, {crossed(window)}"
             )
+        if self.preprocessing and self.preprocessing.whitening_filter is not None:
+            check_filter_fits(self.preprocessing.whitening_filter, self.dims, self.basis.shape[-1])
+
+    @property
+    def geometry(self) -> ConvGeometry:
+        return ConvGeometry(
+            self.basis,
+            stride=_by_axis(self.stride, self.dims),
+            padding=_by_axis(self.padding, self.dims),
+            boundary=self.boundary,
+            trained_shape=tuple(self.info.get("input_shape", ())),
+        )
 
     def _check_basis(self, shape: Shape) -> None:
         if len(shape) == self.dims + 3:
@@ -301,26 +323,9 @@ def _by_axis(value: int | tuple[int, int], dims: int) -> Shape:
     return cast(Shape, tuple(given) if given.shape == (dims,) else (value,) * dims)
 
 
-class FlatStates(NamedTuple):
-    """A user's states or codes, and what is needed to give a result their shape."""
-
-    flat: np.ndarray  # (rows, neurons)
-    leading: Shape  # the axes that were merged into rows
-    input_shape: Shape  # of the sample that a row belongs to
-
-
-def geometry_of(layer: BaseLayer) -> Geometry:
-    if isinstance(layer, ConvLayer):
-        trained_shape = tuple(layer.info.get("input_shape", ()))
-        stride = _by_axis(layer.stride, layer.dims)
-        padding = _by_axis(layer.padding, layer.dims)
-        return ConvGeometry(layer.basis, stride, padding, layer.boundary, trained_shape)
-    return DenseGeometry(layer.basis)
-
-
 def population_of(layer: BaseLayer, shape: Shape, dtype: DTypeLike) -> Population:
     """The layer's ideal neurons, for samples of this shape."""
-    operator = geometry_of(layer).operator(shape, dtype)
+    operator = layer.geometry.operator(shape, dtype)
     require_memory(
         (2 * operator.neurons + math.prod(operator.padded)) * np.dtype(dtype).itemsize,
         f"x: one sample of shape {shape}, which gives {operator.neurons:,} neurons,",
@@ -342,58 +347,3 @@ def population_of(layer: BaseLayer, shape: Shape, dtype: DTypeLike) -> Populatio
         weights=None if layer.lateral is None else layer.lateral.astype(dtype),
         real=None if real.all() else np.tile(real, positions).astype(dtype),
     )
-
-
-class Samples(NamedTuple):
-    values: np.ndarray  # (samples, *input_shape), with 0 where the mask is; not yet converted or checked for NaN
-    mask: np.ndarray | None  # like `values`
-
-
-def masked_samples(layer: BaseLayer, x: object, mask: object = None, name: str = "x") -> Samples:
-    """`as_samples` for an input that may have a mask: its own, a given one, or both."""
-    bare, known = split_mask(name, x)
-    values = as_samples(layer, bare, name)
-    if mask is None and known is None:
-        return Samples(values, None)
-    weights = mask_weights(mask, known, np.shape(bare), values.shape)
-    return Samples(np.where(np.greater(weights, 0), values, 0), weights)  # type: ignore[arg-type]
-
-
-def as_samples(layer: BaseLayer, x: object, name: str = "x") -> np.ndarray:
-    """`x` as (samples, *input_shape), not yet converted or checked for NaN."""
-    array = checks.real_array(name, x)
-    if array.size == 0:
-        raise ArgumentError(f"{name} is empty: its shape is {array.shape}")
-    axes = list(getattr(x, "dims", ()))
-    if "sample" in axes[1:]:
-        raise ArgumentError(f"{name} has its samples on axis {axes.index('sample')} of {axes}; move that axis first")
-    return geometry_of(layer).batched(array, name)
-
-
-def preprocessed(layer: BaseLayer, samples: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
-    """Samples as the neurons see them: flat, after the layer's preprocessing, and 0 where the mask is."""
-    flat = samples.reshape(len(samples), -1)
-    if not layer.preprocessing:
-        return flat
-    if mask is None:
-        return layer.preprocessing.apply(flat)
-    weights = mask.reshape(flat.shape)
-    return layer.preprocessing.apply(flat, mask=weights) * (weights > 0)
-
-
-def _checked_shape(shape: Shape) -> Shape:
-    return tuple(checks.integer("shape", size, at_most=2**31) for size in np.ravel(shape))
-
-
-def as_states(layer: BaseLayer, name: str, value: object, shape: Shape | None) -> FlatStates:
-    """States or codes with any leading axes. `shape` is that of a sample, if it is known."""
-    array = checks.real_array(name, value)
-    geometry = geometry_of(layer)
-    input_shape = geometry.input_shape(array.shape) if shape is None else geometry.sample_shape(_checked_shape(shape))
-    expected = geometry.operator(input_shape, layer.dtype).state_shape
-    if array.shape[-len(expected) :] != expected or array.size == 0:
-        raise ArgumentError(f"{name} has shape {array.shape}, but this layer needs (samples, {listed(expected)})")
-    single = layer.dtype == np.float32 and array.dtype == np.float32
-    rows = array.reshape(-1, math.prod(expected))
-    flat = checks.finite_copy(name, rows, np.float32 if single else np.float64, item="sample")
-    return FlatStates(flat, array.shape[: -len(expected)] or (1,), input_shape)

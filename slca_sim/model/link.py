@@ -1,6 +1,6 @@
 """How one layer's amplitudes become the next layer's input."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -51,6 +51,11 @@ class WrappingLink(Link):
     """A link as it acts on a periodic layer's amplitudes: its pooling wraps round the grid."""
 
 
+def acting_link(link: Link, boundary: str) -> Link:
+    """The link as it acts on the amplitudes of a layer with this boundary."""
+    return WrappingLink(**asdict(link)) if boundary == "periodic" else link
+
+
 def pooled(link: Link, sigma: Array) -> Array:
     """The link's first stage, along each axis of the grid. It is its own transpose."""
     if link.pool == 1:
@@ -59,6 +64,11 @@ def pooled(link: Link, sigma: Array) -> Array:
     for axis in grid_axes:
         sigma = _neighbour_sums(sigma, axis, link.pool // 2, wraps=isinstance(link, WrappingLink))
     return sigma / link.pool ** len(grid_axes)
+
+
+def pooling_matrix(link: Link, size: int) -> np.ndarray:
+    """The link's pooling along one axis of this size, which is quicker to apply many times."""
+    return pooled(link, np.eye(size)[None])[0]
 
 
 def _neighbour_sums(values: Array, axis: int, reach: int, wraps: bool) -> Array:

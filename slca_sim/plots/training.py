@@ -6,12 +6,15 @@ from matplotlib.figure import Figure
 
 from slca_sim.errors import ArgumentError
 from slca_sim.plots import style
+from slca_sim.plots.curves import cell_centres, in_rows, show_curves, widest_limits
 from slca_sim.plots.pictures import as_pictures, each_to_its_peak, show_picture, tile, tile_centres
 from slca_sim.storage.trainingfile import History
 
 SHOWN_GROUPS = 4
 SHOWN_MEMBERS = 4
 SHOWN_REPORTS = 7
+SHOWN_SIGNALS = 4
+MOST_CHANNELS_AS_CURVES = 3
 FLATTEST_SNAPSHOT = 8  # width over height; flatter ones are stretched
 
 
@@ -31,8 +34,14 @@ def learning(history: History) -> Figure:
     for ax in (loss, error, sparsity):
         ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
     _usage(usage, history)
-    _snapshots(middle.add_subplot(), history)
-    _examples(bottom.add_subplot(), history)
+    # The many channels of an upper layer would be a tangle of curves.
+    as_curves = history.of_signals and history.snapshots.shape[-1] <= MOST_CHANNELS_AS_CURVES
+    snapshots = middle.add_subplot()
+    examples = bottom.add_subplot()
+    (_snapshot_curves if as_curves else _snapshots)(snapshots, history)
+    (_example_curves if as_curves else _examples)(examples, history)
+    style.caption(snapshots, "The first groups, one a row", "update")
+    style.caption(examples, "Reconstructions above their targets")
     return figure
 
 
@@ -63,11 +72,29 @@ def _usage(ax: Axes, history: History) -> None:
     style.caption(ax, "Use of each group", "rank", "activations a sample")
 
 
+def _shown_reports(history: History) -> np.ndarray:
+    return np.unique(np.linspace(0, len(history.snapshots) - 1, SHOWN_REPORTS).round().astype(int))
+
+
+def _snapshot_curves(ax: Axes, history: History) -> None:
+    """A group's members lie over one another."""
+    reports = _shown_reports(history)
+    groups = history.snapshots[reports, :SHOWN_GROUPS, :SHOWN_MEMBERS].transpose(1, 0, 3, 2, 4)
+    cells = each_to_its_peak(groups.reshape(-1, *groups.shape[2:]))
+    show_curves(ax, in_rows(cells, len(reports)), (-1, 1))
+    ax.set_xticks(cell_centres(len(reports)), history.reported_at[reports])
+
+
+def _example_curves(ax: Axes, history: History) -> None:
+    sheet = np.array([history.reconstructions, history.targets])[:, :SHOWN_SIGNALS]
+    show_curves(ax, sheet, widest_limits(sheet))
+
+
 def _snapshots(ax: Axes, history: History) -> None:
-    reports = np.unique(np.linspace(0, len(history.snapshots) - 1, SHOWN_REPORTS).round().astype(int))
+    reports = _shown_reports(history)
     blocks = []
     for groups in history.snapshots[reports, :SHOWN_GROUPS, :SHOWN_MEMBERS]:
-        atoms = _pictures(groups.reshape(-1, *groups.shape[2:]))
+        atoms = _pictures(groups.reshape(-1, *groups.shape[2:]), history)
         blocks.append(tile(each_to_its_peak(atoms), columns=groups.shape[1]))
     height, width = blocks[0].shape[:2]
     gap = max(2, width // 10)
@@ -75,20 +102,20 @@ def _snapshots(ax: Axes, history: History) -> None:
     lowest = -1 if np.nanmin(sheet) < 0 else 0
     show_picture(ax, sheet, (lowest, 1), aspect="auto" if width > FLATTEST_SNAPSHOT * height else "equal")
     ax.set_xticks(tile_centres(len(blocks), width, gap), history.reported_at[reports])
-    style.caption(ax, "The first groups, one a row", "update")
 
 
 def _examples(ax: Axes, history: History) -> None:
     count = len(history.targets)
-    pictures = _pictures(np.concatenate([history.reconstructions, history.targets]))
+    pictures = _pictures(np.concatenate([history.reconstructions, history.targets]), history)
     targets = pictures[count:]
     limits = (float(targets.min()), float(targets.max()))
     show_picture(ax, tile(pictures, count), limits, aspect="auto" if pictures.shape[1] == 1 else None)
-    style.caption(ax, "Reconstructions above their targets")
 
 
-def _pictures(stack: np.ndarray) -> np.ndarray:
-    """More channels than colours are shown as their length at each position."""
+def _pictures(stack: np.ndarray, history: History) -> np.ndarray:
+    """More channels than colours are shown as their length at each position, or along a signal as a row each."""
+    if history.of_signals:
+        return stack.swapaxes(1, 2)
     if stack.ndim == 4 and stack.shape[3] > 3:
         stack = np.linalg.norm(stack, axis=3)
     return as_pictures(stack)

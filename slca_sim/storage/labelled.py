@@ -14,6 +14,7 @@ AXIS_NAMES = {
     "member": "index of the member within its group",
     "row": "row of the position",
     "col": "column of the position",
+    "position": "position along the signal",
     "frame": "index of the input frame",
 }
 

@@ -26,6 +26,7 @@ NEURON_ARRAYS = {
     "group_sizes": "atoms of the group that are not padding",
     "lateral": "lateral weights",
 }
+PREPROCESSING_ARRAYS = ("mean", "whitening", "whitening_filter")
 
 
 def shipped_folder() -> Path:
@@ -67,7 +68,8 @@ def model_version(model: Model) -> int:
 
 
 def _needs_version_2(layer: BaseLayer) -> bool:
-    return not isinstance(layer.threshold, str) or bool(_neuron_arrays(layer) or _new_geometry(layer))
+    has_filter = layer.preprocessing is not None and layer.preprocessing.whitening_filter is not None
+    return has_filter or not isinstance(layer.threshold, str) or bool(_neuron_arrays(layer) or _new_geometry(layer))
 
 
 def _new_geometry(layer: BaseLayer) -> dict[str, object]:
@@ -94,19 +96,27 @@ def write_model(root: Labelled, model: Model, group_axes: list[str] | None = Non
         prefix = "atom_" if index else ""
         if isinstance(layer, ConvLayer):
             prefix = "kernel_"
-        atom_axes = image_axes(layer.basis.ndim - 2, prefix, dims=layer.dims if isinstance(layer, ConvLayer) else 0)
+        atom_axes = image_axes(layer.basis.ndim - 2, prefix, dims=layer.geometry.dims)
         axes = (group_axes[index] if group_axes else "group", "member", *atom_axes)
         place.add("basis", axes, "basis functions", data=layer.basis)
         for name, values in _neuron_arrays(layer).items():
             own_axes = ("target_neuron", "source_neuron") if name == "lateral" else axes[: values.ndim]
             place.add(name, own_axes, NEURON_ARRAYS[name], data=values)
-        if layer.preprocessing and layer.preprocessing.mean is not None:
-            place.add("mean", ["mean_feature"], "mean subtracted from the input", data=layer.preprocessing.mean)
-        if layer.preprocessing and layer.preprocessing.whitening is not None:
-            axes = ("raw_feature", "white_feature")
-            place.add("whitening", axes, "whitening matrix", data=layer.preprocessing.whitening)
+        if layer.preprocessing:
+            _write_preprocessing(place, layer.preprocessing)
         places.append(place)
     return places
+
+
+def _write_preprocessing(place: Labelled, preprocessing: Preprocessing) -> None:
+    if preprocessing.mean is not None:
+        place.add("mean", ["mean_feature"], "mean subtracted from the input", data=preprocessing.mean)
+    if preprocessing.whitening is not None:
+        place.add("whitening", ("raw_feature", "white_feature"), "whitening matrix", data=preprocessing.whitening)
+    if (kernel := preprocessing.whitening_filter) is not None:
+        dims = kernel.ndim - 2
+        axes = (*image_axes(dims, "filter_", dims=dims), "raw_channel", "white_channel")
+        place.add("whitening_filter", axes, "whitening filter", data=kernel)
 
 
 def read_model(root: h5py.Group) -> Model:
@@ -142,7 +152,7 @@ def _layer(group: h5py.Group, settings: Mapping[str, Any]) -> BaseLayer:
         name: hdf5.read_whole(group[name]) for name in NEURON_ARRAYS if name in group
     }
     if "preprocessing" in options:
-        arrays = {name: hdf5.read_whole(group[name]) for name in ("mean", "whitening") if name in group}
+        arrays = {name: hdf5.read_whole(group[name]) for name in PREPROCESSING_ARRAYS if name in group}
         options["preprocessing"] = Preprocessing(**options["preprocessing"] | arrays)
     kind = {"dense": Layer, "conv": ConvLayer}[options.pop("kind")]
     return kind(np.asarray(hdf5.read_whole(group["basis"])), **options)

@@ -37,6 +37,7 @@ class History:
     targets: np.ndarray
     reconstructions: np.ndarray
     held_out: int  # how many samples the reports use; 0 if there were too few, so that they use training samples
+    of_signals: bool = False  # the snapshots and the examples are (..., length[, channels])
 
     def __repr__(self) -> str:
         return (
@@ -122,15 +123,18 @@ def read_training(path: Path) -> TrainingRecord:
 def _write_history(group: h5py.Group, history: History) -> None:
     place = Labelled(group)
     group.attrs["held_out"] = history.held_out
+    if history.of_signals:
+        group.attrs["of_signals"] = True
     for name, (axes, long_name) in COLUMNS.items():
         values = getattr(history, name)
         prefix = "snapshot_" if name == "snapshots" else "example_"
-        place.add(name, (*axes, *image_axes(values.ndim - len(axes), prefix)), long_name, data=values)
+        own_axes = image_axes(values.ndim - len(axes), prefix, dims=1 if history.of_signals else 0)
+        place.add(name, (*axes, *own_axes), long_name, data=values)
 
 
 def _read_history(group: h5py.Group) -> History:
     arrays = {name: hdf5.read_whole(group[name]) for name in COLUMNS}
-    return History(**arrays, held_out=int(group.attrs["held_out"]))
+    return History(**arrays, held_out=int(group.attrs["held_out"]), of_signals="of_signals" in group.attrs)
 
 
 def _write_checkpoint(group: h5py.Group, checkpoint: Checkpoint) -> None:

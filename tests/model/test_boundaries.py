@@ -131,10 +131,10 @@ def test_an_upper_layer_rests_on_the_pooled_amplitudes(size, pool, boundary, bac
     window = (3,) * len(size)
     options = {"padding": 1, "boundary": boundary, "dims": len(size)}
     lower = slca.ConvLayer(unit_atoms(rng, 2, 2, *window, 1), 0.5, **options)
-    upper = slca.ConvLayer(unit_atoms(rng, 2, 1, *window, 2), 0.05, **options)
+    upper = slca.ConvLayer(unit_atoms(rng, 2, 1, *window, 2), 0.005, **options)
     model = slca.Hierarchy([lower, upper], links=[slca.Link(pool=pool)])
     x = rng.standard_normal((2, *size))
-    run = slca.simulate(model, x, 1, method="euler", dt=0.125, save_at=8, backend=backend)
+    run = slca.simulate(model, x, 1, method="euler", dt=0.125, save_at=[0.875, 1], backend=backend)
     mode = "wrap" if boundary == "periodic" else "constant"
     pooled = ndimage.uniform_filter(np.asarray(run.layers[0].sigma[-2]), (1, *[pool] * len(size), 1), mode=mode)
     twin = dense_twin(upper, pooled)

@@ -76,7 +76,8 @@ class Feedforward:
                     from_above = through_link(population.link, populations[index - 1], codes[index - 1], by_input)
             preprocessing = self.model.layers[0].preprocessing
             if preprocessing:
-                by_input = preprocessing_transposed(preprocessing, by_input, None)
+                boundary = populations[0].operator.boundary
+                by_input = preprocessing_transposed(preprocessing, by_input, None, experiment.input_shape, boundary)
             return by_input.reshape(x.shape)
 
         shapes = [(len(x), *population.operator.state_shape) for population in populations]

@@ -105,10 +105,8 @@ class Replay:
         frames = self.experiment.seen
         if self.experiment.masks is not None:
             frames = frames * self.experiment.masks.reshape(frames.shape)
-        drives = [
-            np.abs(populations[0].operator.analyse(populations[0].operator.extend(frame))).max(axis=1)
-            for frame in frames
-        ]
+        operator = populations[0].operator
+        drives = [np.abs(operator.analyse(operator.extend(frame))).max(axis=1) for frame in frames]
         peaks = np.max([*drives, np.abs(self.u0).max(axis=1)], axis=0)
         sizes = np.concatenate([peaks, *(population.group_lam for population in populations)])
         sizes = sizes[(sizes > 0) & np.isfinite(sizes)]

@@ -16,7 +16,8 @@ from slca_sim.errors import ArgumentError
 from slca_sim.integrators.tableau import TABLEAUS, ButcherTable
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.hierarchy import Hierarchy, Model
-from slca_sim.model.layers import BaseLayer, as_samples, as_states
+from slca_sim.model.inputs import as_samples, as_states
+from slca_sim.model.layers import BaseLayer
 from slca_sim.model.network import Network
 from slca_sim.results.run import Run, contents_of
 from slca_sim.simulation.start import StartingState, initial_state

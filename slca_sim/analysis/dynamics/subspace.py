@@ -30,7 +30,7 @@ class GroupPath:
     inhibition: np.ndarray  # −W a/τ
     leak: np.ndarray  # −u/τ
     rivals: np.ndarray  # the other groups that ever act on it, the most inhibiting first
-    rival_positions: np.ndarray  # (rivals, 2) in a `ConvLayer`; (rivals, 0) in a dense one
+    rival_positions: np.ndarray  # (rivals, dims) in a `ConvLayer`; (rivals, 0) in a dense one
     rival_inhibition: np.ndarray  # (times, rivals): `θ·W a/τ` from each, the rate at which it shortens `u`
     rival_mean: np.ndarray  # (rivals,) its mean over time; negative for a group that excites
     threshold: str
@@ -55,7 +55,7 @@ def group_path(
     run: RunOrPath,
     group: int | None = None,
     *,
-    position: Sequence[int] | None = None,
+    position: int | Sequence[int] | None = None,
     sample: int = 0,
     times: SaveTimes | None = None,
 ) -> GroupPath:
@@ -102,17 +102,19 @@ def group_path(
     )
 
 
-def candidate_groups(operator: Operator, group: int | None, position: Sequence[int] | None) -> np.ndarray:
+def candidate_groups(operator: Operator, group: int | None, position: int | Sequence[int] | None) -> np.ndarray:
     """The groups that the arguments leave open, numbered through all positions."""
     candidates = np.arange(operator.groups).reshape(operator.state_shape[:-1])
     if group is not None:
         candidates = candidates[..., [checks.integer("group", group, at_least=0, at_most=operator.kernels - 1)]]
     if position is not None:
-        if operator.dense or np.shape(position) != (2,):
-            raise ArgumentError("position must be a (row, column) pair, and is only for a ConvLayer")
-        row = checks.integer("position", position[0], at_least=0, at_most=operator.rows - 1)
-        col = checks.integer("position", position[1], at_least=0, at_most=operator.cols - 1)
-        candidates = candidates[row, col]
+        indices = np.atleast_1d(np.array(position, object))
+        if operator.dense or indices.shape != (operator.dims,):
+            raise ArgumentError(
+                "position must be a (row, column) pair, or one number along a signal, and is only for a ConvLayer"
+            )
+        for index, size in zip(indices, operator.grid, strict=True):
+            candidates = candidates[checks.integer("position", index, at_least=0, at_most=size - 1)]
     return candidates.ravel()
 
 

@@ -26,7 +26,7 @@ class Switches:
 
     t: np.ndarray
     group: np.ndarray
-    position: np.ndarray  # (switches, 2) rows and columns in a `ConvLayer`; (switches, 0) in a dense one
+    position: np.ndarray  # (switches, dims) on the grid of a `ConvLayer`; (switches, 0) in a dense one
     on: np.ndarray  # bool: False for a switch off
     active: np.ndarray  # how many groups are active after it
     initially_active: int

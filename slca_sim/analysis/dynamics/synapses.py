@@ -16,8 +16,9 @@ class Synapses:
         self.population = in_double(network.populations[layer])
         self.mask = network.given(x).mask if self.population.masked else None
         self._undriven = replace(self.population, current=None, has_sample_current=False)
-        no_input = np.zeros((1, self.population.operator.inputs))
-        self._no_input = no_input if self.mask is None else np.hstack([no_input, self.mask])
+        operator = self.population.operator
+        no_input = np.zeros((1, operator.given_inputs))
+        self._no_input = no_input if self.mask is None else np.hstack([no_input, operator.trim(self.mask)])
 
     def inhibition(self, a: np.ndarray) -> np.ndarray:
         """`W a`, which is all that sets the target where nothing drives the layer."""

@@ -15,8 +15,8 @@ from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import length, ratio
 from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model
-from slca_sim.model.layers import Samples, masked_samples
-from slca_sim.model.link import Link
+from slca_sim.model.inputs import Samples, masked_samples
+from slca_sim.model.link import Link, acting_link, pooling_matrix
 from slca_sim.model.masks import known_mean
 from slca_sim.model.stimulus import Frames, Input
 from slca_sim.simulation.encode import Code, encode
@@ -76,6 +76,11 @@ def removes_means(model: Model) -> bool:
     return bool(preprocessing and preprocessing.remove_dc)
 
 
+def takes_signals(model: Model) -> bool:
+    """Whether the samples are (length[, channels]), which their shape alone does not tell."""
+    return model.layers[0].geometry.dims == 1
+
+
 def layer_index(layer: object, depth: int) -> int:
     """A layer's index from 0, where -1 is the top."""
     return checks.integer("layer", layer, at_least=-depth, at_most=depth - 1) % depth
@@ -128,7 +133,8 @@ class Context:
     @classmethod
     def own(cls, model: Model, codes: Sequence[Code]) -> Self:
         """Each sample's own."""
-        links = model.links if isinstance(model, Hierarchy) else ()
+        given = model.links if isinstance(model, Hierarchy) else ()
+        links = [acting_link(link, below.geometry.boundary) for link, below in zip(given, model.layers, strict=False)]
         lower = codes[:-1]
         outputs = [replace(link, normalize=False).apply(code.sigma) for link, code in zip(links, lower, strict=True)]
         return cls(thetas=tuple(code.theta for code in lower), sizes=tuple(map(_sample_lengths, outputs)))
@@ -159,7 +165,8 @@ class Decoder:
             population = self.network.populations[index]
             assert population.link is not None
             below = self.network.populations[index - 1].operator.state_shape[:-1]
-            output = population.operator.synthesise(a.reshape(len(a), -1)).reshape(-1, *below)
+            operator = population.operator
+            output = operator.trim(operator.synthesise(a.reshape(len(a), -1))).reshape(-1, *below)
             sigma = _unlink(population.link, output, context.sizes[index - 1])
             a = sigma[..., None] * context.thetas[index - 1]
         return self.lowest.decode(a, like=self.like).reshape(-1, *self.x.shape[1:])
@@ -167,7 +174,8 @@ class Decoder:
     def parts(self, seen: np.ndarray) -> np.ndarray:
         """Terms of the preprocessed input in the units of `x`, without any mean, so that they still add up."""
         if self.lowest.preprocessing:
-            seen = replace(self.lowest.preprocessing, mean=None).invert(seen)
+            linear = replace(self.lowest.preprocessing, mean=None)
+            seen = linear.invert(seen, shape=self.x.shape[1:], boundary=self.lowest.geometry.boundary)
         return seen.reshape(-1, *self.x.shape[1:])
 
 
@@ -181,29 +189,23 @@ def _unlink(link: Link, output: np.ndarray, size: np.ndarray) -> np.ndarray:
     values *= ratio(size, _sample_lengths(values)).reshape(-1, *[1] * (values.ndim - 1))
     if link.power != 1:
         values = link.soften * ((1 + values / link.soften**link.power) ** (1 / link.power) - 1)
-    return values if link.pool == 1 else _unpool(link.pool, values)
+    return values if link.pool == 1 else _unpool(link, values)
 
 
-def _unpool(pool: int, pooled: np.ndarray) -> np.ndarray:
+def _unpool(link: Link, pooled: np.ndarray) -> np.ndarray:
     """Richardson-Lucy deconvolution of the box mean, which keeps amplitudes non-negative."""
-    _, rows, cols, _ = pooled.shape
-    down = _box_mean(pool, rows).astype(pooled.dtype)
-    across = _box_mean(pool, cols).astype(pooled.dtype)
+    means = [pooling_matrix(link, size).astype(pooled.dtype) for size in pooled.shape[1:-1]]
 
     def blur(array: np.ndarray) -> np.ndarray:
-        return across @ (down @ array.reshape(len(array), rows, -1)).reshape(array.shape)
+        for axis, mean in enumerate(means, 1):
+            array = (mean @ array.reshape(*array.shape[: axis + 1], -1)).reshape(array.shape)
+        return array
 
     sigma = pooled.copy()
     coverage = blur(np.ones_like(pooled[:1]))
     for _ in range(UNPOOL_ROUNDS):
         sigma *= blur(ratio(pooled, blur(sigma))) / coverage
     return sigma
-
-
-def _box_mean(pool: int, size: int) -> np.ndarray:
-    """The link's pooling along one axis, as a matrix, which is quicker to apply many times."""
-    places = np.arange(size)
-    return (abs(places[:, None] - places) <= pool // 2) / pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,6 +217,7 @@ class Reconstruction:
     images: np.ndarray
     targets: np.ndarray  # NaN where a mask is 0
     psnr: np.ndarray  # (samples,) dB against what is known of the targets
+    of_signals: bool = False
 
 
 class _Way(NamedTuple):
@@ -236,7 +239,8 @@ def redraw(model: Model, batch: Samples, codes: Sequence[Code], typical: Context
     result = []
     for way in _ways(codes, Context.own(model, codes), typical):
         images = decoder.images(way.layer, way.a, way.context)
-        result.append(Reconstruction(way.name, way.uses + mean_note, images, targets, psnr(images, x, peak, mask)))
+        scores = psnr(images, x, peak, mask)
+        result.append(Reconstruction(way.name, way.uses + mean_note, images, targets, scores, takes_signals(model)))
     return result
 
 

@@ -12,7 +12,7 @@ from slca_sim.analysis.hierarchy.decoding import Decoder, encode_layers, one_ima
 from slca_sim.analysis.hierarchy.shares import Level, divide
 from slca_sim.analysis.hierarchy.tree import Node, ParseTree, heaviest_first
 from slca_sim.model.hierarchy import Model
-from slca_sim.model.layers import preprocessed
+from slca_sim.model.inputs import preprocessed
 from slca_sim.simulation.encode import Code
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slca_sim import checks
-from slca_sim.analysis.hierarchy.decoding import Decoder, encode_layers, known_samples
+from slca_sim.analysis.hierarchy.decoding import Decoder, encode_layers, known_samples, takes_signals
 from slca_sim.analysis.hierarchy.shares import divide
 from slca_sim.model.hierarchy import Model
 from slca_sim.model.network import Network
@@ -20,6 +20,7 @@ class Parts:
 
     pictures: np.ndarray  # (groups, *field): the mean of what each part draws in its strongest uses
     usage: np.ndarray  # (groups,) the fraction of the samples in which it is active
+    of_signals: bool = False
 
 
 class _Use(NamedTuple):
@@ -54,7 +55,11 @@ def atlas(
     sigmas = [code.sigma.reshape(len(x), -1, code.sigma.shape[-1]) for code in codes]
     fields = [_Field(decoder.network, layer, x.shape[1:]) for layer in range(len(codes))]
     pages = [
-        Parts(pictures=np.zeros((sigma.shape[2], *field.shape)), usage=sigma.any(axis=1).mean(axis=0))
+        Parts(
+            pictures=np.zeros((sigma.shape[2], *field.shape)),
+            usage=sigma.any(axis=1).mean(axis=0),
+            of_signals=takes_signals(model),
+        )
         for sigma, field in zip(sigmas, fields, strict=True)
     ]
     for sample, sample_uses in _strongest_uses(sigmas, uses).items():
@@ -81,28 +86,41 @@ def _strongest_uses(sigmas: list[np.ndarray], most: int) -> dict[int, list[_Use]
 
 
 class _Field:
-    """The pixels that a capsule of one layer can reach. A dense layer's are the whole sample."""
+    """The pixels that a capsule of one layer can reach. A dense layer's are the whole sample.
+
+    Where this layer or one below is periodic, the field wraps round the image, and is no larger than that.
+    """
 
     def __init__(self, network: Network, layer: int, shape: tuple[int, ...]) -> None:
         self.operator = network.populations[layer].operator
-        self.jump = np.ones(2, int)  # in pixels, from one position to the next
-        self.start = np.zeros(2, int)  # the first position's top left pixel
-        self.size = np.ones(2, int)
+        self.periodic = any(population.operator.periodic for population in network.populations[: layer + 1])
+        self.shape = shape
+        dims = self.operator.dims
+        if self.operator.dense:
+            return
+        self.jump = np.ones(dims, int)  # in pixels, from one position to the next
+        self.start = np.zeros(dims, int)  # the first position's top left pixel
+        size = np.ones(dims, int)
         for population in network.populations[: layer + 1]:
             operator = population.operator
             reach = population.link.pool // 2 if population.link else 0
-            self.start -= self.jump * (np.array(operator.padding) + reach)
-            self.size += self.jump * (np.array(operator.window) - 1 + 2 * reach)
-            self.jump *= operator.stride
-        self.shape = shape if self.operator.dense else (*self.size, *shape[2:])
+            self.start -= self.jump * (np.array(operator.overhang[-dims:]) + reach)
+            size += self.jump * (np.array(operator.window[-dims:]) - 1 + 2 * reach)
+            self.jump *= operator.stride[-dims:]
+        if self.periodic:
+            self.start += np.maximum(size - shape[:dims], 0) // 2
+            size = np.minimum(size, shape[:dims])
+        self.shape = (*size.tolist(), *shape[dims:])
 
     def cut(self, picture: np.ndarray, place: int) -> np.ndarray:
         if self.operator.dense:
             return picture
-        corner = self.start + self.jump * np.array(divmod(place, self.operator.cols))
-        rows = corner[0] + np.arange(self.size[0])
-        cols = corner[1] + np.arange(self.size[1])
-        result = picture.take(rows, axis=0, mode="clip").take(cols, axis=1, mode="clip")
-        result[(rows < 0) | (rows >= picture.shape[0])] = 0
-        result[:, (cols < 0) | (cols >= picture.shape[1])] = 0
-        return result
+        corner = self.start + self.jump * np.unravel_index(place, self.operator.grid)
+        for axis, first in enumerate(corner):
+            pixels = first + np.arange(self.shape[axis])
+            if self.periodic:
+                pixels %= picture.shape[axis]
+            outside = (pixels < 0) | (pixels >= picture.shape[axis])
+            picture = picture.take(pixels, axis=axis, mode="clip")
+            np.moveaxis(picture, axis, 0)[outside] = 0
+        return picture

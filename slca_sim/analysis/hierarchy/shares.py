@@ -49,27 +49,30 @@ def divide(network: Network, codes: Sequence[np.ndarray]) -> list[Level]:
             received = population.link.apply(sigma_below[None]).ravel()
             spread = _spread(population.link, sigma_below, levels[-1].active, received)
             shares = outputs @ spread
-            residual = (received - operator.synthesise(a.reshape(1, -1))[0]) @ spread
+            residual = (received - operator.trim(operator.synthesise(a.reshape(1, -1)))[0]) @ spread
             levels.append(Level(active, shares @ levels[-1].pictures, shares, residual))
         sigma_below = sigma
     return levels
 
 
 def _outputs(operator: Operator, a: np.ndarray, active: np.ndarray) -> "csr_array":
-    """Each active capsule's decoded output, as (active, inputs)."""
+    """Each active capsule's decoded output, as (active, inputs), without any margin."""
     from scipy import sparse
 
     row, col, group = np.unravel_index(active, (operator.rows, operator.cols, operator.kernels))
     kernels = operator.atoms.reshape(operator.kernels, operator.members, -1)
     values = np.einsum("nm,nmk->nk", a.reshape(-1, operator.members)[active], kernels[group])
-    height, width, channels = operator.image
+    height, width, channels = operator.given_image
     down, across, channel = np.indices((*operator.window, channels)).reshape(3, -1)
-    down = down + (row * operator.stride[0] - operator.padding[0])[:, None]
-    across = across + (col * operator.stride[1] - operator.padding[1])[:, None]
+    down = down + (row * operator.stride[0] - operator.overhang[0])[:, None]
+    across = across + (col * operator.stride[1] - operator.overhang[1])[:, None]
+    if operator.periodic:
+        down %= height
+        across %= width
     inside = (down >= 0) & (down < height) & (across >= 0) & (across < width)
     columns = (down * width + across) * channels + channel
     starts = np.append(0, inside.sum(axis=1).cumsum())
-    return sparse.csr_array((values[inside], columns[inside], starts), shape=(len(active), operator.inputs))
+    return sparse.csr_array((values[inside], columns[inside], starts), shape=(len(active), operator.given_inputs))
 
 
 def _spread(link: Link, sigma: np.ndarray, active: np.ndarray, received: np.ndarray) -> "csr_array":
@@ -77,18 +80,22 @@ def _spread(link: Link, sigma: np.ndarray, active: np.ndarray, received: np.ndar
     from scipy import sparse
 
     pooled = links.pooled(link, sigma[None]).ravel()
-    weights = sparse.diags_array(ratio(1.0, pooled)) @ _neighbours(sigma.shape, link.pool)[:, active]
+    weights = sparse.diags_array(ratio(1.0, pooled)) @ _neighbours(sigma.shape, link)[:, active]
     return weights @ sparse.diags_array(ratio(1.0, received @ weights))
 
 
 @lru_cache(maxsize=8)
-def _neighbours(shape: tuple[int, ...], pool: int) -> "csc_array":
-    """Ones where an input pools an amplitude."""
+def _neighbours(shape: tuple[int, ...], link: Link) -> "csc_array":
+    """How often an input pools an amplitude: once, unless the pool goes more than once round a periodic grid."""
     from scipy import sparse
 
     result = sparse.eye_array(shape[-1])
     for size in reversed(shape[:-1]):
-        offsets = [offset for offset in range(-(pool // 2), pool // 2 + 1) if abs(offset) < size]
-        band = sparse.diags_array([1.0] * len(offsets), offsets=offsets, shape=(size, size))
+        places = np.repeat(np.arange(size), link.pool)
+        near = places + np.tile(np.arange(link.pool) - link.pool // 2, size)
+        if isinstance(link, links.WrappingLink):
+            near %= size
+        inside = (near >= 0) & (near < size)
+        band = sparse.csr_array((np.ones(inside.sum()), (places[inside], near[inside])), shape=(size, size))
         result = sparse.kron(band, result, format="csr")
     return sparse.csc_array(result)

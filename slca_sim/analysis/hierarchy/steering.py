@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slca_sim import checks, machine
-from slca_sim.analysis.hierarchy.decoding import Context, Decoder, encode_layers, layer_index, one_image
+from slca_sim.analysis.hierarchy.decoding import Context, Decoder, encode_layers, layer_index, one_image, takes_signals
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import length
 from slca_sim.model.hierarchy import Model
@@ -27,6 +27,7 @@ class Steering:
     theta: np.ndarray  # (angles, members), without padding
     images: np.ndarray  # (angles, *input_shape): what the layer's code draws
     unturned: np.ndarray  # the same at 0 degrees
+    of_signals: bool = False
 
 
 def steer(
@@ -46,8 +47,8 @@ def steer(
 
     Args:
         layer: 0 is the lowest and -1 the top.
-        capsule: Its index in the layer's `sigma`: `group`, or `(row, col, group)`. By default the strongest
-            that has more than one member.
+        capsule: Its index in the layer's `sigma`: `group`, `(position, group)` or `(row, col, group)`.
+            By default the strongest that has more than one member.
         direction: Which of the `members − 1` ways to turn, ranked by how much they change the image.
         angles: In degrees, from the capsule's own `θ`.
         mask, tol, backend, threads: As in `encode`.
@@ -88,6 +89,7 @@ def steer(
         theta=theta,
         images=draw(theta),
         unturned=draw(start[None])[0],
+        of_signals=takes_signals(model),
     )
 
 
@@ -119,7 +121,7 @@ def _place(capsule: int | Sequence[int] | None, sigma: np.ndarray, sizes: np.nda
         return strongest
     given = np.ravel(np.array(capsule, object))
     if len(given) != sigma.ndim:
-        form = "a group's number" if sigma.ndim == 1 else "(row, col, group)"
+        form = ("a group's number", "(position, group)", "(row, col, group)")[sigma.ndim - 1]
         raise ArgumentError(f"capsule must be {form} in layer {layer}, not {capsule!r}")
     place = tuple(
         checks.integer("capsule", index, at_least=0, at_most=size - 1)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from slca_sim import text_tables
-from slca_sim.analysis.hierarchy.decoding import Decoder, layer_index
+from slca_sim.analysis.hierarchy.decoding import Decoder, layer_index, takes_signals
 from slca_sim.analysis.hierarchy.shares import Level
 from slca_sim.errors import ArgumentError
+from slca_sim.model.geometry import position_name
 from slca_sim.storage.plain import plain
 from slca_sim.storage.versions import NEWEST
 
@@ -24,7 +25,7 @@ class Node:
     id: int  # its index in `ParseTree.nodes`
     layer: int  # 0 is the lowest
     group: int
-    position: tuple[int, ...]  # (row, col) on the layer's grid, or () in a dense layer
+    position: tuple[int, ...]  # (row, col) on the layer's grid, (position,) along a signal, or () in a dense layer
     sigma: float
     theta: np.ndarray  # without padding
     weight: float  # the fraction of the image that it draws: ⟨picture, image⟩ / ‖image‖²
@@ -35,7 +36,7 @@ class Node:
     children: tuple["Node", ...]  # heaviest first
 
     def __repr__(self) -> str:
-        where = f" at {self.position}" if self.position else ""
+        where = f" at {position_name(self.position)}" if self.position else ""
         amounts = f"σ {self.sigma:.3g}, share {self.share:.0%}"
         return f"Node({self.id}: layer {self.layer}, group {self.group}{where}, {amounts})"
 
@@ -54,6 +55,11 @@ class ParseTree:
     def depth(self) -> int:
         """The number of layers."""
         return len(self.residuals)
+
+    @property
+    def of_signal(self) -> bool:
+        """Whether `image` is a signal, (length[, channels])."""
+        return takes_signals(self._decoder.lowest)
 
     @property
     def roots(self) -> tuple[Node, ...]:
@@ -118,7 +124,7 @@ def _rows(node: Node, depth: int) -> Iterator[list[str]]:
     """The table's rows for a node and all below it."""
     name = "· " * depth + f"layer {node.layer} group {node.group}"
     if node.position:
-        name += f" at {node.position}"
+        name += f" at {position_name(node.position)}"
     theta = " ".join(f"{value:+.2f}" for value in node.theta[:MEMBERS_SHOWN])
     if len(node.theta) > MEMBERS_SHOWN:
         theta += " ..."

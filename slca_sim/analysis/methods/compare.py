@@ -20,7 +20,7 @@ from slca_sim.backends import BACKENDS, get_backend
 from slca_sim.errors import ArgumentError, BackendError, DivergenceError, ResourceError
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.hierarchy import Model
-from slca_sim.model.layers import Samples
+from slca_sim.model.inputs import Samples
 from slca_sim.model.stimulus import Frames
 from slca_sim.progress import progress_bar
 from slca_sim.results.run import Run, contents_of

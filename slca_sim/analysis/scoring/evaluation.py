@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slca_sim import checks
-from slca_sim.analysis.hierarchy.decoding import encode_layers, peak_of, psnr, redraw, removes_means
+from slca_sim.analysis.hierarchy.decoding import encode_layers, peak_of, psnr, redraw, removes_means, takes_signals
 from slca_sim.analysis.scoring import probes, robustness
 from slca_sim.analysis.scoring.attacking import AttackExam
 from slca_sim.analysis.scoring.controls import random_control
@@ -17,7 +17,7 @@ from slca_sim.analysis.scoring.sources import TYPICAL_SAMPLES, Encoder, ModelSou
 from slca_sim.analysis.scoring.splitting import LABEL_COUNTS, Labelled, checked_label_counts, split
 from slca_sim.backends import limited_blas
 from slca_sim.model.hierarchy import Model
-from slca_sim.model.layers import Samples
+from slca_sim.model.inputs import Samples
 from slca_sim.progress import progress_bar
 from slca_sim.simulation.encode import Code
 
@@ -62,7 +62,7 @@ def evaluate(
     train, scored = split(model, x, labels, test, seed)
     counts = checked_label_counts(label_counts, train.classes)
     train = train.part(slice(max(counts)))
-    exam = _Exam(scored, counts, robust_samples, seed)
+    exam = _Exam(scored, counts, robust_samples, seed, takes_signals(model))
     encoder = partial(encode_layers, tol=tol, backend=backend, threads=threads, progress=False)
 
     with limited_blas(threads), progress_bar(progress, "evaluating") as report:
@@ -112,7 +112,7 @@ class _Counting:
 class _Exam:
     """The test samples, on which each source is scored in turn. The scores gather in `result`."""
 
-    def __init__(self, test: Labelled, label_counts: list[int], robust_samples: int, seed: int) -> None:
+    def __init__(self, test: Labelled, label_counts: list[int], robust_samples: int, seed: int, signals: bool) -> None:
         self.test = test
         self.label_counts = label_counts
         self.seed = seed
@@ -120,7 +120,8 @@ class _Exam:
         self.disturbed = test.part(slice(robust_samples))
         affordable = [count for count in label_counts if count <= LABEL_COUNTS[-1]]
         self.robust_labels = max(affordable, default=min(label_counts))
-        kinds = robustness.kinds_for(test.x) if robust_samples else []
+        self.signals = signals
+        kinds = robustness.kinds_for(test.x, signals=self.signals) if robust_samples else []
         curves = {kind: Curves(list(robustness.AMOUNTS[kind]), {}, {}, {}) for kind in kinds}
         self.result = Evaluation(settings={}, active={}, psnr={}, uses={}, probe={}, clustering={}, robustness=curves)
 
@@ -182,7 +183,7 @@ class _Exam:
         """The blocks of features, and any codes as a list of chunks."""
         x = self.disturbed.x
         if amount:
-            x = robustness.disturb(x, kind, amount, self.peak, self.seed)
+            x = robustness.disturb(x, kind, amount, self.peak, self.seed, signals=self.signals)
         chunks: list[Sequence[Code]] = []
         return source.features(x, lambda _, codes: chunks.append(codes)), chunks
 

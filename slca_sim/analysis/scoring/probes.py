@@ -39,7 +39,7 @@ class Pooling:
 
     def __init__(self, typical: np.ndarray) -> None:
         self.likeness = None
-        if typical.ndim == 4:
+        if typical.ndim > 2:
             columns = np.sqrt(_cells(typical)).T
             columns = columns - columns.mean(axis=1, keepdims=True)
             columns = ratio(columns, length(columns)[:, None])
@@ -67,6 +67,8 @@ def spread_over_positions(weights: np.ndarray, shape: tuple[int, ...]) -> np.nda
 
 def _cells(sigma: np.ndarray) -> np.ndarray:
     """Amplitudes pooled over positions, as (samples · cells, groups)."""
+    if sigma.ndim == 3:
+        return (_tents(sigma.shape[1]) @ sigma).reshape(-1, sigma.shape[2])
     samples, rows, cols, groups = sigma.shape
     by_rows = _tents(rows) @ sigma.reshape(samples, rows, -1)
     return (_tents(cols) @ by_rows.reshape(-1, cols, groups)).reshape(-1, groups)

@@ -20,12 +20,14 @@ class Angles(NamedTuple):
     theta: float  # between capsules' `θ`, weighted by `σσ′`; NaN if none is active in both
 
 
-def kinds_for(x: np.ndarray) -> list[str]:
-    """Only images can be shifted and rotated."""
+def kinds_for(x: np.ndarray, *, signals: bool = False) -> list[str]:
+    """Only images can be rotated, and only they and signals shifted."""
+    if signals:
+        return ["shift", "noise"]
     return list(AMOUNTS) if x.ndim in (3, 4) and min(x.shape[1:3]) > 1 else ["noise"]
 
 
-def disturb(x: np.ndarray, kind: str, amount: float, peak: float, seed: int) -> np.ndarray:
+def disturb(x: np.ndarray, kind: str, amount: float, peak: float, seed: int, *, signals: bool = False) -> np.ndarray:
     """Samples take the directions in turn, and edges are extended. Noise is clipped to the samples' range."""
     from scipy import ndimage
 
@@ -36,7 +38,8 @@ def disturb(x: np.ndarray, kind: str, amount: float, peak: float, seed: int) -> 
     for turn, (down, across) in enumerate(COMPASS[: len(x)]):
         some = x[turn :: len(COMPASS)]
         if kind == "shift":
-            offsets = (0, amount * down, amount * across, 0)[: x.ndim]
+            along = (down + across, 0) if signals else (down, across)
+            offsets = amount * np.array((0, *along, 0)[: x.ndim])
             some = ndimage.shift(some, offsets, order=0, mode="nearest")
         else:
             some = ndimage.rotate(some, amount * (-1) ** turn, (1, 2), reshape=False, order=1, mode="nearest")

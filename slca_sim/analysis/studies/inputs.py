@@ -25,12 +25,13 @@ from slca_sim.analysis.studies.study import (
 from slca_sim.analysis.studies.variants import variant
 from slca_sim.data.loading import load_stored, open_data
 from slca_sim.data.sources import split_source
-from slca_sim.data.user_basis import load_basis
+from slca_sim.data.user_basis import load_basis, load_kernels
 from slca_sim.errors import ArgumentError, SlcaError
 from slca_sim.machine import require_memory
 from slca_sim.model.arrays import Shape
 from slca_sim.model.hierarchy import Hierarchy, Model
-from slca_sim.model.layers import Layer, as_samples, geometry_of
+from slca_sim.model.inputs import as_samples
+from slca_sim.model.layers import ConvLayer, Layer
 from slca_sim.model.masks import mask_weights
 from slca_sim.model.stimulus import Frames
 from slca_sim.storage import files, hdf5
@@ -155,11 +156,14 @@ class Inputs:
 
     def _model(self, settings: Table, input_shape: Shape | None) -> Model:
         """`input_shape` is that of the data, unless that is yet to be planted."""
+        model: Model
         if has(settings, "random_basis"):
             drawing = among(settings, SPREAD["random_basis"])
             model = self._once("model", drawing, lambda: Layer(synthetic.random_basis(drawing), lam=0.0))
         elif _is_bare_basis(source := self._located(settings["model"])):
             model = _layer_of_basis(source, settings, input_shape)
+        elif "dims" in settings:
+            raise ArgumentError(f"dims is for a bare basis, but {source} is a whole model")
         else:
             model = self._once("model", source, lambda: load_model(source))
         name = settings.get("model")
@@ -192,7 +196,7 @@ def _as_frames(model: Model, chosen: ChosenData, settings: Table) -> Problem:
 def _check_truth(model: Model, x: np.ndarray, truth: np.ndarray) -> None:
     if isinstance(model, Hierarchy):
         raise ArgumentError("truth is the code of one layer, but the model is a hierarchy")
-    operator = geometry_of(model).operator(as_samples(model, x, "data").shape[1:], model.dtype)
+    operator = model.geometry.operator(as_samples(model, x, "data").shape[1:], model.dtype)
     if truth.shape != (len(x), *operator.state_shape):
         raise ArgumentError(
             f"truth has codes of shape {truth.shape[1:]}, but the model's have {operator.state_shape}, "
@@ -200,12 +204,15 @@ def _check_truth(model: Model, x: np.ndarray, truth: np.ndarray) -> None:
         )
 
 
-def _layer_of_basis(source: str, settings: Table, input_shape: Shape | None) -> Layer:
+def _layer_of_basis(source: str, settings: Table, input_shape: Shape | None) -> Layer | ConvLayer:
     if not among(settings, ("group_size", "groups")) or "lam" not in settings:
         raise ArgumentError(
             f"{source} is not a model file. If it holds a basis, give its group_size and lam, or its groups and lam"
         )
     size = settings.get("group_size", 1)
+    if "dims" in settings:
+        dims = settings["dims"]
+        return ConvLayer(load_kernels(source, group_size=size, dims=dims, atoms=settings.get("atoms")), 0.0, dims=dims)
     return Layer(load_basis(source, group_size=size, atoms=settings.get("atoms"), input_shape=input_shape), lam=0.0)
 
 

@@ -11,6 +11,7 @@ from typing import Annotated
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.model.conditions import CONDITION_OPTIONS
+from slca_sim.model.hierarchy import PLACEMENT
 from slca_sim.model.interventions import Mismatch
 from slca_sim.storage import files
 from slca_sim.storage.files import FilePath
@@ -32,7 +33,16 @@ SPREAD = {name: tuple(f"{name}.{part}" for part in parts) for name, parts in PAR
 SEEDS = ("seed", "random_basis.seed", "planted.seed", "missing.seed")
 
 NEURON_SETTINGS = ("lam", "tau", "threshold", "lateral")
-MODEL_SETTINGS = ("model", *NEURON_SETTINGS, "group_size", "groups", "atoms", *SPREAD["random_basis"])
+MODEL_SETTINGS = (
+    "model",
+    *NEURON_SETTINGS,
+    "group_size",
+    "groups",
+    "atoms",
+    "dims",
+    *PLACEMENT,
+    *SPREAD["random_basis"],
+)
 READER_SETTINGS = ("grey", "divide_by", "sample_axis", "columns", "label_column")
 SOURCE_SETTINGS = ("frame_time", "between", "truth", *READER_SETTINGS)  # for data that is read, not planted
 MASK_SETTINGS = ("mask", *SPREAD["missing"])
@@ -189,7 +199,7 @@ def _check_complete(point: Table) -> None:
 
 def _check_combination(point: Table) -> None:
     excluded = {
-        "random_basis": ("model", "atoms"),
+        "random_basis": ("model", "atoms", "dims"),
         "planted": ("data", *SOURCE_SETTINGS),
         "groups": ("group_size",),
         "frame_time": ("truth",),

@@ -9,7 +9,7 @@ import numpy as np
 from slca_sim import checks
 from slca_sim.analysis.studies.study import NEURON_SETTINGS, among
 from slca_sim.errors import ArgumentError
-from slca_sim.model.hierarchy import Hierarchy, Model
+from slca_sim.model.hierarchy import PLACEMENT, Hierarchy, Model, with_placement
 from slca_sim.model.layers import BaseLayer
 from slca_sim.model.neurons import grouped_atoms, is_real
 from slca_sim.storage.settings import Table
@@ -28,7 +28,14 @@ def variant(model: Model, settings: Table, read: ArrayReader) -> Model:
     if "groups" in settings or "group_size" in settings:
         changes[0] |= _regrouping(model, settings, read)
     layers = [replace(layer, **change) for layer, change in zip(model.layers, changes, strict=True)]
-    return Hierarchy(layers, links=model.links, info=model.info) if isinstance(model, Hierarchy) else layers[0]
+    changed = Hierarchy(layers, links=model.links, info=model.info) if isinstance(model, Hierarchy) else layers[0]
+    placement = {name: _by_convolution(model, given) for name, given in among(settings, PLACEMENT).items()}
+    return with_placement(changed, placement)
+
+
+def _by_convolution(model: Model, given: object) -> list[object]:
+    """A hierarchy's list has one value a convolution, and a lone layer's is its (vertical, horizontal) pair."""
+    return given if isinstance(given, list) and isinstance(model, Hierarchy) else [given]
 
 
 def _by_layer(name: str, given: object, layers: int) -> list[object]:

@@ -32,7 +32,7 @@ from slca_sim.cli.printing import report
 from slca_sim.data.loading import load_stored
 from slca_sim.errors import ArgumentError
 from slca_sim.model.hierarchy import Hierarchy, Model
-from slca_sim.model.layers import as_samples
+from slca_sim.model.inputs import as_samples
 from slca_sim.model.stimulus import Frames
 from slca_sim.model.variables import LONG_NAMES
 from slca_sim.results.run import Run

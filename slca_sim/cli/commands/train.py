@@ -5,6 +5,7 @@ Until the model is whole, a checkpoint stands beside it: NAME.checkpoint.h5 for 
 
 import argparse
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,10 +28,11 @@ from slca_sim.cli.flags.values import whole_number
 from slca_sim.cli.printing import report, shown
 from slca_sim.data.rows import Rows
 from slca_sim.errors import ArgumentError
-from slca_sim.learning.recipe import load_recipe, shipped_recipes
+from slca_sim.learning.recipe import Recipe, load_recipe, shipped_recipes
 from slca_sim.learning.splitting import TrainingData, open_source
 from slca_sim.learning.train import train
 from slca_sim.model.hierarchy import Model
+from slca_sim.model.operators import BOUNDARIES
 from slca_sim.storage import files
 from slca_sim.storage.trainingfile import History, checkpoint_path, load_history
 from slca_sim.text_tables import table
@@ -59,6 +61,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, help="replaces the recipe's seed")
     parser.add_argument(
         "--updates", type=whole_number, metavar="N", help="replaces the length of every phase, for a trial"
+    )
+    parser.add_argument("--boundary", choices=BOUNDARIES, help="replaces the boundary of every convolution")
+    parser.add_argument(
+        "--whitening-filter", type=whole_number, metavar="N", help="learn a filter of this odd size for a convolution"
     )
     add_overwrite(parser)
     add_progress(parser)
@@ -90,8 +96,18 @@ def run(args: argparse.Namespace) -> None:
     report(args, {"out": out, "seconds": seconds, "layers": layers}, "\n".join(lines))
 
 
-def _train(args: argparse.Namespace, out: Path) -> Model:
+def _recipe(args: argparse.Namespace) -> Recipe:
     recipe = load_recipe(args.recipe)
+    if args.boundary is not None:
+        if recipe.layers[0].kernel is None:
+            raise ArgumentError(f"--boundary is for convolutions, but {args.recipe} has none")
+        layers = [replace(layer, boundary=args.boundary) if layer.kernel else layer for layer in recipe.layers]
+        recipe = replace(recipe, layers=tuple(layers))
+    return replace(recipe, preprocessing=replace(recipe.preprocessing, **given(args, "whitening_filter")))
+
+
+def _train(args: argparse.Namespace, out: Path) -> Model:
+    recipe = _recipe(args)
     data = recipe.data.source if args.data is None else args.data
     if args.data == "":
         raise ArgumentError("--data is empty; leave it out for the recipe's own source")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from slca_sim.cli.describe.description import Description, Facts, Row, brief
-from slca_sim.model.hierarchy import Hierarchy, Model
+from slca_sim.model.hierarchy import PLACEMENT, Hierarchy, Model
 from slca_sim.model.layers import BaseLayer, ConvLayer
 from slca_sim.text_tables import table
 
@@ -21,7 +21,7 @@ def model_facts(model: Model) -> Facts:
 
 
 def _layer_facts(layer: BaseLayer) -> Facts:
-    geometry = {"stride": layer.stride, "padding": layer.padding} if isinstance(layer, ConvLayer) else {}
+    geometry = {name: getattr(layer, name) for name in (*PLACEMENT, "dims")} if isinstance(layer, ConvLayer) else {}
     return {
         "kind": "conv" if geometry else "dense",
         "atom_shape": layer.basis.shape[2:],

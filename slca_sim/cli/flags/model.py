@@ -14,12 +14,13 @@ from slca_sim.cli.flags.values import name_list, placed, whole_number
 from slca_sim.cli.paths import kind_named
 from slca_sim.data.loading import load_stored
 from slca_sim.data.sources import split_source
-from slca_sim.data.user_basis import load_basis
+from slca_sim.data.user_basis import load_basis, load_kernels
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Shape
-from slca_sim.model.hierarchy import Hierarchy, Model
-from slca_sim.model.layers import BaseLayer, Layer
+from slca_sim.model.hierarchy import PLACEMENT, Hierarchy, Model, with_placement
+from slca_sim.model.layers import BaseLayer, ConvLayer, Layer
 from slca_sim.model.neurons import grouped_atoms
+from slca_sim.model.operators import BOUNDARIES
 from slca_sim.model.stimulus import Frames
 from slca_sim.model.thresholds.threshold import Threshold, as_threshold
 from slca_sim.storage.files import as_path
@@ -47,7 +48,24 @@ def add_model(parser: argparse.ArgumentParser) -> argparse.Action:
     either("--group-size", type=whole_number, metavar="N", help="your own basis: the atoms in each group")
     either("--groups", metavar="A,A,B|FILE", help="your own basis: each atom's group, for groups of any sizes")
     add("--atoms", choices=("rows", "columns"), help="your own basis: where its atoms lie, if unclear")
+    _add_geometry(parser)
     return model
+
+
+def _add_geometry(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "convolutions", "--stride, --padding and --boundary take one value, or a list with one for each convolution."
+    ).add_argument
+    add("--dims", type=whole_number, choices=(1, 2), help="your own basis: it is kernels for signals (1) or images (2)")
+    add("--stride", type=_spacings, metavar="N|NxM", help="pixels from one position to the next")
+    add("--padding", type=_spacings, metavar="N|NxM", help="how far the first atoms overhang the input")
+    add("--boundary", type=name_list, metavar="KIND", help=f"what lies beyond the input: {', '.join(BOUNDARIES)}")
+
+
+def _spacings(text: str) -> list[int | tuple[int, ...]]:
+    """Each is a number, or vertical x horizontal."""
+    entries = [tuple(map(whole_number, entry.split("x"))) for entry in name_list(text)]
+    return [entry[0] if len(entry) == 1 else entry for entry in entries]
 
 
 def _thresholds(text: str) -> list[Threshold]:
@@ -59,9 +77,14 @@ def _thresholds(text: str) -> list[Threshold]:
 
 def read_model(args: argparse.Namespace, x: np.ndarray | Frames) -> Model:
     """The data `x` tells whether a bare basis has its atoms in rows or columns."""
-    if _is_bare_basis(args.model):
-        return _own_layer(args, x)
+    model = _own_layer(args, x) if _is_bare_basis(args.model) else _stored_model(args)
+    return with_placement(model, given(args, *PLACEMENT))
+
+
+def _stored_model(args: argparse.Namespace) -> Model:
     model = load_model(args.model)
+    if args.dims is not None:
+        raise ArgumentError(f"--dims is for a bare basis, but {args.model} is a whole model")
     if given(args, "group_size", "groups", "atoms"):
         raise ArgumentError(
             f"--groups, --group-size and --atoms are for a bare basis, but {args.model} is a whole model"
@@ -82,13 +105,17 @@ def _own_layer(args: argparse.Namespace, x: np.ndarray | Frames) -> BaseLayer:
             "or --groups and --lam"
         )
     group_size = args.group_size if args.groups is None else 1
-    basis = load_basis(args.model, group_size=group_size, atoms=args.atoms, input_shape=_sample_shape(x))
+    kind = Layer if args.dims is None else ConvLayer
+    if args.dims is None:
+        basis = load_basis(args.model, group_size=group_size, atoms=args.atoms, input_shape=_sample_shape(x))
+    else:
+        basis = load_kernels(args.model, group_size=group_size, dims=args.dims, atoms=args.atoms)
     # `--lam` takes the place of the 0.
     if args.groups is None:
-        layer = Layer(basis, 0.0)
+        layer = kind(basis, 0.0, **given(args, "dims"))
         return _altered(layer, _changes(args, layer)[0])
     labels = _group_labels(args.groups)
-    layer = Layer.from_atoms(basis[:, 0], 0.0, groups=labels)
+    layer = kind.from_atoms(basis[:, 0], 0.0, groups=labels, **given(args, "dims"))
     return _altered(layer, _regrouped(_changes(args, layer)[0], labels))
 
 

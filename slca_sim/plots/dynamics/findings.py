@@ -12,6 +12,7 @@ from slca_sim.analysis.dynamics.settling import CLEARANCE, Convergence
 from slca_sim.analysis.dynamics.spectra import DecayRate, Spectrum
 from slca_sim.analysis.dynamics.subspace import GroupPath
 from slca_sim.analysis.dynamics.switching import Switches
+from slca_sim.model.geometry import position_name
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def findings(layer: LayerReport) -> list[Finding]:
 
 
 def group_name(group: int, position: Sequence[int] | np.ndarray) -> str:
-    return f"{group} at ({position[0]}, {position[1]})" if len(position) else str(group)
+    return f"{group} at {position_name(position)}" if len(position) else str(group)
 
 
 def _path(exact: bool) -> str:

@@ -7,6 +7,7 @@ from matplotlib.colors import to_rgb
 
 from slca_sim.analysis.hierarchy.tree import Node, ParseTree
 from slca_sim.plots import style
+from slca_sim.plots.curves import with_channels
 from slca_sim.plots.pictures import as_grey, as_pictures, known_limits
 
 FAINTEST_SHARE = 0.1
@@ -42,7 +43,10 @@ def in_reading_order(tree: ParseTree, nodes: list[Node]) -> list[Node]:
     """By the centres of their pictures, with a step down counting twice as much as one to the right."""
 
     def place(node: Node) -> float:
-        mass = _grey_picture(tree, node) ** 2
+        if tree.of_signal:
+            mass = (with_channels(tree.picture(node)) ** 2).sum(axis=1)[None]
+        else:
+            mass = _grey_picture(tree, node) ** 2
         rows, columns = np.indices(mass.shape)
         return float((mass * (2 * rows + columns)).sum() / (mass.sum() or 1))
 

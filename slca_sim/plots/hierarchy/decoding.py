@@ -9,8 +9,11 @@ from matplotlib.figure import Figure
 from slca_sim import checks
 from slca_sim.analysis.hierarchy.decoding import Reconstruction
 from slca_sim.plots.arguments import expect_several
+from slca_sim.plots.curves import in_rows, show_curves, widest_limits
 from slca_sim.plots.hierarchy.strips import LABEL_ROOM, LABELLED_WIDTH, MARGIN, label_strip, new_strips
 from slca_sim.plots.pictures import as_pictures, known_limits, mark_unknown, show_picture, tile
+
+SIGNALS_IN_A_ROW = 5
 
 
 class _Row(NamedTuple):
@@ -29,13 +32,20 @@ def layer_reconstructions(reconstructions: Sequence[Reconstruction], *, count: i
         for one in reversed(reconstructions)
     ]
     rows.append(_Row("target", f"PSNR is the mean of {len(targets):,}", targets))
-    sheets = [tile(as_pictures(row.images[:count]), count) for row in rows]
+    curves = reconstructions[0].of_signals
+    if curves:
+        sheets = [in_rows(row.images[:count], SIGNALS_IN_A_ROW) for row in rows]
+    else:
+        sheets = [tile(as_pictures(row.images[:count]), count) for row in rows]
     figure, axes = new_strips(
-        sheets, width=LABELLED_WIDTH, room_on_the_right=LABEL_ROOM, gaps_above=[MARGIN] * len(rows)
+        sheets, width=LABELLED_WIDTH, room_on_the_right=LABEL_ROOM, gaps_above=[MARGIN] * len(rows), curves=curves
     )
-    limits = known_limits(targets[:count])
+    limits = widest_limits(np.array(sheets)) if curves else known_limits(targets[:count])
     for ax, sheet, row in zip(axes, sheets, rows, strict=True):
-        show_picture(ax, sheet, limits)
-        mark_unknown(ax, row.images[:count])
+        if curves:
+            show_curves(ax, sheet, limits)
+        else:
+            show_picture(ax, sheet, limits)
+            mark_unknown(ax, row.images[:count])
         label_strip(ax, row.title, row.note)
     return figure

@@ -6,18 +6,21 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import PathPatch
+from matplotlib.patches import PathPatch, Rectangle
 from matplotlib.path import Path
 
 from slca_sim import checks
 from slca_sim.analysis.hierarchy.tree import Node, ParseTree
 from slca_sim.plots import style
 from slca_sim.plots.arguments import expect
+from slca_sim.plots.curves import FILLED
 from slca_sim.plots.hierarchy import capsules
 
 # Light enough to glow on black, and dark enough for a line on white.
 HUES = ("#FF8A3D", "#3DB4FF", "#2FD69B", "#FF7AC6", "#E8C91C", "#A992FF")
 WHITE = "#FFFFFF"
+GHOST = "#484848"
+BLACK = "#000000"
 MOST_IN_A_ROW = 200
 INCHES_A_UNIT = 0.78
 ROW_HEIGHT = 2.35
@@ -82,8 +85,8 @@ class _Drawing:
 
     def add_input(self, right: _Point) -> None:
         """The coloured parts at `right`, and the image opposite."""
-        self._tile(_Point(-right.x, right.y), capsules.input_colours(self.tree), "input")
-        self._tile(right, capsules.glow(self.tree, self.hues), "these parts together")
+        self._tile(_Point(-right.x, right.y), None, "input")
+        self._tile(right, self.hues, "these parts together")
 
     def add_row(self, layer: int, nodes: list[Node], spacing: float, parents: list[Node]) -> None:
         y = ROW_HEIGHT * layer
@@ -91,9 +94,8 @@ class _Drawing:
             self.ax.text(0, y, f"layer {layer} is silent", ha="center", color=style.MUTED)
         for node, x in zip(nodes, spacing * _centred(len(nodes)), strict=True):
             self.places[node] = _Point(x, y)
-            colours = capsules.glow(self.tree, {node: self.hues.get(node, WHITE)})
             label = f"{self._name(node)}\nσ {style.amount(node.sigma)}, draws {node.weight:.0%}"
-            self._tile(self.places[node], colours, label)
+            self._tile(self.places[node], {node: self.hues.get(node, WHITE)}, label)
             for parent in parents:
                 self._line(parent, node, _Point(x, y + TILE / 2 + LABEL_HEIGHT), self.hues.get(node, style.MUTED))
 
@@ -101,24 +103,42 @@ class _Drawing:
         leaves = capsules.main_children(self.tree, parent, count)
         hue = self.hues[parent]
         for leaf, x in zip(leaves, self.places[parent].x + _centred(len(leaves)), strict=True):
-            self._picture(_Point(x, LEAF_LEVEL), LEAF_TILE, capsules.glow(self.tree, {leaf: hue}))
+            self._show(_Point(x, LEAF_LEVEL), LEAF_TILE, {leaf: hue})
             label = f"{self._name(leaf)}\nshare {leaf.shares[parent.id]:.0%}"
             below = LEAF_LEVEL - LEAF_TILE / 2 - 0.06
             self.ax.text(x, below, label, va="top", ha="center", fontsize=7, color=style.INK)
             self._line(parent, leaf, _Point(x, LEAF_LEVEL + LEAF_TILE / 2), hue)
 
     def _name(self, node: Node) -> str:
-        where = f" at {node.position[0]},{node.position[1]}" if node.position else ""
+        where = f" at {','.join(map(str, node.position))}" if node.position else ""
         on_top = node.layer == self.tree.depth - 1
         if node.layer == 0 and not on_top:
             return f"{node.group}{where}"
         kind = "object" if on_top and not node.position else "part"
         return f"{kind} {node.group}{where}"
 
-    def _tile(self, centre: _Point, colours: np.ndarray, label: str) -> None:
-        self._picture(centre, TILE, colours)
+    def _tile(self, centre: _Point, hues: dict[Node, str] | None, label: str) -> None:
+        self._show(centre, TILE, hues)
         above = centre.y + TILE / 2 + 0.04
         self.ax.text(centre.x, above, label, va="bottom", ha="center", fontsize=8, color=style.INK)
+
+    def _show(self, centre: _Point, size: float, hues: dict[Node, str] | None) -> None:
+        """These capsules in their colours over a ghost of the input, or with None the input itself."""
+        if self.tree.of_signal:
+            self._curves(centre, size, hues)
+        elif hues is None:
+            self._picture(centre, size, capsules.input_colours(self.tree))
+        else:
+            self._picture(centre, size, capsules.glow(self.tree, hues))
+
+    def _curves(self, centre: _Point, size: float, hues: dict[Node, str] | None) -> None:
+        self.ax.add_patch(Rectangle((centre.x - size / 2, centre.y - size / 2), size, size, color=BLACK, zorder=2))
+        along = centre.x + FILLED * size * np.linspace(-0.5, 0.5, len(self.tree.image))
+        curves = [(self.tree.image, WHITE if hues is None else GHOST)]
+        curves += [(self.tree.picture(node), hue) for node, hue in (hues or {}).items()]
+        for signal, hue in curves:
+            scaled = signal / (np.abs(np.nan_to_num(signal)).max() or 1)
+            self.ax.plot(along, centre.y + FILLED * size / 2 * scaled, color=hue, linewidth=0.7, zorder=3)
 
     def _picture(self, centre: _Point, size: float, colours: np.ndarray) -> None:
         sides = np.array(colours.shape[:2])

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slca_sim.plots import style
+from slca_sim.plots.curves import CELL_INCHES
 
 FULL_WIDTH = 9.0
 LABEL_ROOM = 3.3
@@ -19,10 +20,15 @@ LETTERS_A_LINE = 56
 
 
 def new_strips(
-    sheets: Sequence[np.ndarray], *, width: float, room_on_the_right: float, gaps_above: Sequence[float]
+    sheets: Sequence[np.ndarray],
+    *,
+    width: float,
+    room_on_the_right: float,
+    gaps_above: Sequence[float],
+    curves: bool = False,
 ) -> tuple[Figure, list[Axes]]:
-    """Axes for each sheet, as tall as its shape asks for."""
-    natural = [width * sheet.shape[0] / sheet.shape[1] for sheet in sheets]
+    """Axes for each sheet, as tall as its shape asks for. The sheets are of pictures, or of `curves`."""
+    natural = [len(sheet) * (CELL_INCHES[1] if curves else width / sheet.shape[1]) for sheet in sheets]
     heights = np.clip(natural, LEAST_HEIGHT, MOST_HEIGHT_OVER_WIDTH * width).tolist()
     figure_width = width + room_on_the_right + 2 * MARGIN
     figure_height = sum(heights) + sum(gaps_above) + MARGIN

@@ -13,6 +13,7 @@ from PIL import Image
 
 from slca_sim.errors import ArgumentError
 from slca_sim.plots import style
+from slca_sim.plots.curves import widest_limits
 from slca_sim.plots.pictures import distinct_limits, known_limits, mark_unknown, show_picture, visible, with_opacity
 from slca_sim.plots.runs.view import View
 from slca_sim.progress import progress_bar
@@ -71,7 +72,9 @@ def _scene(figure: Figure, views: list[View], rows: np.ndarray, column: int) -> 
     figure.set_size_inches(4.6 + 2.2 * pictures, max(2.8, 1.5 * len(views)))
     grid = figure.add_gridspec(len(views), pictures + 1, width_ratios=[1] * pictures + [2])
     motions: list[Motion] = []
-    if pictures:
+    if pictures and lowest.of_signals:
+        motions += _curves(style.dress(figure.add_subplot(grid[:, :pictures])), lowest, rows, column)
+    elif pictures:
         axes = [figure.add_subplot(grid[:, place]) for place in range(pictures)]
         motions += _pictures(axes, lowest, rows, column)
     for down, view in enumerate(views):
@@ -84,8 +87,7 @@ def _scene(figure: Figure, views: list[View], rows: np.ndarray, column: int) -> 
 def _pictures(axes: list[Axes], view: View, rows: np.ndarray, column: int) -> Iterator[Motion]:
     given, made = map(visible, view.input_and_reconstruction(rows, column))
     low, high = distinct_limits(*known_limits(given))
-    whole = len(view.run.groups) == view.run.model.layers[0].groups
-    titles = ("input", "reconstruction" if whole else "the recorded groups' share")
+    titles = ("input", _name_of_reconstruction(view))
     for ax, stack, title in zip(axes, (given, made), titles, strict=True):
         scaled = np.clip((stack - low) / (high - low), 0, 1)
         image = show_picture(ax, scaled[0], (0, 1))
@@ -93,6 +95,25 @@ def _pictures(axes: list[Axes], view: View, rows: np.ndarray, column: int) -> It
         style.caption(ax, title)
         in_colour = scaled.ndim == 4
         yield Motion(image, image.set_data, with_opacity(scaled) if in_colour else scaled)
+
+
+def _curves(ax: Axes, view: View, rows: np.ndarray, column: int) -> Iterator[Motion]:
+    """A signal's reconstruction over the signal itself."""
+    given, made = (stack.reshape(*stack.shape[:2], -1) for stack in view.input_and_reconstruction(rows, column))
+    low, high = widest_limits(np.array([given, made]))
+    ax.update_datalim([(0, low), (0, high)])
+    style.caption(ax, f"input (grey) and {_name_of_reconstruction(view)}", "place along the signal")
+    for channel in range(given.shape[2]):
+        (line,) = ax.plot(given[0, :, channel], color=style.FAINT, linewidth=2)
+        yield Motion(line, line.set_ydata, given[..., channel])
+    for channel in range(made.shape[2]):
+        (line,) = ax.plot(made[0, :, channel], color=style.colour(channel), linewidth=1)
+        yield Motion(line, line.set_ydata, made[..., channel])
+
+
+def _name_of_reconstruction(view: View) -> str:
+    whole = len(view.run.groups) == view.run.model.layers[0].groups
+    return "reconstruction" if whole else "the recorded groups' share"
 
 
 def _amplitudes(ax: Axes, view: View, rows: np.ndarray, column: int) -> Motion:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from slca_sim.checks import Indices
 from slca_sim.plots import style
+from slca_sim.plots.curves import cell_centres, in_rows, sheet_inches, show_curves, widest_limits
 from slca_sim.plots.pictures import figure_size, known_limits, mark_unknown, show_picture, tile, tile_centres, visible
 from slca_sim.plots.runs.view import View
 from slca_sim.results.choosing import time_rows
@@ -25,7 +26,7 @@ def reconstruction(
     """The reconstruction `Φᵀa` at some saved `times`, beside the input, with a row for each of `samples`.
 
     By default it shows the first six samples. A hierarchy shows its lowest layer, and a changing input has rows of
-    its own. What a mask hides of the input is blue.
+    its own. What a mask hides of the input is blue, or in a signal's curve a gap.
     """
     view = View.of(run)
     columns = view.columns(samples, MOST_SAMPLES)
@@ -45,19 +46,38 @@ def reconstruction(
         cells += [given, made] if input_moves else [made, given[-1:]]
         names += ["input", name] if input_moves else [name]
 
-    pictures = visible(np.concatenate(cells))
+    if view.of_signals:
+        figure, ax = _as_curves(ax, np.concatenate(cells), heads, names)
+    else:
+        figure, ax = _as_pictures(ax, np.concatenate(cells), np.array(inputs), heads, names)
+    ax.tick_params(length=0, labelsize=8)
+    style.caption(ax, _title(view))
+    return figure
+
+
+def _as_pictures(
+    ax: Axes | None, cells: np.ndarray, inputs: np.ndarray, heads: list[str], names: list[str]
+) -> tuple[Figure, Axes]:
+    pictures = visible(cells)
     height, width = pictures.shape[1:3]
     gap = max(1, width // 16)
     sheet = tile(pictures, len(heads), gap=gap)
     # With no width to spare, the layout measures the names where they will stand and does not clip them.
     figure, ax = style.one_panel(ax, figure_size(sheet, 8, margins=(0.6, 0.9)))
-    show_picture(ax, sheet, known_limits(np.array(inputs)))
-    mark_unknown(ax, np.array(inputs))
+    show_picture(ax, sheet, known_limits(inputs))
+    mark_unknown(ax, inputs)
     ax.set_xticks(tile_centres(len(heads), width, gap), heads)
     ax.set_yticks(tile_centres(len(names), height, gap), names)
-    ax.tick_params(length=0, labelsize=8)
-    style.caption(ax, _title(view))
-    return figure
+    return figure, ax
+
+
+def _as_curves(ax: Axes | None, cells: np.ndarray, heads: list[str], names: list[str]) -> tuple[Figure, Axes]:
+    sheet = in_rows(cells, len(heads))
+    figure, ax = style.one_panel(ax, sheet_inches(sheet, margins=(1.2, 0.9)))
+    show_curves(ax, sheet, widest_limits(sheet))
+    ax.set_xticks(cell_centres(len(heads)), heads)
+    ax.set_yticks(cell_centres(len(names)), names)
+    return figure, ax
 
 
 def _telling_rows(view: View) -> np.ndarray:

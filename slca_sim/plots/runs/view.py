@@ -12,7 +12,8 @@ from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import length
 from slca_sim.model.experiment import Experiment
-from slca_sim.model.layers import Samples
+from slca_sim.model.geometry import position_name
+from slca_sim.model.inputs import Samples
 from slca_sim.model.population import Population
 from slca_sim.plots.arguments import layer_number
 from slca_sim.results.choosing import check_run, sample_columns
@@ -74,6 +75,10 @@ class View:
         return self.layer == 0 and (self.has("a") or (self.has("sigma") and self.has("theta")))
 
     @property
+    def of_signals(self) -> bool:
+        return self.population.operator.dims == 1
+
+    @property
     def rows(self) -> np.ndarray:
         """All rows, or of a long run as many as can be drawn, the last included."""
         count = len(self.run.t)
@@ -124,7 +129,9 @@ class View:
         operator = self.population.operator
         position, place = divmod(int(unit), len(self.run.groups))
         group = self.run.groups[place]
-        return str(group) if operator.dense else f"{group} at {divmod(position, operator.cols)}"
+        return (
+            str(group) if operator.dense else f"{group} at {position_name(np.unravel_index(position, operator.grid))}"
+        )
 
     def sample_name(self, column: int) -> str:
         sample = self.run.samples[column]
@@ -154,7 +161,7 @@ class View:
         like = decoding_like(given, mask)
         if not self.population.operator.dense:
             # With their channels spelt out, narrow images can't be taken for a single one.
-            like = like.reshape(*like.shape[:3], -1)
+            like = like.reshape(*like.shape[: 1 + self.population.operator.dims], -1)
         made = self.run.model.layers[0].decode(np.nan_to_num(a), like=like).reshape(given.shape)
         made[~reached] = np.nan
         return with_unknown(given, mask), made

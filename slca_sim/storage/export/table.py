@@ -18,7 +18,7 @@ from slca_sim.results.contents import RunContents
 from slca_sim.storage.export.excerpt import CHOOSE_LESS, Excerpt
 from slca_sim.storage.spreadsheets import csv_text
 
-STATE_AXES = ("row", "col", "group", "member")
+STATE_AXES = ("row", "col", "position", "group", "member")
 LINES_AT_ONCE = 2**15
 SPREADSHEET_ROWS = 2**20
 NUMBER_CHARACTERS = {4: 12, 8: 21}  # by the size of the dtype, with the comma

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from slca_sim.errors import ArgumentError
 from slca_sim.integrators.control import PATH_NOTES
 from slca_sim.integrators.own_solvers import OWN_SOLVER
-from slca_sim.model.arrays import Shape, image_axes
+from slca_sim.model.arrays import Shape, grid_axes, image_axes
 from slca_sim.model.features import Equation
 from slca_sim.model.variables import LONG_NAMES, Key
 from slca_sim.results.record import Ending, Header, Snapshot
@@ -181,7 +181,7 @@ class Layout:
     def _add_states(self, place: Labelled, layer: int) -> None:
         network = self._experiment.ideal
         operator = network.populations[layer].operator
-        axes = (self._batch_axis, *("row", "col")[: len(operator.grid)], self._group_axes[layer], "member")
+        axes = (self._batch_axis, *grid_axes(operator.dims), self._group_axes[layer], "member")
         shape = (self._experiment.samples, *operator.state_shape)
         self._final_states.append(place.add("final_u", axes, "final state", data=np.full(shape, np.nan, network.dtype)))
         if self._header.u0 is not None:
@@ -204,7 +204,10 @@ class Layout:
             arrays["preprocessed_input"] = ("input, as the neurons saw it", experiment.seen)
         if experiment.masks is not None:
             arrays["mask"] = ("weight of each input value; where it is 0, the input is stored as 0", experiment.masks)
-        axes = [self._batch_axis, *image_axes(len(experiment.input_shape))]
+        axes = [
+            self._batch_axis,
+            *image_axes(len(experiment.input_shape), dims=experiment.model.layers[0].geometry.dims),
+        ]
         shape = experiment.frames.shape[1:]
         if experiment.frame_times is not None:
             root.add("frame_time", ["frame"], "time from which the frame holds", data=experiment.frame_times)
