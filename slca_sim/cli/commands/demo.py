@@ -4,8 +4,14 @@ It needs no network. Its files all start with "demo", and running it again repla
 """
 
 import argparse
+import multiprocessing
+import signal
 import sys
 import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +25,7 @@ from slca_sim.cli.flags.general import (
     add_json,
 )
 from slca_sim.cli.printing import report, shown
+from slca_sim.machine import thread_count
 from slca_sim.results.run import Run
 from slca_sim.storage.files import as_path, check_target
 from slca_sim.text_tables import table
@@ -49,22 +56,23 @@ def run(args: argparse.Namespace) -> None:
     assert labels is not None
     x = images[:DIGITS]
 
-    _note(f"Simulating {DIGITS} digits with {LAYER}. The first time, Numba compiles for some seconds ...")
-    result = slca.simulate(
-        layer,
-        x,
-        SPAN * layer.layers[0].tau,
-        rtol=RTOL,
-        save_at=SAVED_TIMES,
-        backend="numba",
-        labels=labels[:DIGITS],
-        out=folder / "demo.h5",
-        overwrite=True,
-    )
-    _note(f"Finding their steady states, and parsing a 7 with {HIERARCHY} ...")
-    # NumPy solves so few samples in less time than more kernels would take to compile.
-    steady = slca.encode(layer, x, backend="numpy")
-    tree = slca.parse(slca.load_model(HIERARCHY), _typical(images[labels == 7]), backend="numpy")
+    with _meanwhile(partial(_parse, _typical(images[labels == 7]))) as parsed:
+        _note(f"Simulating {DIGITS} digits with {LAYER} ...")
+        result = slca.simulate(
+            layer,
+            x,
+            SPAN * layer.layers[0].tau,
+            rtol=RTOL,
+            save_at=SAVED_TIMES,
+            backend="numba",
+            labels=labels[:DIGITS],
+            out=folder / "demo.h5",
+            overwrite=True,
+        )
+        _note(f"Finding their steady states, and parsing a 7 with {HIERARCHY} ...")
+        # NumPy solves so few samples in less time than more kernels would take to compile.
+        steady = slca.encode(layer, x, start=result.a[-1], backend="numpy")
+        tree = parsed()
     _note("Drawing ...")
     written = {folder / "demo.h5": "the trajectories, for h5py, xarray or MATLAB"} | _draw(folder, result, tree)
 
@@ -72,6 +80,21 @@ def run(args: argparse.Namespace) -> None:
     listing = table(((shown(path), about) for path, about in written.items()), indent=2)
     paragraphs = [_story(facts), f"Wrote, in {facts['seconds']:.0f} s\n{listing}", _next_steps(folder)]
     report(args, facts, "\n" + "\n\n".join(paragraphs))
+
+
+def _parse(image: np.ndarray) -> ParseTree:
+    return slca.parse(slca.load_model(HIERARCHY), image, backend="numpy", threads=1)
+
+
+@contextmanager
+def _meanwhile(job: Callable[[], ParseTree]) -> Iterator[Callable[[], ParseTree]]:
+    """Start the job on another core, if there is one, since compiling keeps this Python busy. Yields its getter."""
+    if thread_count() == 1:
+        yield job
+        return
+    deaf_to_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), deaf_to_ctrl_c) as pool:
+        yield pool.submit(job).result
 
 
 def _note(text: str) -> None:
