@@ -108,9 +108,9 @@ class Conditions:
         return Network(tuple(self._as_built(layer, one) for layer, one in enumerate(network.populations)))
 
     def lam_factors(self, layer: int, groups: int) -> np.ndarray:
-        """What mismatch multiplies each group's `lam` by."""
+        """What mismatch multiplies each group's `lam` by, or without any, one 1 for them all."""
         if not self.mismatch.thresholds:
-            return np.ones(groups)
+            return np.ones(1)
         return np.exp(self._mismatch_draws(layer, "thresholds", groups)[0])
 
     def _as_built(self, layer: int, population: Population) -> Population:

@@ -53,7 +53,7 @@ class Network:
     @cached_property
     def rates(self) -> Array:
         parts = [population.rates for population in self.populations]
-        return namespace(parts[0]).concatenate(parts)
+        return parts[0] if len(parts) == 1 else namespace(parts[0]).concatenate(parts)
 
     @property
     def fastest_rate(self) -> float:

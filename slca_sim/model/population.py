@@ -68,7 +68,7 @@ class Population:
             Equation.PERIODIC_BOUNDARY: self.operator.periodic,
             Equation.LAM_BY_GROUP: np.ndim(self.lam) > 0,
             Equation.FREE_GROUPS: np.ndim(self.lam) > 0 and np.min(self.lam) == 0,
-            Equation.UNEQUAL_LAM: (self.group_lam != np.asarray(self.lam, self.group_lam.dtype))[intact].any(),
+            Equation.UNEQUAL_LAM: ((self.group_lam != np.asarray(self.lam, self.group_lam.dtype)) & intact).any(),
             Equation.UNEQUAL_SIZES: self.real is not None,
             Equation.UNEQUAL_TAU: self.rates.min() != self.rates.max(),
             Equation.LESION: not intact.all(),

@@ -167,7 +167,7 @@ class Timeline:
         """(rows, groups), from as many rows of `lam`, and as many of the lesions or one."""
         operator = self.ideal.populations[layer].operator
         group_lam = np.empty((len(lam), operator.groups), self.ideal.dtype)
-        np.multiply(lam, self._conditions.lam_factors(layer, operator.groups), out=group_lam)
+        group_lam[:] = lam * self._conditions.lam_factors(layer, operator.groups)
         if lesions.any():
             np.copyto(group_lam.reshape(len(lam), -1, operator.kernels), np.inf, where=lesions[:, None] > 0)
         return group_lam
