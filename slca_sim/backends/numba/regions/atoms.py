@@ -7,7 +7,7 @@ each piece of the canvas.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -31,6 +31,8 @@ from slca_sim.backends.numba.runtime.llvm import (
 )
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Ints, Reals, aligned
+
+Offsets: TypeAlias = Annotated[Any, "int32"]  # like `Ints`, in half the cache
 
 PIECE_BYTES = 32
 BUNDLE = 4  # slots whose dot products are taken together
@@ -66,14 +68,17 @@ class Atoms(NamedTuple):
 class Slots(NamedTuple):
     """Which atom each neuron of a set has, and where."""
 
-    starts: Ints  # of its window on the canvas
-    rows: Ints  # where its atom begins in `Atoms.values`
+    starts: Offsets  # of its window on the canvas
+    rows: Offsets  # where its atom begins in `Atoms.values`
 
 
 @routine
 def correlate(atoms: Atoms, slots: Slots, out: Reals, canvas: Reals, first: int, end: int) -> None:
-    """`out = Φ·canvas` for these slots, and up to a bundle beyond them."""
-    for slot in range(first, end, BUNDLE):
+    """`out = Φ·canvas` for these slots, and up to a bundle beyond them.
+
+    It goes backwards, and so begins with the atoms that `draw` has left in the cache.
+    """
+    for slot in range(first + (end - first - 1) // BUNDLE * BUNDLE, first - 1, -BUNDLE):
         starts = at(slots.starts, slot)
         rows = at(slots.rows, slot)
         if atoms.sharing == 1:

@@ -6,7 +6,6 @@ timing.
 """
 
 import math
-from typing import NamedTuple
 
 from slca_sim.backends.numba.regions.assignment import Seat, unpack_seat
 from slca_sim.backends.numba.regions.region import (
@@ -19,8 +18,8 @@ from slca_sim.backends.numba.regions.region import (
     SPEED_SQUARES,
     SURPLUS,
 )
-from slca_sim.backends.numba.regions.rounds import Shop, assist, command, evaluate
-from slca_sim.backends.numba.regions.tasks import ACCEPT, CLOSE, SAVE, Order
+from slca_sim.backends.numba.regions.rounds import Shop, Step, assist, command, evaluate
+from slca_sim.backends.numba.regions.tasks import CLOSE, SAVE
 from slca_sim.backends.numba.regions.team import dismiss
 from slca_sim.backends.numba.runtime.jit import inlined, kernel, section
 from slca_sim.backends.numba.runtime.structs import Prototype, Words
@@ -32,13 +31,6 @@ from slca_sim.backends.numba.stepping.stages import Evidence, looks_unstable
 MOST_STEPS = 64  # in a block; a leg that ends within one has it taken again
 FIRST_ADAPTIVE_STEPS = 4  # in a run's first block, whose set may not yet show the scale of an upper layer's error
 REST_MARGIN = 1.01  # a block ends once its sets are this near to the speed of rest
-
-
-class _Step(NamedTuple):
-    sample: int
-    start: float
-    length: float
-    end: float
 
 
 @kernel
@@ -60,7 +52,7 @@ def advance(sheets: Words, regions: Words, stairs: Words, seat_words: Words, pro
 def _follow(shop: Shop, seat: Seat, sample: int) -> None:
     state = seat.job.state
     while True:
-        evaluate(shop, sample, 0, 0.0, state.t[sample] - seat.job.origin)
+        evaluate(shop, _standing(sample, 0, state.t[sample]), 0, state.t[sample] - seat.job.origin)
         if not may_step(seat.rule, seat.job, sample, _speed(seat)):
             return
         if not _take_block(shop, seat, sample):
@@ -85,7 +77,7 @@ def _take_block(shop: Shop, seat: Seat, sample: int) -> bool:
         if t >= job.until or is_set(job.queue.stop):
             return False
         length, end = plan_step(rule, job.origin, job.end, t, proposed)
-        step = _Step(sample=sample, start=t, length=length, end=end)
+        step = Step(sample=sample, number=steps, start=t, length=length, end=end)
         unstable_steps += _take_stages(shop, seat, step)
         if rule.adaptive:
             error = _error(seat, len(shop.sheets), job.state.atol_unit[sample])
@@ -96,21 +88,21 @@ def _take_block(shop: Shop, seat: Seat, sample: int) -> bool:
         _save(shop, seat, step)
         if end > job.until:
             return False
-        command(shop, _plain_order(ACCEPT, sample))
         seat.board.step_ends[steps] = end
         t = end
         steps += 1
         if _is_spent(seat, sample):
             break
-    command(shop, _plain_order(CLOSE, sample))
+    command(shop, CLOSE, _standing(sample, steps, t), 0, 0.0)
     outcome = Outcome(steps=steps, rejected=rejected, unstable_steps=unstable_steps, next_step=proposed)
     commit(job.state, sample, outcome, seat.board.step_ends)
     return True
 
 
 @inlined
-def _plain_order(task: int, sample: int) -> Order:
-    return Order(task=task, sample=sample, stage=0, save=0, length=0.0, time=0.0)
+def _standing(sample: int, steps: int, t: float) -> Step:
+    """A step of no length, at one end of a block."""
+    return Step(sample=sample, number=steps, start=t, length=0.0, end=t)
 
 
 @inlined
@@ -121,13 +113,13 @@ def _most_steps(seat: Seat, sample: int) -> int:
 
 
 @section
-def _take_stages(shop: Shop, seat: Seat, step: _Step) -> bool:
+def _take_stages(shop: Shop, seat: Seat, step: Step) -> bool:
     """Returns whether a fixed step looked unstable."""
     rule = seat.rule
     unstable = False
     for stage in range(1, rule.stages + 1):
         time = step.start + rule.nodes[stage] * step.length if stage < rule.stages else step.end
-        evaluate(shop, step.sample, stage, step.length, time - seat.job.origin)
+        evaluate(shop, step, stage, time - seat.job.origin)
         if not rule.adaptive:
             evidence = Evidence(
                 size=_summed(seat, EVIDENCE),
@@ -153,12 +145,12 @@ def _error(seat: Seat, layers: int, atol_unit: float) -> float:
 
 
 @section
-def _save(shop: Shop, seat: Seat, step: _Step) -> None:
+def _save(shop: Shop, seat: Seat, step: Step) -> None:
     """Write the rows whose times the step covers."""
     saves = seat.job.saves
     for save in range(first_save_after(saves, step.start), first_save_after(saves, step.end)):
         fraction = (saves.times[save] - step.start) / (step.end - step.start)
-        command(shop, Order(task=SAVE, sample=step.sample, stage=0, save=save, length=step.length, time=fraction))
+        command(shop, SAVE, step, save, fraction)
 
 
 @section

@@ -45,7 +45,7 @@ from slca_sim.backends.numba.runtime.simd import (
 )
 from slca_sim.backends.numba.runtime.structs import Ints, Reals
 
-MARGIN = 0.1  # groups within this share of their threshold join the set
+MARGIN = 0.05  # groups within this share of their threshold join the set
 TRUSTED_SLACK = 0.999  # the rest is room for rounding
 LEAST_STRENGTH = 1e-30  # so that a group at zero is not below a threshold of zero
 REVIEW_COST = 32  # of looking at one neuron, in multiply-adds
@@ -136,7 +136,7 @@ def watch(work: Work, stage: int) -> None:
     basis = work.sheet.basis
     region = work.region
     desk = work.desk
-    state = state_at(region, stage)
+    state = state_at(work, stage)
     add_scaled(desk.combined, state, -1.0, region.outside.watched, region.first_slot)
     copy(region.outside.watched, state, region.first_slot)
     bound_drifts(work, desk.combined)
@@ -270,11 +270,11 @@ def _catch_up(work: Work, first_new: int, stage: int, slopes: int) -> None:
     count = padded_slots(region) - first_new
     for earlier in range(stage + 1):
         if earlier == 0 or earlier >= stage - 1:
-            u = _fill_slots(work, state_at(region, earlier), first_new)
+            u = _fill_slots(work, state_at(work, earlier), first_new)
             add_scaled(u, u, 1.0, at(work.desk.start_u, first_new), count)
-            clear(at(code_at(region, earlier), first_new), count)
+            clear(at(code_at(work, earlier), first_new), count)
     for earlier in range(slopes):
-        _fill_slots(work, slope_at(region, earlier), first_new)
+        _fill_slots(work, slope_at(work, earlier), first_new)
 
 
 @inlined

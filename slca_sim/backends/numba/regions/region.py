@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slca_sim.backends.numba.regions.arena import Arena
 from slca_sim.backends.numba.regions.atoms import BUNDLE, Slots
 from slca_sim.backends.numba.regions.canvas import Rectangles
 from slca_sim.backends.numba.regions.partition import Partition
@@ -101,26 +102,27 @@ class Region(NamedTuple):
     report: Doubles
 
     @classmethod
-    def fitting(cls, place: Place, basis: Basis, shared: Shared, index: int, report: Doubles, stages: int) -> "Region":
-        """`index` counts the regions of its layer."""
+    def fitting(
+        cls, place: Place, basis: Basis, shared: Shared, picture: Reals, report: Doubles, stages: int, arena: Arena
+    ) -> "Region":
         dtype = shared.pictures.dtype
         capacity = _capacity(place.positions, basis, dtype)
         first_slot = numbers_per_vector(dtype) + basis.canvas.size
         row_stride = first_slot + capacity + STAGGER
         members = Members(
-            used=integers(1),
-            idle_at_start=integers(1),
-            slots=Slots(starts=np.empty(capacity, np.int64), rows=np.empty(capacity, np.int64)),
-            lam=aligned(capacity, dtype, zeroed=False),
-            current=aligned(capacity, dtype, zeroed=False),
-            groups=np.empty(capacity, np.int64),
-            cells=np.empty(capacity, np.int64),
+            used=arena.take(1, np.int64),
+            idle_at_start=arena.take(1, np.int64),
+            slots=Slots(starts=arena.take(capacity, np.int32), rows=arena.take(capacity, np.int32)),
+            lam=arena.take(capacity, dtype),
+            current=arena.take(capacity, dtype),
+            groups=arena.take(capacity, np.int64),
+            cells=arena.take(capacity, np.int64),
         )
         outside = Outside(
-            velocity=aligned(place.positions * basis.width, dtype, zeroed=False),
-            speeds=aligned(place.positions, dtype),
-            slack=aligned(place.positions, dtype),
-            watched=aligned(first_slot, dtype, zeroed=False),
+            velocity=arena.take(place.positions * basis.width, dtype),
+            speeds=arena.take(place.positions, dtype),
+            slack=arena.take(place.positions, dtype),
+            watched=arena.take(first_slot, dtype),
         )
         return cls(
             place=place,
@@ -129,12 +131,12 @@ class Region(NamedTuple):
             outside=outside,
             first_slot=first_slot,
             row_stride=row_stride,
-            states=aligned(STATE_ROWS * row_stride, dtype, zeroed=False),
-            slopes=aligned((stages + 1) * row_stride, dtype, zeroed=False),
-            codes=aligned(STATE_ROWS * row_stride, dtype, zeroed=False),
-            picture=shared.pictures[index],
-            start_residual=aligned(basis.canvas.size, dtype, zeroed=False),
-            mask=aligned(basis.canvas.size, dtype, zeroed=False),
+            states=arena.take(STATE_ROWS * row_stride, dtype),
+            slopes=arena.take((stages + 1) * row_stride, dtype),
+            codes=arena.take(STATE_ROWS * row_stride, dtype),
+            picture=picture,
+            start_residual=arena.take(basis.canvas.size, dtype),
+            mask=arena.take(basis.canvas.size, dtype),
             report=report,
         )
 

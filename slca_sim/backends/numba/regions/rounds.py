@@ -33,27 +33,35 @@ class Shop(NamedTuple):
     prototype: Prototype
 
 
+class Step(NamedTuple):
+    sample: int
+    number: int  # within its block
+    start: float
+    length: float
+    end: float
+
+
 @routine
-def evaluate(shop: Shop, sample: int, stage: int, length: float, time: float) -> None:
+def evaluate(shop: Shop, step: Step, stage: int, time: float) -> None:
     """The leader has every region reach a stage and find its slope. `time` counts from the segment's origin."""
-    command(shop, Order(task=DRAW, sample=sample, stage=stage, save=0, length=length, time=time))
+    command(shop, DRAW, step, stage, time)
     for index in range(len(shop.sheets) - 1):
         stair = unpack_stair(shop.stairs, index, shop.prototype)
         link_amplitudes(stair.link, stair.below, stair.channels, stair.linked, stair.sigma)
-    command(shop, Order(task=RESPOND, sample=sample, stage=stage, save=0, length=length, time=time))
+    command(shop, RESPOND, step, stage, time)
 
 
 @routine
-def command(shop: Shop, order: Order) -> None:
+def command(shop: Shop, task: int, step: Step, index: int, time: float) -> None:
     """The leader posts an order, takes part in it, and returns once it is done."""
     seat = unpack_seat(shop.seat, 0, shop.prototype)
     board = seat.board
-    board.order[0] = order.task
-    board.order[1] = order.sample
-    board.order[2] = order.stage
-    board.order[3] = order.save
-    board.order_times[0] = order.length
-    board.order_times[1] = order.time
+    board.order[0] = task
+    board.order[1] = step.sample
+    board.order[2] = step.number
+    board.order[3] = index
+    board.order_times[0] = step.length
+    board.order_times[1] = time
     number = call_round(seat.team)
     _take_part(shop, number)
     await_finish(seat.team, number)
@@ -73,7 +81,7 @@ def assist(shop: Shop) -> None:
 def _take_part(shop: Shop, number: int) -> None:
     seat = unpack_seat(shop.seat, 0, shop.prototype)
     for turn in range(seat.team.pieces):
-        index = piece_in_turn(seat.team, seat.member, turn)
+        index = piece_in_turn(seat.team, seat.member, number, turn)
         if claim(seat.team, index, number):
             _obey(shop, index)
             finish_piece(seat.team)
@@ -87,8 +95,8 @@ def _obey(shop: Shop, index: int) -> None:
     order = Order(
         task=board.order[0],
         sample=board.order[1],
-        stage=board.order[2],
-        save=board.order[3],
+        steps=board.order[2],
+        index=board.order[3],
         length=board.order_times[0],
         time=board.order_times[1],
     )
@@ -107,5 +115,6 @@ def _obey(shop: Shop, index: int) -> None:
         has_current=inputs.has_current,
         current=at(inputs.current.values, first_neuron),
     )
-    saved = at(saved_row(seat.job.saves, order.save, order.sample), sheet.basis.first_neuron)
-    carry_out(Work(sheet=sheet, region=region, desk=seat.desk, sample=sample), seat.rule, order, saved, seat.weights)
+    saved = at(saved_row(seat.job.saves, order.index, order.sample), sheet.basis.first_neuron)
+    work = Work(sheet=sheet, region=region, desk=seat.desk, sample=sample, stages=seat.rule.stages, steps=order.steps)
+    carry_out(work, seat.rule, order, saved, seat.weights)

@@ -9,6 +9,7 @@ from slca_sim.backends.numba.equation.inputs import Inputs, Ramp
 from slca_sim.backends.numba.equation.layer import Geometry, LinkData
 from slca_sim.backends.numba.linalg.matrix import ABSENT, Matrix
 from slca_sim.backends.numba.regions import blocks
+from slca_sim.backends.numba.regions.arena import Arena
 from slca_sim.backends.numba.regions.assignment import Board, Seat, Stair
 from slca_sim.backends.numba.regions.partition import Partition
 from slca_sim.backends.numba.regions.region import REPORT_LENGTH, Desk, Place, Region, Shared
@@ -54,11 +55,11 @@ class _Plan:
         dtype = self.network.dtype
         shared = [self._shared(layer) for layer in range(len(self.bases))]
         reports = aligned((self.first_regions[-1], REPORT_LENGTH), np.float64)
-        regions = [
-            Region.fitting(place, basis, shared[layer], index, reports[self.first_regions[layer] + index], stages)
-            for layer, basis in enumerate(self.bases)
-            for index, place in enumerate(self.places[layer])
-        ]
+        arena = Arena()
+        regions: list[Region] = []
+        for basis, places, common in zip(self.bases, self.places, shared, strict=True):
+            for place, picture in zip(places, common.pictures, strict=True):
+                regions.append(Region.fitting(place, basis, common, picture, reports[len(regions)], stages, arena))
         stairs = [self._stair(layer, shared[layer], shared[layer + 1]) for layer in range(len(shared) - 1)]
         board = Board(
             order=integers(SPACING),

@@ -25,7 +25,6 @@ from slca_sim.backends.numba.regions.region import (
     RESTART,
     SPEED_SQUARES,
     SURPLUS,
-    Region,
 )
 from slca_sim.backends.numba.regions.work import (
     SLOT_COST,
@@ -36,6 +35,7 @@ from slca_sim.backends.numba.regions.work import (
     padded_slots,
     row_width,
     slope_at,
+    slopes_of,
     state_at,
     write_out,
 )
@@ -43,20 +43,19 @@ from slca_sim.backends.numba.runtime.jit import inlined, routine, section
 from slca_sim.backends.numba.runtime.simd import at, load, splat, store, vector_length
 from slca_sim.backends.numba.runtime.structs import Doubles, Reals
 from slca_sim.backends.numba.stepping.rule import Rule, interpolation_weights
-from slca_sim.backends.numba.stepping.stages import Point, Slopes, collect_evidence, combine
+from slca_sim.backends.numba.stepping.stages import Point, collect_evidence, combine
 
 DRAW = 0  # reach a stage's state, and draw its code; stage 0 begins a block
 RESPOND = 1  # find that stage's slope
-ACCEPT = 2  # make the step's end the start of the next
-SAVE = 3  # write the state at a fraction of the step
-CLOSE = 4  # write the start of the next step as the sample's state
+SAVE = 2  # write the state at a fraction of the step
+CLOSE = 3  # write the start of the step as the sample's state
 
 
 class Order(NamedTuple):
     task: int
     sample: int
-    stage: int
-    save: int
+    steps: int  # taken so far in the block
+    index: int  # of the stage; for SAVE, of the row
     length: float  # of the step
     time: float  # of the stage, from the segment's origin; for SAVE, a fraction of the step
 
@@ -64,37 +63,32 @@ class Order(NamedTuple):
 @routine
 def carry_out(work: Work, rule: Rule, order: Order, saved: Reals, weights: Doubles) -> None:
     """`saved` is the layer's part of the row to save, and `weights` is scratch."""
-    region = work.region
+    start = state_at(work, 0)
     if order.task == DRAW:
-        if order.stage == 0:
+        if order.index == 0:
             _open(work)
         else:
-            stage_weights = at(rule.weights, order.stage * (rule.stages + 1))
-            _combine(region, state_at(region, order.stage), region.states, order.length, stage_weights, order.stage)
-            watch(work, order.stage)
-        _draw(work, order.stage)
+            stage_weights = at(rule.weights, order.index * (rule.stages + 1))
+            _combine(work, state_at(work, order.index), start, order.length, stage_weights, order.index)
+            watch(work, order.index)
+        _draw(work, order.index)
     elif order.task == RESPOND:
-        _respond(work, order.stage, order.time)
+        _respond(work, order.index, order.time)
         _report(work, rule, order)
-    elif order.task == ACCEPT:
-        copy(region.states, state_at(region, rule.stages), row_width(region))
-        copy(region.slopes, slope_at(region, rule.stages), row_width(region))
-        copy(region.codes, code_at(region, rule.stages), padded_slots(region))
     elif order.task == CLOSE:
-        write_out(work, region.states, work.sample.u)
+        write_out(work, start, work.sample.u)
     else:
-        state = state_at(region, rule.stages)
+        state = state_at(work, rule.stages)
         if order.time < 1:
             state = work.desk.combined
             interpolation_weights(rule, weights, order.time)
-            _combine(region, state, region.states, order.length, weights, rule.stages + 1)
+            _combine(work, state, start, order.length, weights, rule.stages + 1)
         write_out(work, state, saved)
 
 
 @routine
-def _combine(region: Region, out: Reals, base: Reals, length: float, weights: Doubles, terms: int) -> None:
-    slopes = Slopes(first=region.slopes, stride=region.row_stride, terms=terms)
-    combine(out, base, length, weights, slopes, row_width(region))
+def _combine(work: Work, out: Reals, base: Reals, length: float, weights: Doubles, terms: int) -> None:
+    combine(out, base, length, weights, slopes_of(work, terms), row_width(work.region))
 
 
 @section
@@ -122,8 +116,8 @@ def _draw(work: Work, stage: int) -> None:
     region = work.region
     members = region.members
     used = members.used[0]
-    a = code_at(region, stage)
-    activate(work.sheet.threshold, a, at(state_at(region, stage), region.first_slot), members.lam, padded_slots(region))
+    a = code_at(work, stage)
+    activate(work.sheet.threshold, a, at(state_at(work, stage), region.first_slot), members.lam, padded_slots(region))
     clear(region.picture, basis.canvas.size)
     idle = used - draw(basis.atoms, members.slots, a, region.picture, used, work.desk.active)
     if stage == 0:
@@ -144,8 +138,8 @@ def _respond(work: Work, stage: int, time: float) -> None:
     if stage == 0:
         copy(region.start_residual, residual, size)
 
-    state = state_at(region, stage)
-    slope = slope_at(region, stage)
+    state = state_at(work, stage)
+    slope = slope_at(work, stage)
     rate = splat(state, work.sheet.rate)
     store(slope, 0, relax(splat(state, 1.0), load(state, 0), rate))
     for i in range(0, size, vector_length(state)):
@@ -153,11 +147,13 @@ def _respond(work: Work, stage: int, time: float) -> None:
         store(canvas_of(slope), i, relax(change, load(canvas_of(state), i), rate))
 
     u = at(state, region.first_slot)
-    a = code_at(region, stage)
+    a = code_at(work, stage)
     out = at(slope, region.first_slot)
     correlate_set(work, out, residual)
+    if work.sheet.has_current or work.sample.has_current:
+        add_scaled(out, out, 1.0, region.members.current, padded_slots(region))
     for i in range(0, padded_slots(region), vector_length(state)):
-        store(out, i, relax(load(out, i) + load(a, i) + load(region.members.current, i), load(u, i), rate))
+        store(out, i, relax(load(out, i) + load(a, i), load(u, i), rate))
 
 
 @section
@@ -179,36 +175,37 @@ def _report(work: Work, rule: Rule, order: Order) -> None:
     """What the leader needs to know of an evaluation."""
     region = work.region
     report = region.report
-    if order.stage == 0:
+    if order.index == 0:
         report[SPEED_SQUARES] += _set_speed_squares(work, 0) + survey(work)
         if rule.adaptive:
             enlist_extremes(work)
         return
-    if order.stage == rule.stages:
-        report[SPEED_SQUARES] = _set_speed_squares(work, order.stage)
+    if order.index == rule.stages:
+        report[SPEED_SQUARES] = _set_speed_squares(work, order.index)
     if not rule.adaptive:
-        before = _point(region, order.stage - 1)
-        evidence = collect_evidence(before, _point(region, order.stage), 0, padded_slots(region))
+        before = _point(work, order.index - 1)
+        evidence = collect_evidence(before, _point(work, order.index), 0, padded_slots(region))
         for index in range(len(evidence)):
             report[EVIDENCE + index] = evidence[index]
-    elif order.stage == rule.stages:
+    elif order.index == rule.stages:
         _report_error(work, rule, order.length)
 
 
 @inlined
 def _set_speed_squares(work: Work, stage: int) -> float:
     region = work.region
-    slope = slope_at(region, stage)
+    slope = slope_at(work, stage)
     of_set = at(slope, region.first_slot)
     return dot(of_set, of_set, padded_slots(region)) / work.sheet.rate**2 + nan_unless_finite(slope, region.first_slot)
 
 
 @inlined
-def _point(region: Region, stage: int) -> Point:
+def _point(work: Work, stage: int) -> Point:
+    region = work.region
     return Point(
-        u=at(state_at(region, stage), region.first_slot),
-        a=code_at(region, stage),
-        slope=at(slope_at(region, stage), region.first_slot),
+        u=at(state_at(work, stage), region.first_slot),
+        a=code_at(work, stage),
+        slope=at(slope_at(work, stage), region.first_slot),
     )
 
 
@@ -221,13 +218,13 @@ def _report_error(work: Work, rule: Rule, length: float) -> None:
     padded = padded_slots(region)
     error = work.desk.combined
     clear(error, row_width(region))
-    _combine(region, error, error, length, rule.error_weights, rule.stages + 1)
+    _combine(work, error, error, length, rule.error_weights, rule.stages + 1)
     bound_drifts(work, error)
     unseen = longest_group(scratch, work.desk.drifts, round_up(region.place.positions, error), 1)
     seen = longest_group(scratch, at(error, region.first_slot), padded, members)
 
-    before = _point(region, 0).u
-    after = _point(region, rule.stages).u
+    before = _point(work, 0).u
+    after = _point(work, rule.stages).u
     longest_after = longest_group(scratch, after, padded, members)
     region.report[ERROR] = max(seen, unseen) if seen + unseen + longest_after < math.inf else math.inf
     region.report[LONGEST] = max(longest_group(scratch, before, padded, members), longest_after)

@@ -49,11 +49,17 @@ def dismiss(team: Team) -> None:
 
 
 @inlined
-def piece_in_turn(team: Team, member: int, turn: int) -> int:
-    """Each member begins with its own share, which is in its cache, and then helps the others from their far end."""
+def piece_in_turn(team: Team, member: int, number: int, turn: int) -> int:
+    """Each member takes its own share to and fro, so that it begins with what is in its cache.
+
+    It then helps the others, from the ends that they come to last.
+    """
     first = member * team.pieces // team.size
-    share = (member + 1) * team.pieces // team.size - first
-    return first + turn if turn < share else (first + share - 1 - turn) % team.pieces
+    end = (member + 1) * team.pieces // team.size
+    is_own = turn < end - first
+    if number % 2:
+        return first + turn if is_own else (end - 1 - turn) % team.pieces
+    return end - 1 - turn if is_own else (first + turn) % team.pieces
 
 
 @inlined

@@ -6,11 +6,12 @@ from slca_sim.backends.numba.linalg.matrix import Matrix
 from slca_sim.backends.numba.linalg.product import product
 from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, round_up
 from slca_sim.backends.numba.regions.atoms import correlate
-from slca_sim.backends.numba.regions.region import Desk, Region
+from slca_sim.backends.numba.regions.region import STATE_ROWS, Desk, Region
 from slca_sim.backends.numba.regions.sheet import Sheet
 from slca_sim.backends.numba.runtime.jit import inlined, routine
 from slca_sim.backends.numba.runtime.simd import at, vector_length
 from slca_sim.backends.numba.runtime.structs import Ints, Reals
+from slca_sim.backends.numba.stepping.stages import Slopes
 
 CHUNK = 32  # positions whose potentials stay in the first-level cache
 SLOT_COST = 4  # a multiply-add for one slot, against one in a product over whole positions
@@ -33,27 +34,47 @@ class Work(NamedTuple):
     region: Region
     desk: Desk
     sample: Sample
+    stages: int
+    steps: int  # taken so far in the block
 
 
 @inlined
-def state_at(region: Region, stage: int) -> Reals:
-    return at(region.states, _row_of(stage) * region.row_stride)
+def state_at(work: Work, stage: int) -> Reals:
+    return at(work.region.states, _row_of(work, stage) * work.region.row_stride)
 
 
 @inlined
-def code_at(region: Region, stage: int) -> Reals:
-    return at(region.codes, _row_of(stage) * region.row_stride)
+def code_at(work: Work, stage: int) -> Reals:
+    return at(work.region.codes, _row_of(work, stage) * work.region.row_stride)
 
 
 @inlined
-def slope_at(region: Region, stage: int) -> Reals:
-    return at(region.slopes, stage * region.row_stride)
+def _row_of(work: Work, stage: int) -> int:
+    """A step starts in the row where the last one ended, and its stages take the other two in turn."""
+    if work.stages == 1:
+        return (work.steps + stage) % 2
+    start = work.steps * _rows_ahead(work.stages)
+    return (start + _rows_ahead(stage)) % STATE_ROWS
 
 
 @inlined
-def _row_of(stage: int) -> int:
-    """The start keeps its row, and later stages take two more in turn."""
-    return 1 + stage % 2 if stage else 0
+def _rows_ahead(stage: int) -> int:
+    return 2 - stage % 2 if stage else 0
+
+
+@inlined
+def slopes_of(work: Work, terms: int) -> Slopes:
+    """Every other step fills the rows backwards, so it too starts where the last one ended."""
+    region = work.region
+    if work.steps % 2:
+        return Slopes(first=at(region.slopes, work.stages * region.row_stride), stride=-region.row_stride, terms=terms)
+    return Slopes(first=region.slopes, stride=region.row_stride, terms=terms)
+
+
+@inlined
+def slope_at(work: Work, stage: int) -> Reals:
+    slopes = slopes_of(work, stage)
+    return at(slopes.first, stage * slopes.stride)
 
 
 @inlined
