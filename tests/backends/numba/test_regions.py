@@ -174,9 +174,11 @@ def test_a_sample_depends_on_neither_its_batch_nor_the_threads(problem, method, 
             np.testing.assert_array_equal(found.u[:, 1], expected.u[:, 0])
 
 
+@pytest.mark.parametrize("samples", [1, 2], ids=["paused", "retaken"])
 @pytest.mark.parametrize("method", [{"method": "heun", "dt": 0.03}, {"method": "rk23"}], ids=["heun", "rk23"])
-def test_save_times_and_legs_never_change_the_steps(method, small_regions, monkeypatch, tmp_path):
-    model, x = sparse_hierarchy("float32", samples=2)
+def test_save_times_and_legs_never_change_the_steps(method, samples, small_regions, monkeypatch, tmp_path):
+    model, x = sparse_hierarchy("float32", samples)
+    method = method | {"threads": 1}
     final = fast(model, x, 3.0, save_at=1, **method)
     whole = fast(model, x, 3.0, save_at=21, **method)
     monkeypatch.setattr(recorder, "BLOCK_BYTES", 1)
@@ -185,6 +187,34 @@ def test_save_times_and_legs_never_change_the_steps(method, small_regions, monke
     for last, held, stored in zip(final.layers, whole.layers, row_by_row.layers, strict=True):
         np.testing.assert_array_equal(held.u[-1], last.u[-1])
         np.testing.assert_array_equal(stored.u[:], held.u)
+
+
+@pytest.mark.parametrize("between", ["hold", "linear"])
+def test_many_frames_and_events_equal_the_reference(between, small_regions, monkeypatch, tmp_path):
+    """They are enough to be followed inside the kernel, and the legs end within the segments."""
+    model, x = sparse_hierarchy(samples=2)
+    rng = np.random.default_rng(3)
+    frames = slca.Frames([np.roll(x, shift, axis=1) for shift in range(18)], 0.13 * np.arange(18), between=between)
+    options = {
+        "method": "euler",
+        "dt": 0.04,
+        "save_at": 13,
+        "mask": rng.uniform(0, 3, x.shape).clip(0, 1),
+        "mismatch": {"thresholds": 0.1},
+        "lesions": slca.Lesion([1, 2], start=1.0, stop=1.7),
+        "currents": [
+            slca.Current([1.5, -1.0], start=0.5, stop=0.9),
+            slca.Current(0.1 * rng.standard_normal((2, 20, 3)), start=1.2, layer=2),
+        ],
+        "lam_schedule": [(0.8, [1.8, 0.06, 0.05])],
+    }
+    expected = plain(model, frames, 2.6, **options)
+    monkeypatch.setattr(recorder, "BLOCK_BYTES", 1)
+    found = fast(model, frames, 2.6, threads=4, out=tmp_path / "run.h5", **options)
+    np.testing.assert_array_equal(found.stats.steps, expected.stats.steps)
+    for layer, reference in zip(found.layers, expected.layers, strict=True):
+        assert reference.sigma[-1].any()
+        np.testing.assert_allclose(layer.u[:], reference.u, rtol=0, atol=1e-10)
 
 
 def test_a_capped_run_resumes_to_the_same_end(small_regions):

@@ -1,13 +1,30 @@
-"""What one thread is given for one call of `advance`."""
+"""What one thread is given for one leg."""
 
 from typing import NamedTuple
 
 from slca_sim.backends.numba.equation.layer import Geometry, LinkData
+from slca_sim.backends.numba.equation.series import Series
 from slca_sim.backends.numba.regions.region import Desk
 from slca_sim.backends.numba.regions.team import Team
 from slca_sim.backends.numba.runtime.structs import Doubles, Ints, Reals, unpacker
-from slca_sim.backends.numba.stepping.job import Job
+from slca_sim.backends.numba.runtime.threads import Queue
 from slca_sim.backends.numba.stepping.rule import Rule
+
+
+class Itinerary(NamedTuple):
+    """The segments of one leg. Its series and arrays begin at the first of them."""
+
+    first_segment: int  # in the course
+    segments: int
+    sheets: Series
+    jobs: Series
+    input_length: int  # numbers in a row of a job's `x`
+    # The logbook.
+    first_step: float
+    places: Ints
+    steps_after: Ints  # (segments, samples)
+    unstable_steps: Ints  # the same
+    samples: int  # in the batch
 
 
 class Board(NamedTuple):
@@ -18,6 +35,7 @@ class Board(NamedTuple):
     reports: Doubles  # a row for each region
     first_regions: Ints  # of each layer, and then their count
     step_ends: Doubles  # in the block so far
+    pause: Doubles  # where a block stands that reaches beyond the last leg
 
 
 class Seat(NamedTuple):
@@ -27,8 +45,9 @@ class Seat(NamedTuple):
     desk: Desk
     weights: Doubles  # of the slopes, for interpolation
     rule: Rule
-    job: Job
-    input_length: int  # numbers in a row of its `x`
+    itinerary: Itinerary
+    queued_samples: Ints
+    queue: Queue  # of places in `queued_samples`
 
 
 class Stair(NamedTuple):

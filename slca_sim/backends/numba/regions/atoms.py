@@ -1,8 +1,7 @@
 """Single atoms against a canvas, where they lie: the dot products of a set, and the picture that its code draws.
 
 An atom is cut into pieces of half a cache line, each within one line of its window, so no patch is ever copied. A line
-of a usual kernel would leave a wider vector half empty. Neighbouring slots of a set that belong to one group share
-each piece of the canvas.
+of a usual kernel would leave a wider vector half empty. Neighbouring slots with one window share each piece of it.
 """
 
 import math
@@ -36,6 +35,7 @@ Offsets: TypeAlias = Annotated[Any, "int32"]  # like `Ints`, in half the cache
 
 PIECE_BYTES = 32
 BUNDLE = 4  # slots whose dot products are taken together
+MOST_DRAWN = 8  # atoms that are summed in registers before their window is touched
 
 
 class Atoms(NamedTuple):
@@ -93,89 +93,101 @@ def correlate(atoms: Atoms, slots: Slots, out: Reals, canvas: Reals, first: int,
 def draw(atoms: Atoms, slots: Slots, a: Reals, canvas: Reals, count: int, active: Ints) -> int:
     """`canvas += Φᵀa`. Returns how many of the slots are active; `active` is scratch."""
     found = list_nonzero(active, a, count)
-    drawn = 0
-    for index in range(found):
-        if active[index] < drawn:
-            continue
-        slot = active[index] & -atoms.sharing
-        drawn = slot + atoms.sharing
-        starts = at(slots.starts, slot)
-        rows = at(slots.rows, slot)
-        if atoms.sharing == 1:
-            _draw_single(at(a, slot), canvas, starts, rows, atoms)
-        elif atoms.sharing == 2:
-            _draw_pair(at(a, slot), canvas, starts, rows, atoms)
-        else:
-            _draw_four(at(a, slot), canvas, starts, rows, atoms)
+    first = 0
+    while first < found:
+        start = slots.starts[active[first]]
+        end = first + 1
+        while end < min(found, first + MOST_DRAWN) and slots.starts[active[end]] == start:
+            end += 1
+        _draw_together(at(canvas, start), a, slots.rows, at(active, first), end - first, atoms)
+        first = end
     return found
 
 
-class _Operands(NamedTuple):
-    """The arguments of the intrinsics here, as LLVM values."""
-
-    numbers: ir.Value  # one a slot: the dot products, or the code
-    canvas: ir.Value
-    starts: ir.Value
-    rows: ir.Value
-    atoms: dict[str, ir.Value]  # the fields of `Atoms`
-
-    def window(self, builder: ir.IRBuilder, slot: int) -> ir.Value:
-        return builder.gep(self.canvas, [_emit_item(builder, self.starts, I64(slot))])
-
-    def atom(self, builder: ir.IRBuilder, slot: int) -> ir.Value:
-        return builder.gep(self.atoms["values"], [_emit_item(builder, self.rows, I64(slot))])
-
-
-def _on_slots(sharing: int, *, draws: bool) -> Compiled:
-    """An intrinsic that draws `sharing` slots, or takes the dot products of a bundle."""
+def _dots(sharing: int) -> Compiled:
+    """An intrinsic for one bundle, whose slots share their windows in runs of this length."""
 
     @intrinsic
-    def apply(
+    def dots(
         typing: Typing,
-        numbers: types.CPointer,
+        out: types.CPointer,
         canvas: types.CPointer,
         starts: types.CPointer,
         rows: types.CPointer,
         atoms: types.NamedTuple,
     ) -> Definition:
-        piece = ir.VectorType(VectorType(canvas.dtype).llvm.element, 8 * PIECE_BYTES // canvas.dtype.bitwidth)
+        piece = _piece_type(canvas)
 
-        def emit(builder: ir.IRBuilder, *arguments: ir.Value) -> None:
-            *pointers, bundle = arguments
-            fields = dict(zip(Atoms._fields, cgutils.unpack_tuple(builder, bundle), strict=True))
-            emit_loop = _emit_drawing if draws else _emit_dots
-            emit_loop(builder, _Operands._make([*pointers, fields]), piece, sharing)
+        def emit(builder: ir.IRBuilder, results: ir.Value, pixels: ir.Value, *arguments: ir.Value) -> None:
+            window_starts, atom_rows, bundle = arguments
+            basis = Atoms(*cgutils.unpack_tuple(builder, bundle))
+            windows = [_emit_moved(builder, pixels, window_starts, I64(slot)) for slot in range(0, BUNDLE, sharing)]
+            weights = [_emit_moved(builder, basis.values, atom_rows, I64(slot)) for slot in range(BUNDLE)]
+            emit_store(builder, results, I64(0), _emit_dots(builder, basis, piece, windows, weights))
 
-        return types.void(numbers, canvas, starts, rows, atoms), emitting(emit)
+        return types.void(out, canvas, starts, rows, atoms), emitting(emit)
 
-    return apply
+    return dots
 
 
-def _emit_dots(builder: ir.IRBuilder, operands: _Operands, piece: ir.VectorType, sharing: int) -> None:
-    windows = [operands.window(builder, slot) for slot in range(0, BUNDLE, sharing)]
-    atoms = [operands.atom(builder, slot) for slot in range(BUNDLE)]
+def _emit_dots(
+    builder: ir.IRBuilder, basis: Atoms, piece: ir.VectorType, windows: list[ir.Value], atoms: list[ir.Value]
+) -> ir.Value:
+    sharing = len(atoms) // len(windows)
     sums = [cgutils.alloca_once_value(builder, ir.Constant(piece, None)) for _ in atoms]
-    with cgutils.for_range(builder, operands.atoms["pieces"]) as loop:
-        offset = _emit_item(builder, operands.atoms["offsets"], loop.index)
+    with cgutils.for_range(builder, basis.pieces) as loop:
+        offset = _emit_item(builder, basis.offsets, loop.index)
         seen = [emit_load(builder, window, offset, piece) for window in windows]
         for slot, (atom, summed) in enumerate(zip(atoms, sums, strict=True)):
             weights = emit_load(builder, atom, builder.mul(loop.index, I64(piece.count)), piece)
             builder.store(emit_math(builder, "fmuladd", seen[slot // sharing], weights, builder.load(summed)), summed)
-    emit_store(builder, operands.numbers, I64(0), _emit_totals(builder, [builder.load(summed) for summed in sums]))
+    return _emit_totals(builder, [builder.load(summed) for summed in sums])
 
 
-def _emit_drawing(builder: ir.IRBuilder, operands: _Operands, piece: ir.VectorType, sharing: int) -> None:
-    window = operands.window(builder, 0)
-    atoms = [operands.atom(builder, slot) for slot in range(sharing)]
-    codes = [_emit_item(builder, operands.numbers, I64(slot)) for slot in range(sharing)]
-    factors = [emit_splat(builder, code, piece.count) for code in codes]
-    with cgutils.for_range(builder, operands.atoms["pieces"]) as loop:
-        offset = _emit_item(builder, operands.atoms["offsets"], loop.index)
-        pixels = emit_load(builder, window, offset, piece)
-        for atom, factor in zip(atoms, factors, strict=True):
-            weights = emit_load(builder, atom, builder.mul(loop.index, I64(piece.count)), piece)
-            pixels = emit_math(builder, "fmuladd", factor, weights, pixels)
-        emit_store(builder, window, offset, pixels)
+@intrinsic
+def _draw_together(
+    typing: Typing,
+    window: types.CPointer,
+    a: types.CPointer,
+    rows: types.CPointer,
+    chosen: types.CPointer,
+    count: types.Integer,
+    atoms: types.NamedTuple,
+) -> Definition:
+    """Add the atoms of the first `count` chosen slots to their common window, with one loop for each count."""
+    piece = _piece_type(window)
+
+    def emit(builder: ir.IRBuilder, pixels: ir.Value, code: ir.Value, *arguments: ir.Value) -> None:
+        atom_rows, listed, length, bundle = arguments
+        basis = Atoms(*cgutils.unpack_tuple(builder, bundle))
+        done = builder.append_basic_block("done")
+        switch = builder.switch(length, done)
+        for size in range(1, MOST_DRAWN + 1):
+            case = builder.append_basic_block(f"atoms{size}")
+            switch.add_case(I64(size), case)
+            builder.position_at_end(case)
+            slots = [_emit_item(builder, listed, I64(index)) for index in range(size)]
+            weights = [_emit_moved(builder, basis.values, atom_rows, slot) for slot in slots]
+            factors = [emit_splat(builder, _emit_item(builder, code, slot), piece.count) for slot in slots]
+            _emit_drawing(builder, basis, pixels, weights, factors)
+            builder.branch(done)
+        builder.position_at_end(done)
+
+    return types.void(window, a, rows, chosen, types.int64, atoms), emitting(emit)
+
+
+def _emit_drawing(
+    builder: ir.IRBuilder, basis: Atoms, window: ir.Value, atoms: list[ir.Value], factors: list[ir.Value]
+) -> None:
+    """The canvas is read last, since the window before may still be on its way there."""
+    piece = factors[0].type
+    with cgutils.for_range(builder, basis.pieces) as loop:
+        weights = [emit_load(builder, atom, builder.mul(loop.index, I64(piece.count)), piece) for atom in atoms]
+        summed = builder.fmul(factors[0], weights[0])
+        for factor, more in zip(factors[1:], weights[1:], strict=True):
+            summed = emit_math(builder, "fmuladd", factor, more, summed)
+        offset = _emit_item(builder, basis.offsets, loop.index)
+        emit_store(builder, window, offset, builder.fadd(emit_load(builder, window, offset, piece), summed))
 
 
 def _emit_totals(builder: ir.IRBuilder, vectors: list[ir.Value]) -> ir.Value:
@@ -200,9 +212,14 @@ def _emit_item(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value) -> ir.
     return builder.load(builder.gep(pointer, [index]))
 
 
-_dots_of_singles = _on_slots(1, draws=False)
-_dots_of_pairs = _on_slots(2, draws=False)
-_dots_of_four = _on_slots(4, draws=False)
-_draw_single = _on_slots(1, draws=True)
-_draw_pair = _on_slots(2, draws=True)
-_draw_four = _on_slots(4, draws=True)
+def _emit_moved(builder: ir.IRBuilder, pointer: ir.Value, offsets: ir.Value, index: ir.Value) -> ir.Value:
+    return builder.gep(pointer, [_emit_item(builder, offsets, index)])
+
+
+def _piece_type(pointer: types.CPointer) -> ir.VectorType:
+    return ir.VectorType(VectorType(pointer.dtype).llvm.element, 8 * PIECE_BYTES // pointer.dtype.bitwidth)
+
+
+_dots_of_singles = _dots(1)
+_dots_of_pairs = _dots(2)
+_dots_of_four = _dots(4)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slca_sim.backends.numba.equation.series import varying
 from slca_sim.backends.numba.equation.threshold import ThresholdData
 from slca_sim.backends.numba.linalg.matrix import Matrix
 from slca_sim.backends.numba.regions.atoms import Atoms
@@ -12,6 +13,7 @@ from slca_sim.backends.numba.regions.canvas import Canvas
 from slca_sim.backends.numba.regions.partition import Partition
 from slca_sim.backends.numba.runtime.simd import whole_vectors
 from slca_sim.backends.numba.runtime.structs import Ints, Reals, aligned, unpacker
+from slca_sim.model.course import LayerCourse
 from slca_sim.model.operators import Operator
 from slca_sim.model.population import Population
 
@@ -64,36 +66,54 @@ class Sheet(NamedTuple):
 
     @classmethod
     def of(cls, basis: Basis, population: Population) -> "Sheet":
-        operator = population.operator
-        dtype = population.rates.dtype
-        group_lam = population.group_lam.reshape(-1, operator.kernels)
-        if (group_lam == group_lam[0]).all():
-            group_lam = group_lam[:1]
-        lam = aligned((len(group_lam), basis.width), dtype, zeroed=False)
-        lam[:, : basis.neurons] = np.repeat(group_lam, operator.members, axis=1)
-        lam[:, basis.neurons :] = np.inf
+        [lam] = _padded_lam(basis, population.group_lam[None])
         return cls(
             basis=basis,
             threshold=ThresholdData.of(_at_one_position(population)),
             lam=lam,
-            lam_stride=basis.width if len(lam) > 1 else 0,
+            lam_stride=_stride_of(lam),
             rate=float(population.rates[0]),
             masked=population.masked,
             has_current=population.current is not None,
-            current=with_slack(population.current),
+            current=None if population.current is None else with_slack(population.current),
+        )
+
+    def changing(self, changes: LayerCourse) -> "Sheet":
+        """For a `Series` over the segments of a course."""
+        lam = _padded_lam(self.basis, changes.thresholds.group_lam)
+        current = changes.current
+        return self._replace(
+            lam=varying(lam, changes.thresholds.index),
+            lam_stride=_stride_of(lam[0]),
+            has_current=varying(current.values.any(axis=1), current.index),
+            current=varying(with_slack(current.values), current.index),
         )
 
 
 unpack_sheet = unpacker(Sheet)
 
 
-def with_slack(values: np.ndarray | None) -> np.ndarray | None:
+def with_slack(values: np.ndarray) -> np.ndarray:
     """A copy of which a kernel may read a whole last vector."""
-    if values is None:
-        return None
     result = aligned(values.shape, values.dtype, zeroed=False)
     result[...] = values
     return result
+
+
+def _padded_lam(basis: Basis, group_lam: np.ndarray) -> np.ndarray:
+    """From (times, groups) to (times, positions, width), with only one position if all are alike."""
+    by_position = group_lam.reshape(len(group_lam), -1, basis.neurons // basis.members)
+    if (by_position == by_position[:, :1]).all():
+        by_position = by_position[:, :1]
+    lam = aligned((*by_position.shape[:2], basis.width), group_lam.dtype, zeroed=False)
+    lam[..., : basis.neurons] = np.repeat(by_position, basis.members, axis=2)
+    lam[..., basis.neurons :] = np.inf
+    return lam
+
+
+def _stride_of(lam: np.ndarray) -> int:
+    positions, width = lam.shape
+    return width if positions > 1 else 0
 
 
 def _at_one_position(population: Population) -> Population:

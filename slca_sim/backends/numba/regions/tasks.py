@@ -53,11 +53,12 @@ CLOSE = 3  # write the start of the step as the sample's state
 
 class Order(NamedTuple):
     task: int
+    segment: int
     sample: int
     steps: int  # taken so far in the block
     index: int  # of the stage; for SAVE, of the row
     length: float  # of the step
-    time: float  # of the stage, from the segment's origin; for SAVE, a fraction of the step
+    time: float  # of the stage; for SAVE, a fraction of the step
 
 
 @routine
@@ -164,7 +165,7 @@ def _paint_residual(work: Work, out: Reals, time: float) -> None:
     clear(out, canvas.size)
     add_rectangles(canvas, out, 1.0, work.sample.x, region.place.inputs)
     if work.sample.has_ramp:
-        add_rectangles(canvas, out, time, work.sample.ramp, region.place.inputs)
+        add_rectangles(canvas, out, time - work.sample.ramp_origin, work.sample.ramp, region.place.inputs)
     add_rectangles(canvas, out, -1.0, region.shared.pictures, region.place.neighbours)
     if work.sheet.masked:
         weigh(out, out, region.mask, canvas.size)

@@ -23,6 +23,7 @@ class Sample(NamedTuple):
     u: Reals  # at the start of the block
     x: Reals  # the layer's input
     has_ramp: bool
+    ramp_origin: float  # when the input is `x`
     ramp: Reals  # dx/dt
     mask: Reals
     has_current: bool
