@@ -176,7 +176,7 @@ class Recorder:
         """In the states that are held at a time."""
         u = self.driver.state.u
         least = self._most_block_rows * self.driver.least_part * u.shape[1]
-        return max(least, BLOCK_BYTES // u.itemsize)
+        return max(least, u.size, BLOCK_BYTES // u.itemsize)
 
     def _first_block_rows(self) -> int:
         """Rows that are sure to come quickly. Only a fixed step tells how much work lies between them."""
