@@ -206,7 +206,7 @@ def test_many_frames_and_events_equal_the_reference(between, small_regions, monk
             slca.Current([1.5, -1.0], start=0.5, stop=0.9),
             slca.Current(0.1 * rng.standard_normal((2, 20, 3)), start=1.2, layer=2),
         ],
-        "lam_schedule": [(0.8, [1.8, 0.06, 0.05])],
+        "lam_schedule": [(0.8, [0.7, 0.06, 0.05])],
     }
     expected = plain(model, frames, 2.6, **options)
     monkeypatch.setattr(recorder, "BLOCK_BYTES", 1)
