@@ -5,7 +5,6 @@ the model's own array code, and so has every feature of the equation. tests/back
 its list, feature by feature and pair by pair.
 """
 
-import math
 from collections.abc import Sequence
 
 from slca_sim.backends.protocol import Backend, Path
@@ -69,9 +68,6 @@ SPARSE_ENERGY = Path("sparse energy", _ANY_LAYERS | _ANY_GEOMETRY)
 ARRAY_ENERGY = Path("array energy", _ANY_EQUATION)
 
 ACTIVE_COLUMNS_NEURONS = range(128, 4097)  # where SciPy's solvers gain from `W` spelt out, at most 130 MB
-# Regions take a segment at a time from Python, which up to these sizes is more work than to step every neuron.
-MOST_COURSE_EVALUATIONS = 8
-MOST_COURSE_NEURONS = 2**16
 
 
 def choose(backend: Backend, needs: Features, candidates: Sequence[Path]) -> Path:
@@ -85,17 +81,9 @@ def choose(backend: Backend, needs: Features, candidates: Sequence[Path]) -> Pat
     )
 
 
-def stepping_path(
-    backend: Backend, needs: Features, control: Control, network: Network, samples: int, evaluations: float = math.inf
-) -> Path:
-    """For a Runge-Kutta table. `needs` covers the whole run, of which `network` may show only one moment.
-
-    A run with many segments gives the `evaluations` in an average one.
-    """
-    candidates = backend.stepping_paths(network, control.table, samples)
-    if evaluations <= MOST_COURSE_EVALUATIONS and network.size <= MOST_COURSE_NEURONS:
-        candidates = sorted(candidates, key=lambda path: path in (REGIONS, REFERENCE))
-    return choose(backend, needs | control.features, candidates)
+def stepping_path(backend: Backend, needs: Features, control: Control, network: Network, samples: int) -> Path:
+    """For a Runge-Kutta table. `needs` covers the whole run, of which `network` may show only one moment."""
+    return choose(backend, needs | control.features, backend.stepping_paths(network, control.table, samples))
 
 
 def scipy_path(backend: Backend, needs: Features, network: Network) -> Path:

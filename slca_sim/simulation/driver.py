@@ -23,7 +23,7 @@ from slca_sim.backends.protocol import (
     Stepper,
 )
 from slca_sim.backends.scipy_stepper import ScipyStepper
-from slca_sim.integrators.control import FIRST_STEP, NO_CAP, SHORTEST_STEP, Control, expected_evaluations, least_share
+from slca_sim.integrators.control import FIRST_STEP, NO_CAP, SHORTEST_STEP, Control, least_share
 from slca_sim.integrators.own_solvers import OWN_SOLVER, defined_solver
 from slca_sim.integrators.scipy_solvers import SolverSettings
 from slca_sim.model.arrays import batches, length
@@ -204,19 +204,12 @@ class Driver:
             least_share=least_share(method.rtol, experiment.dtype) if is_smooth else 1.0,
             steepest=experiment.ideal.steepest,
         )
-        evaluations = self._segment_evaluations(control) if self._has_many_changes else math.inf
-        network = experiment.ideal
-        path = paths.stepping_path(self.backend, experiment.features, control, network, experiment.samples, evaluations)
+        path = paths.stepping_path(self.backend, experiment.features, control, experiment.ideal, experiment.samples)
         return path, self.backend.stepper(path, control)
 
     @property
     def _has_many_changes(self) -> bool:
         return len(self.experiment.changes) >= MANY_CHANGES and self.t_end > self.t_start
-
-    def _segment_evaluations(self, control: Control) -> float:
-        """About how many an average segment takes."""
-        origins, ends = self.experiment.segment_edges(self.t_start, self.t_end)
-        return float(expected_evaluations(control, ends - origins, float(self.experiment.ideal.rates.max())).mean())
 
     def _itinerary(self) -> Iterator[Segment | Course]:
         """The run's segments. If they are many, a stepper that can gets them as courses, all but the final one."""

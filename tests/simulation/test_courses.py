@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
-from slca_sim.backends import paths
 from slca_sim.backends.numba.stepping import stepper
 from slca_sim.backends.numba.stepping.job import CROWDED
 from slca_sim.results.run import contents_of
@@ -141,7 +140,6 @@ VARIANTS = {
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("problem", [random_problem, margin_problem, hierarchy_problem])
 def test_everything_at_once_matches_the_reference(problem, variant, monkeypatch):
-    monkeypatch.setattr(paths, "MOST_COURSE_EVALUATIONS", 1000)
     model, x = problem()
     options = VARIANTS[variant] | events(model, None if problem is margin_problem else len(x)) | {"save_at": 23}
     frames = video(x, between=options.pop("between", "hold"))
@@ -256,11 +254,11 @@ def test_an_unstable_step_is_reported_as_on_the_reference(steps, kind):
     assert reports[0] == reports[1]
 
 
-def test_a_convolution_leaves_its_regions_only_for_brief_segments():
+def test_a_convolution_keeps_its_regions_in_segments_of_any_length():
     layer, x = conv_problem()
-    for steps, path in ((2, "dense"), (30, "regions")):
+    for steps in (2, 30):
         frames = video(x, steps * DT * np.arange(20))
-        assert slca.simulate(layer, frames, frames.times[-1], backend="numba", **EULER).config["path"] == path
+        assert slca.simulate(layer, frames, frames.times[-1], backend="numba", **EULER).config["path"] == "regions"
 
 
 def calls_in_python(work):
