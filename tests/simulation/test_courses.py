@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
+from slca_sim.backends import paths
+from slca_sim.backends.numba.regions.stepper import RegionStepper
 from slca_sim.backends.numba.stepping import stepper
 from slca_sim.backends.numba.stepping.job import CROWDED
 from slca_sim.results.run import contents_of
@@ -39,6 +41,8 @@ def tours(monkeypatch):
     legs = []
     run_tour = stepper.run_tour
     monkeypatch.setattr(stepper, "run_tour", lambda *arguments: legs.append(1) or run_tour(*arguments))
+    follow = RegionStepper.follow
+    monkeypatch.setattr(RegionStepper, "follow", lambda *arguments: legs.append(1) or follow(*arguments))
     yield legs
     assert legs
 
@@ -140,6 +144,9 @@ VARIANTS = {
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("problem", [random_problem, margin_problem, hierarchy_problem])
 def test_everything_at_once_matches_the_reference(problem, variant, monkeypatch):
+    if variant == "adaptive ramp":
+        # Only a path that steps every neuron takes the reference's own adaptive steps.
+        monkeypatch.setattr("slca_sim.backends.numba.NumbaBackend.stepping_paths", lambda *_: (paths.DENSE,))
     model, x = problem()
     options = VARIANTS[variant] | events(model, None if problem is margin_problem else len(x)) | {"save_at": 23}
     frames = video(x, between=options.pop("between", "hold"))

@@ -217,6 +217,17 @@ def test_many_frames_and_events_equal_the_reference(between, small_regions, monk
         np.testing.assert_allclose(layer.u[:], reference.u, rtol=0, atol=1e-10)
 
 
+def test_adaptive_steps_through_many_frames_are_those_of_one_segment_at_a_time(monkeypatch):
+    layer, x = conv_problem()
+    frames = slca.Frames([np.roll(x, shift, axis=1) for shift in range(18)], 0.3 * np.arange(18), between="linear")
+    at_once = fast(layer, frames, 6.0)
+    monkeypatch.setattr("slca_sim.simulation.driver.MANY_CHANGES", 100)
+    one_by_one = fast(layer, frames, 6.0)
+    np.testing.assert_array_equal(at_once.u, one_by_one.u)
+    np.testing.assert_array_equal(at_once.stats.evaluations, one_by_one.stats.evaluations)
+    close(at_once.u, plain(layer, frames, 6.0, rtol=1e-7).u, 1e-3)
+
+
 def test_a_capped_run_resumes_to_the_same_end(small_regions):
     layer, x = sparse_image(boundary="periodic")
     options = {"method": "euler", "dt": 0.04, "save_at": 1}
