@@ -64,6 +64,14 @@ def test_parts_of_a_batch_record_what_the_whole_does(problem, samples, monkeypat
                 close(getattr(layer, name)[:], getattr(expected, name), 1e-14)
 
 
+@pytest.mark.parametrize("groups", [1, 7, 16])
+def test_rows_that_bypass_the_cache_are_the_same(groups, monkeypatch):
+    layer, x = random_problem(groups=groups, members=3)
+    near = slca.simulate(layer, x, 2, save_at=9, backend="numba")
+    monkeypatch.setattr("slca_sim.backends.numba.stepping.job.FAR_BYTES", 0)
+    np.testing.assert_array_equal(slca.simulate(layer, x, 2, save_at=9, backend="numba").u, near.u)
+
+
 def test_a_sample_of_a_large_batch_is_stopped_no_more_often_than_one_of_a_small(monkeypatch):
     """Each stop forgets a block of steps, and empties the cache."""
     layer, x = random_problem(samples=400)

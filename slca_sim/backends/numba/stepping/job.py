@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from slca_sim.backends.numba.equation.inputs import Inputs
+from slca_sim.backends.numba.linalg.vectors import copy
 from slca_sim.backends.numba.runtime.jit import inlined, routine
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Doubles, Ints, Reals, unpacker
 from slca_sim.backends.numba.runtime.threads import Queue, is_set
+from slca_sim.backends.numba.stepping.far_rows import FAR_BYTES, copy_past_cache
 from slca_sim.backends.numba.stepping.rule import Rule, has_vanished
 from slca_sim.backends.protocol import CAPPED, FAILED, RUNNING, SETTLED, Leg, State
 from slca_sim.integrators.control import PATH_NOTES
@@ -50,6 +52,7 @@ class Saves(NamedTuple):
     first_sample: int  # that `out` holds
     samples: int
     neurons: int
+    is_far: bool  # `out` is too large for any cache
 
     @classmethod
     def of(cls, state: State, leg: Leg) -> "Saves":
@@ -62,6 +65,7 @@ class Saves(NamedTuple):
             first_sample=first,
             samples=last - first,
             neurons=neurons,
+            is_far=leg.out.nbytes >= FAR_BYTES,
         )
 
 
@@ -149,3 +153,11 @@ def first_save_after(saves: Saves, t: float) -> int:
 @inlined
 def saved_row(saves: Saves, save: int, sample: int) -> Reals:
     return at(saves.out, (save * saves.samples + sample - saves.first_sample) * saves.neurons)
+
+
+@routine
+def write_row(saves: Saves, save: int, sample: int, u: Reals) -> None:
+    if saves.is_far:
+        copy_past_cache(saved_row(saves, save, sample), u, saves.neurons)
+    else:
+        copy(saved_row(saves, save, sample), u, saves.neurons)

@@ -35,8 +35,8 @@ from slca_sim.backends.numba.stepping.job import (
     first_save_after,
     may_step,
     notes_of,
-    saved_row,
     unpack_job,
+    write_row,
 )
 from slca_sim.backends.numba.stepping.masking import fill_rows, take_mask
 from slca_sim.backends.numba.stepping.membership import enlist_unproven, forecast_set, list_set
@@ -204,15 +204,13 @@ def _save(layer: LayerData, rule: Rule, saves: Saves, work: Workspace, sample: i
     count = block.finished_saves
     while count:
         for index in range(count):
-            copy(
-                saved_row(saves, save + index, sample), row(results.rows, save_row(work.history, index)), layer.neurons
-            )
+            write_row(saves, save + index, sample, row(results.rows, save_row(work.history, index)))
         save += count
         count = begin_saves(rule, saves, work, layer.padded, block.chosen.padded, steps, save)
         if count:
             finish_saves(layer, work, count, block.terms)
     if save < saves.length and saves.times[save] == work.history.times[steps]:
-        copy(saved_row(saves, save, sample), row(results.rows, END_STATE), layer.neurons)
+        write_row(saves, save, sample, row(results.rows, END_STATE))
 
 
 @section
