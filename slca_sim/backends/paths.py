@@ -34,7 +34,7 @@ _ANY_MODEL = _SPARSE | _EVERY_NEURON | {Equation.CONVOLUTION, Equation.MASK}  # 
 # Stepping through time.
 REFERENCE = Path("reference", _ANY_EQUATION | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
 _ANY_WORKING_SET = _SPARSE | _CONDITIONS | {Equation.MASK, Equation.OWN_WEIGHTS}
-WORKING_SET = Path("working set", _ANY_WORKING_SET | _RUNGE_KUTTA)
+WORKING_SET = Path("working set", _ANY_WORKING_SET | _RUNGE_KUTTA | {Stepping.NOISE})
 FILTERED_WORKING_SET = Path("filtered working set", _ANY_WORKING_SET | {Equation.UNEQUAL_TAU, Stepping.FIXED})
 REGIONS = Path("regions", _SPARSE | _CONDITIONS | _ANY_GEOMETRY | _RUNGE_KUTTA | _THROUGH_ATOMS | {Stepping.RAMP})
 DENSE = Path("dense", _ANY_LAYERS | _ANY_GEOMETRY | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})

@@ -9,7 +9,7 @@ import slca_sim as slca
 
 def simulating(layer, x):
     slca.simulate(layer, x, t_end=0.1, backend="numba")
-    slca.simulate(layer, x, t_end=0.1, method="euler", dt=0.1, noise=0.1, backend="numba")
+    slca.simulate(layer, x, t_end=0.1, mismatch={"taus": 0.1}, backend="numba")
     slca.simulate(layer, x, t_end=0.1, neuron=slca.Spiking("delta"), backend="numba")
     slca.simulate(layer, slca.Frames([x] * 20, np.arange(20) / 100), t_end=0.2, backend="numba")
     convolution = slca.ConvLayer(layer.basis.reshape(2, 2, 2, 2, 1), layer.lam)

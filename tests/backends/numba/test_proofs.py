@@ -1,4 +1,4 @@
-"""Attempts to get a group past the working set's proofs, under the basis's weights, own weights and unequal tau."""
+"""Attempts to get a group past the working set's proofs: for any weights, for unequal tau, and under noise."""
 
 from dataclasses import replace
 
@@ -134,6 +134,32 @@ def test_listeners_with_large_own_weights_meet_the_tolerance(method):
     found = slca.simulate(layer, x, 6.0, method=method, rtol=1e-6, atol=1e-9, backend="numba", **options)
     assert found.config["path"] == "working set"
     assert np.abs(found.u - exact).max() < 1e-4 * np.abs(exact).max()
+
+
+@settings(seeded, max_examples=40)
+@given(problems(THRESHOLDS[:2]), st.sampled_from([1e-3, 0.05, 0.5]), st.booleans())
+def test_noise_equals_the_dense_reference(problem, share, gram):
+    layer, x, u0, dt = problem
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(PreparedLayer, "gram_pays", lambda self, samples: gram)
+        options = {"method": "euler", "dt": dt, "u0": u0, "save_at": 24, "record": "u", "noise": share * layer.lam}
+        fast, dense = both(layer, x, 90.4 * dt, **options)
+    assert fast.config["path"] == "working set"
+    np.testing.assert_allclose(fast.u, dense.u, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_a_group_that_noise_alone_lifts_for_one_step_is_caught(own):
+    """Every group rests so far below its threshold that no forecast takes it, and only the tails reach over."""
+    layer = slca.Layer(unit_atoms(np.random.default_rng(4), 100, 1, 50), 1.0)
+    if own:
+        layer = replace(layer, lateral=np.triu(layer.weights(), 1))
+    options = {"method": "euler", "dt": 0.1, "noise": 0.35, "save_at": "steps", "record": "u"}
+    fast, dense = both(layer, np.zeros((20, 50)), 20.0, **options)
+    active = dense.sigma > 0
+    assert np.count_nonzero(active[1:-1] & ~active[:-2] & ~active[2:]) > 10
+    assert active.mean() < 1e-3
+    np.testing.assert_allclose(fast.u, dense.u, rtol=0, atol=1e-12)
 
 
 def test_unequal_tau_settles_on_the_same_step_whatever_the_save_times():

@@ -1,5 +1,7 @@
 """The Numba kernels do less work than the dense reference, and must give the same numbers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -201,7 +203,9 @@ def test_a_noisy_sample_has_the_same_sums_alone_and_in_a_batch(lam):
     """Alone it adds its active rows. In a batch it takes the dense or the sparse product, with ragged edges."""
     layer, x = random_problem(groups=101, members=3, features=20, samples=11, lam=lam)
     options = {"method": "euler", "dt": 0.02, "noise": 0.1, "save_at": 3, "record": "u", "threads": 1}
+    layer = replace(layer, tau=np.linspace(1, 2, 101))
     batch, dense = both(layer, x, 1.5, **options)
+    assert batch.config["path"] == "dense"
     assert dense.a.any()
     np.testing.assert_allclose(batch.u, dense.u, rtol=0, atol=1e-10)
     alone = slca.simulate(layer, x[0], 1.5, backend="numba", **options)

@@ -7,7 +7,7 @@ A silent neuron only filters the activity of the others. From the start of a blo
 
 That is linear, so it holds exactly at every stage of any Runge-Kutta method that carries the number `g` and the
 filtered code `m` along. A block therefore steps only the state `(u, m, g)` of its set. It holds for any `W`,
-and `filters` extends it to neurons that differ in `τ`.
+and `filters` extends it to neurons that differ in `τ`, and `jitter` to noise.
 """
 
 import math
@@ -23,6 +23,8 @@ from slca_sim.backends.numba.runtime.simd import at, fma, if_greater, larger, la
 from slca_sim.backends.numba.runtime.structs import Reals
 from slca_sim.backends.numba.stepping.compact import CompactSystem, evaluate_set, gather_set
 from slca_sim.backends.numba.stepping.deviation import measure_couplings
+from slca_sim.backends.numba.stepping.gaussian import hashed
+from slca_sim.backends.numba.stepping.jitter import add_to_set, step_jitter
 from slca_sim.backends.numba.stepping.job import Job, Outcome
 from slca_sim.backends.numba.stepping.rule import Estimate, Rule, group_error, has_vanished, plan_step, step_factor
 from slca_sim.backends.numba.stepping.stages import Slopes, Stages, combine, stage_loop
@@ -60,7 +62,12 @@ def run_block(system: CompactSystem, rule: Rule, job: Job, work: Workspace, samp
     unstable_steps = 0
     while steps < most_steps and t < job.end and (t - start) * rate < span and not has_vanished(rule, t, proposed):
         length, end = plan_step(rule, job.origin, job.end, t, proposed)
-        stages = _stages_from(history, steps * rule.stages, size)
+        stages = _stages_from(history, steps * rule.stages, size, noisy=rule.noise != 0)
+        if rule.noise:
+            key = hashed(job.state.noise_keys[sample], job.state.steps[sample] + steps)
+            step_jitter(system.layer, work.jitter, key, rule.noise, length, steps)
+            copy(stages.noiseless_slope, stages.slopes, size)
+            add_to_set(work.jitter, stages.slopes, 1.0, work.jitter.kicks, system.chosen)
         history.step.lengths[0] = length
         _take_set_stages(system, rule, stages, history.step, only_row(), 1)
         if rule.adaptive:
@@ -100,7 +107,7 @@ def _open(system: CompactSystem, rule: Rule, work: Workspace) -> None:
 
 
 @inlined
-def _stages_from(history: History, evaluation: int, size: int) -> Stages:
+def _stages_from(history: History, evaluation: int, size: int, noisy: bool) -> Stages:
     """Those of the step that starts at this evaluation. It starts where the last one ended, so nothing is copied."""
     width = state_width(history, size)
     slopes = at(history.slopes, evaluation * width)
@@ -109,7 +116,7 @@ def _stages_from(history: History, evaluation: int, size: int) -> Stages:
         codes=part(history.codes, evaluation % 2, 0),
         slopes=slopes,
         slope_stride=width,
-        noiseless_slope=slopes,
+        noiseless_slope=history.noiseless_slope if noisy else slopes,
         width=width,
         neurons=size,
     )

@@ -9,11 +9,12 @@ from slca_sim.backends.numba.equation.threshold import activate
 from slca_sim.backends.numba.linalg.groups import Selection, neuron_in, scatter
 from slca_sim.backends.numba.linalg.matrix import Matrix, part, row
 from slca_sim.backends.numba.linalg.product import product
-from slca_sim.backends.numba.linalg.vectors import clear, copy, list_nonzero, weigh
+from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, list_nonzero, weigh
 from slca_sim.backends.numba.runtime.jit import routine, section
 from slca_sim.backends.numba.runtime.simd import at, fma, load, splat, store, vector_length
 from slca_sim.backends.numba.runtime.structs import Reals
 from slca_sim.backends.numba.stepping.filters import sum_series
+from slca_sim.backends.numba.stepping.jitter import add_jitter_within
 from slca_sim.backends.numba.stepping.job import Saves
 from slca_sim.backends.numba.stepping.rule import Rule, interpolation_weights
 from slca_sim.backends.numba.stepping.stages import Slopes, combine
@@ -56,7 +57,7 @@ def subtract_inhibition(
 
 
 @section
-def catch_up(layer: LayerData, work: Workspace, chosen: Selection, evaluations: int, saves: int) -> int:
+def catch_up(layer: LayerData, rule: Rule, work: Workspace, chosen: Selection, evaluations: int, saves: int) -> int:
     """Fill in the results for the block's end, and finish the `saves` that were begun. Returns the count of terms."""
     results = work.results
     size = chosen.padded
@@ -66,6 +67,9 @@ def catch_up(layer: LayerData, work: Workspace, chosen: Selection, evaluations: 
         results.term_neurons[term] = neuron_in(chosen, results.term_slots[term])
 
     _begin_state(work, END_STATE, at(last, size), layer.padded, size)
+    if rule.noise:
+        u_end = row(results.rows, END_STATE)
+        add_scaled(u_end, u_end, 1.0, row(work.jitter.steps, evaluations), layer.padded)
     _measure_drift(work, at(last, size), layer.padded, size)
     copy(row(results.rows, END_TARGET), work.whole.drive, layer.padded)
     activate(layer.threshold, row(results.coefficients, END_TARGET), last, work.compact.group_lam, size)
@@ -86,7 +90,7 @@ def finish_saves(layer: LayerData, work: Workspace, saves: int, terms: int) -> N
 
 
 @routine
-def begin_saves(rule: Rule, saves: Saves, work: Workspace, padded: int, size: int, steps: int, first: int) -> int:
+def begin_saves(layer: LayerData, rule: Rule, saves: Saves, work: Workspace, size: int, steps: int, first: int) -> int:
     """Begin the saves from `first` on that fall inside the block, as many as the results hold; return how many.
 
     Their filters are interpolated.
@@ -108,7 +112,10 @@ def begin_saves(rule: Rule, saves: Saves, work: Workspace, padded: int, size: in
         slopes = Slopes(first=at(history.slopes, m_start), stride=width, terms=rule.stages + 1)
         filtered = history.error  # free between blocks
         combine(filtered, at(history.states, m_start), history.lengths[step], results.weights, slopes, width - size)
-        _begin_state(work, save_row(history, count), filtered, padded, size)
+        _begin_state(work, save_row(history, count), filtered, layer.padded, size)
+        if rule.noise:
+            out = row(results.rows, save_row(history, count))
+            add_jitter_within(layer, work.jitter, out, step, history.lengths[step], results.weights)
         count += 1
     return count
 

@@ -5,6 +5,7 @@ from slca_sim.backends.numba.linalg.vectors import count_nonzero
 from slca_sim.backends.numba.runtime.jit import inlined, section
 from slca_sim.backends.numba.runtime.structs import Reals
 from slca_sim.backends.numba.stepping.job import CROWDED, STAY_UNTIL, Job, notes_of
+from slca_sim.backends.numba.stepping.rule import Rule
 
 MOST_SET_NEURONS = 2048
 COMPACT_PENALTY = 4.5  # a multiply-add on compact rows, against one in a dense product
@@ -40,13 +41,15 @@ def is_only_forecast_crowded(job: Job, active: float, size: int) -> bool:
 
 
 @section
-def leaves_working_set(job: Job, sample: int, active: float, size: int) -> bool:
+def leaves_working_set(rule: Rule, job: Job, sample: int, active: float, size: int) -> bool:
     """Hand the sample to the dense path, if a set of `size` neurons is too large, of which `active` are so now."""
     if not _must_leave(job, active, float(size)):
         return False
     notes = notes_of(job.state, sample)
     notes[CROWDED] = 1
-    notes[STAY_UNTIL] = job.state.steps[sample] + LEAST_DENSE_STEPS
+    steps = job.state.steps[sample]
+    # Strong noise makes a large set of a sparse code, again and again. So then each stay is longer than the last.
+    notes[STAY_UNTIL] = steps + LEAST_DENSE_STEPS + (steps if rule.noise else 0)
     return True
 
 

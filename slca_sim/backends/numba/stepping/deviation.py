@@ -15,7 +15,7 @@ from typing import NamedTuple
 from slca_sim.backends.numba.equation.layer import LayerData
 from slca_sim.backends.numba.linalg.groups import Selection, group_squares, neuron_in
 from slca_sim.backends.numba.linalg.matrix import row
-from slca_sim.backends.numba.linalg.vectors import clear, dot
+from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, dot
 from slca_sim.backends.numba.runtime.jit import inlined, routine
 from slca_sim.backends.numba.runtime.simd import (
     Vector,
@@ -30,7 +30,10 @@ from slca_sim.backends.numba.runtime.simd import (
     vector_length,
 )
 from slca_sim.backends.numba.runtime.structs import Reals
+from slca_sim.backends.numba.stepping.jitter import add_to_set, widen_bounds
+from slca_sim.backends.numba.stepping.rule import Rule
 from slca_sim.backends.numba.stepping.workspace import (
+    END_STATE,
     Compact,
     History,
     Results,
@@ -58,23 +61,42 @@ class Deviation(NamedTuple):
     triangle: Triangle
     scale: float
     bounds: Reals
-    typical: float  # of those distances
+    typical: float  # of those distances, apart from any jitter
 
 
 @routine
 def measure_deviation(
-    layer: LayerData, work: Workspace, chosen: Selection, evaluations: int, terms: int, epsilon: float
+    layer: LayerData, rule: Rule, work: Workspace, chosen: Selection, evaluations: int, terms: int
 ) -> Deviation:
-    """For a block that has been caught up with, in which `terms` neurons were active."""
+    """For a block that has been caught up with, in which `terms` neurons were active. It also fills `change`."""
     history = work.history
     whole = work.whole
+    add_scaled(whole.change, row(work.results.rows, END_STATE), -1.0, whole.u, layer.padded)
+    if rule.noise:
+        _remove_jitter(layer, work, chosen, evaluations)
     triangle = _fit_triangle(history, chosen.padded, evaluations)
     if history.filters.terms == 1 and not work.own_weights:
-        scale = _longest_image(history, work.compact, chosen.padded, evaluations, epsilon)
-        typical = scale * layer.group_norms[chosen.first_neurons[0]]
-        return Deviation(triangle=triangle, scale=scale, bounds=layer.group_norms, typical=typical)
-    typical = _bound_each_group(layer, work, chosen.padded, evaluations, terms)
-    return Deviation(triangle=triangle, scale=1.0, bounds=whole.bounds, typical=typical)
+        scale = _longest_image(history, work.compact, chosen.padded, evaluations, rule.epsilon)
+        bounds = layer.group_norms
+        typical = scale * bounds[chosen.first_neurons[0]]
+    else:
+        scale = 1.0
+        bounds = whole.bounds
+        typical = _bound_each_group(layer, work, chosen.padded, evaluations, terms)
+    if rule.noise:
+        widen_bounds(work.jitter, whole.bounds, scale, bounds, layer.padded)
+        return Deviation(triangle=triangle, scale=1.0, bounds=whole.bounds, typical=typical)
+    return Deviation(triangle=triangle, scale=scale, bounds=bounds, typical=typical)
+
+
+@routine
+def _remove_jitter(layer: LayerData, work: Workspace, chosen: Selection, steps: int) -> None:
+    """From the change and from the set's history, which then follow the relation above."""
+    jitter = work.jitter
+    add_scaled(work.whole.change, work.whole.change, -1.0, row(jitter.steps, steps), layer.padded)
+    width = state_width(work.history, chosen.padded)
+    for step in range(1, steps + 1):
+        add_to_set(jitter, at(work.history.states, step * width), -1.0, row(jitter.steps, step), chosen)
 
 
 @routine

@@ -20,6 +20,7 @@ from slca_sim.backends.numba.runtime.simd import (
 )
 from slca_sim.backends.numba.runtime.structs import Ints, Reals
 from slca_sim.backends.numba.stepping.deviation import Deviation
+from slca_sim.backends.numba.stepping.jitter import forecast_jitter
 from slca_sim.backends.numba.stepping.rule import Rule
 from slca_sim.backends.numba.stepping.workspace import CORNERS, Whole
 
@@ -42,17 +43,16 @@ def forecast_set(layer: LayerData, rule: Rule, whole: Whole, ahead: float, faste
     _place_corner(layer, whole, 0, whole.drift, 0.0)
     _place_corner(layer, whole, 1, whole.drift, FORECAST_SHARE)
     clear(whole.in_set, layer.padded)
-    _enlist(layer, whole, 2, 1 - FORECAST_MARGIN, 0.0, layer.group_norms)
+    _enlist(layer, whole, 2, 1 - FORECAST_MARGIN, forecast_jitter(rule.noise, layer.members, ahead), whole.ones)
     if rule.adaptive:
         _enlist_longest(layer, whole)
     return _count_active(layer, row(whole.corners, 0))
 
 
 @section
-def enlist_unproven(layer: LayerData, rule: Rule, whole: Whole, u_end: Reals, deviation: Deviation) -> bool:
+def enlist_unproven(layer: LayerData, rule: Rule, whole: Whole, deviation: Deviation) -> bool:
     """Add the groups that are not proved to have stayed silent in the block. Returns whether there was any."""
     triangle = deviation.triangle
-    add_scaled(whole.change, u_end, -1.0, whole.u, layer.padded)
     _place_corner(layer, whole, 0, whole.drift, triangle.least_drift)
     _place_corner(layer, whole, 1, whole.drift, triangle.most_drift)
     _place_corner(layer, whole, 2, whole.change, triangle.most_change)
@@ -92,7 +92,7 @@ def _place_corner(layer: LayerData, whole: Whole, corner: int, direction: Reals,
 def _enlist(layer: LayerData, whole: Whole, corners: int, share: float, scale: float, bounds: Reals) -> bool:
     """Add the groups that come within `scale·bounds` of `share` of their threshold at one of the first `corners`.
 
-    Returns whether any was new.
+    All the neurons of a group must have the same bound. Returns whether any group was new.
     """
     zero = splat(bounds, 0.0)
     one = splat(bounds, 1.0)

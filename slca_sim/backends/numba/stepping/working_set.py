@@ -26,6 +26,7 @@ from slca_sim.backends.numba.stepping.compact import CompactSystem
 from slca_sim.backends.numba.stepping.crowding import is_only_forecast_crowded, leaves_working_set
 from slca_sim.backends.numba.stepping.deviation import measure_deviation
 from slca_sim.backends.numba.stepping.filters import Filters
+from slca_sim.backends.numba.stepping.jitter import TYPICAL_DEVIATION
 from slca_sim.backends.numba.stepping.job import (
     SPAN,
     Job,
@@ -132,7 +133,7 @@ def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Workspace, samp
     span, active = _forecast(layer, rule, job, work, sample)
     while True:
         chosen = list_set(whole, work.compact.first_neurons, layer.neurons, layer.members)
-        if leaves_working_set(job, sample, active, chosen.padded):
+        if leaves_working_set(rule, job, sample, active, chosen.padded):
             return False
         system = CompactSystem(
             layer=layer,
@@ -144,10 +145,10 @@ def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Workspace, samp
         )
         outcome = run_block(system, rule, job, work, sample, span)
         evaluations = outcome.steps * rule.stages
-        saves = begin_saves(rule, job.saves, work, layer.padded, chosen.padded, outcome.steps, first_save)
-        terms = catch_up(layer, work, chosen, evaluations, saves)
-        deviation = measure_deviation(layer, work, chosen, evaluations, terms, rule.epsilon)
-        if not enlist_unproven(layer, rule, whole, u_end, deviation):
+        saves = begin_saves(layer, rule, job.saves, work, chosen.padded, outcome.steps, first_save)
+        terms = catch_up(layer, rule, work, chosen, evaluations, saves)
+        deviation = measure_deviation(layer, rule, work, chosen, evaluations, terms)
+        if not enlist_unproven(layer, rule, whole, deviation):
             break
 
     block = _Block(chosen=chosen, outcome=outcome, terms=terms, first_save=first_save, finished_saves=saves)
@@ -157,7 +158,7 @@ def _advance_block(layer: LayerData, rule: Rule, job: Job, work: Workspace, samp
     copy(whole.u, u_end, layer.padded)
     _set_velocity(whole, row(work.results.rows, END_TARGET), layer.padded)
     commit(job.state, sample, outcome, at(history.times, 1))
-    notes_of(job.state, sample)[SPAN] = _next_span(layer, history, block, span, deviation.typical)
+    notes_of(job.state, sample)[SPAN] = _next_span(layer, rule, history, block, span, deviation.typical)
     if job.firing.present:
         job.firing.steps[sample] += outcome.steps
         for term in range(terms):
@@ -206,7 +207,7 @@ def _save(layer: LayerData, rule: Rule, saves: Saves, work: Workspace, sample: i
         for index in range(count):
             write_row(saves, save + index, sample, row(results.rows, save_row(work.history, index)))
         save += count
-        count = begin_saves(rule, saves, work, layer.padded, block.chosen.padded, steps, save)
+        count = begin_saves(layer, rule, saves, work, block.chosen.padded, steps, save)
         if count:
             finish_saves(layer, work, count, block.terms)
     if save < saves.length and saves.times[save] == work.history.times[steps]:
@@ -214,12 +215,12 @@ def _save(layer: LayerData, rule: Rule, saves: Saves, work: Workspace, sample: i
 
 
 @section
-def _next_span(layer: LayerData, history: History, block: _Block, span: float, deviation: float) -> float:
+def _next_span(layer: LayerData, rule: Rule, history: History, block: _Block, span: float, deviation: float) -> float:
     """The deviation grows with the square of the span. While all is silent, it says nothing of what is to come."""
     wanted = span
     if block.terms:
         allowed = DEVIATION_SHARE * layer.threshold.silent_up_to * layer.threshold.typical_lam
-        room = allowed / deviation
+        room = (allowed + TYPICAL_DEVIATION * rule.noise) / deviation
         growth = min(MOST_GROWTH, math.sqrt(room)) if room >= 0 else MOST_GROWTH
         taken = (history.times[block.outcome.steps] - history.times[0]) * history.filters.fastest
         wanted = min(span, taken) * growth

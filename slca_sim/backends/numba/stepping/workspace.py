@@ -14,6 +14,7 @@ from slca_sim.backends.numba.runtime.simd import numbers_per_vector, vector_leng
 from slca_sim.backends.numba.runtime.structs import STAGGER, Doubles, Ints, Reals, aligned, integers, unpacker
 from slca_sim.backends.numba.stepping.crowding import MOST_SET_NEURONS, has_triangle
 from slca_sim.backends.numba.stepping.filters import Filters
+from slca_sim.backends.numba.stepping.jitter import Jitter
 from slca_sim.backends.numba.stepping.masking import Masking
 from slca_sim.backends.numba.stepping.stages import Steps
 from slca_sim.integrators.control import Control
@@ -39,12 +40,14 @@ class Whole(NamedTuple):
     bounds: Reals  # for each neuron, one on something of its group
     scratch: Reals
     squares: Reals  # more scratch
+    ones: Reals
     corners: Matrix  # the squared strengths at each
 
     @classmethod
     def fitting(cls, layer: LayerData, dtype: DTypeLike) -> "Whole":
         stride = layer.padded + STAGGER
         rows = {name: aligned(stride, dtype) for name in cls._fields if name != "corners"}
+        rows["ones"][:] = 1
         return cls(**rows, corners=Matrix.zeros(CORNERS, stride, dtype))
 
 
@@ -105,6 +108,7 @@ class History(NamedTuple):
     lengths: Doubles
     step: Steps  # the one under way, in a single lane
     error: Reals  # its estimate
+    noiseless_slope: Reals  # its first, under noise
     zeros: Reals
     progress: Doubles  # `deviation`'s `s` at each evaluation
     shares: Doubles  # and its `q`
@@ -127,6 +131,7 @@ class History(NamedTuple):
             lengths=np.zeros(most_steps),
             step=Steps.fitting(1),
             error=aligned(width, dtype),
+            noiseless_slope=aligned(capacity, dtype),
             zeros=aligned(width, dtype),
             progress=np.zeros(evaluations),
             shares=np.zeros(evaluations),
@@ -165,6 +170,7 @@ class Workspace(NamedTuple):
     history: History
     results: Results
     masking: Masking
+    jitter: Jitter
     own_weights: bool  # `W` is not ΦΦᵀ − I
     triangle_share: float  # of a set; once more than this is active, its `W` is kept as a triangle
 
@@ -180,6 +186,7 @@ class Workspace(NamedTuple):
             history=History.fitting(filters, capacity, stages, dtype),
             results=Results.fitting(layer, filters, capacity, stages, dtype),
             masking=Masking.fitting(layer, prepared.unmasked_weights, dtype),
+            jitter=Jitter.fitting(layer, filters.most_steps, control.noise, dtype),
             own_weights=prepared.has_own_weights,
             triangle_share=TRIANGLE_SHARE if has_triangle(layer, prepared.is_symmetric) else math.inf,
         )
