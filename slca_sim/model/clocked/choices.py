@@ -7,7 +7,7 @@ from typing import TypeAlias
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
 
-DEFAULT_SIZES = {"rate": 1.0, "count": 1.0, "delta": 1 / 128, "graded": 0.1}
+DEFAULT_SIZES = {"rate": 1.0, "count": 1.0, "delta": 1 / 128, "graded": 0.2}
 WHOLE_BITS = 5  # of a state, with its sign: it lies between −16 and 16
 MOST_BITS = 24  # so that products and their sums stay exact in float64, and a state in float32
 FORMS = "CODE, CODE:SIZE, fixed or fixed:STATE_BITS:WEIGHT_BITS"
@@ -24,7 +24,7 @@ class Spiking:
             "delta": the ordinary network, which sends only changes of its code, in whole spikes.
             "graded": the same, but a message holds the change itself.
         size: What one spike is worth: 1 by default, or 1/128 for "delta". For "graded" it is the least change that is
-            sent at first, 0.1 by default. That bar then falls with time.
+            sent at first, 0.2 by default. That bar then falls with time.
     """
 
     code: str

@@ -9,7 +9,7 @@ from slca_sim.model.clocked.neurons import Arrival, Neurons, Tick, Variables, ne
 from slca_sim.model.population import Population
 
 HYSTERESIS = 0.25  # in spikes; without it, a `delta` neuron at rest flickers for ever
-BAR_DECAY = 0.15  # of the `graded` bar, in each `tau`
+BAR_DECAY = 0.05  # of the `graded` bar, in each `tau`
 LOWEST_BAR = 1e-6  # relative to the first
 
 
@@ -101,7 +101,8 @@ class Count(Averaging):
         population = tick.population
         step = self.dt / self.tau
         state["charge"] = charge = state["charge"] + step * state["u"]
-        due = population.threshold.activate(population.grouped(charge), population.group_lam * step * (tick.steps + 1))
+        lam = step * (tick.steps + 1) * population.group_lam
+        due = population.threshold.activate(population.grouped(charge), lam)
         return self._fire(state, nearest_integer(due.reshape(charge.shape) / self.size - state["sent"]))
 
 

@@ -5,51 +5,84 @@ A vectorised pass marks the few neurons that may send. The divisions and roundin
 
 import numpy as np
 
-from slca_sim.backends.numba.clocked.job import COUNT, DELTA, GRADED, INTEGER, ORDINARY, SIGNED_RATE, Model, Share
+from slca_sim.backends.numba.clocked import passes
+from slca_sim.backends.numba.clocked.job import (
+    COUNT,
+    DELTA,
+    GRADED,
+    INTEGER,
+    ORDINARY,
+    RATE,
+    SIGNED_RATE,
+    Job,
+    Model,
+    Share,
+)
 from slca_sim.backends.numba.equation.threshold import activate
-from slca_sim.backends.numba.runtime.jit import inlined, routine
+from slca_sim.backends.numba.linalg.vectors import copy, list_nonzero
+from slca_sim.backends.numba.runtime.jit import inlined, section
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Doubles
 from slca_sim.model.clocked.spiking import HYSTERESIS
 
 
-@inlined
-def nearest_integer(value: float) -> float:
-    return np.trunc(value + np.copysign(0.5, value))
+@section
+def send(job: Job, state: Doubles, sample: int, step: int) -> int:
+    """Fill `amounts`, list the neurons that sent, and return how many they are."""
+    model = job.model
+    share = job.share
+    if model.kind in (RATE, SIGNED_RATE):
+        _mark_by_charge(model, state, share)
+    else:
+        _mark_by_code(model, state, share, job.steps.first + step)
+    senders = 0
+    for marked in range(list_nonzero(share.listed, share.marks, model.neurons)):
+        neuron = share.listed[marked]
+        amount = _amount(model, state, share, neuron, job.steps.bars[step])
+        if amount == 0:
+            continue
+        share.amounts[neuron] = amount
+        share.listed[senders] = neuron
+        senders += 1
+        if job.steps.listed:
+            share.keys[share.events[0]] = (step * job.steps.samples + sample) * model.neurons + neuron
+            share.sizes[share.events[0]] = amount
+            share.events[0] += 1
+    return senders
 
 
-@routine
-def charge_up(model: Model, charge: Doubles, u: Doubles, marks: Doubles, keep: float) -> None:
-    """Integrate and fire. Those that have reached a spike's size are marked, beside `keep` times the old marks."""
+@section
+def _mark_by_charge(model: Model, state: Doubles, share: Share) -> None:
+    offsets = model.offsets
     step = model.dt / model.tau
-    for i in range(model.neurons):
-        charge[i] += step * (u[i] - model.lam[i])
-        marks[i] = 1.0 if charge[i] >= model.size else keep * marks[i]
+    count = model.neurons
+    passes.charge_up(at(state, offsets.charge), share.marks, at(state, offsets.u), model.lam, step, model.size, count)
+    if model.kind == SIGNED_RATE:
+        twin_marks = share.argument
+        twin_u = at(state, offsets.twin_u)
+        passes.charge_up(at(state, offsets.twin_charge), twin_marks, twin_u, model.lam, step, model.size, count)
+        passes.accumulate(share.marks, 1.0, twin_marks, count)
 
 
-@routine
-def mark_by_code(model: Model, state: Doubles, share: Share, index: int) -> None:
+@section
+def _mark_by_code(model: Model, state: Doubles, share: Share, steps_before: int) -> None:
     """Find the code that is due, and mark the neurons that have one or have sent one."""
-    u = at(state, model.offsets.u)
+    argument = at(state, model.offsets.u)
     lam = model.lam
     if model.kind == COUNT:
-        charge = at(state, model.offsets.charge)
         step = model.dt / model.tau
+        argument = at(state, model.offsets.charge)
+        passes.accumulate(argument, step, at(state, model.offsets.u), model.neurons)
         lam = share.lam
-        for i in range(model.neurons):
-            charge[i] += step * u[i]
-            lam[i] = model.lam[i] * step * (index + 1)
-        u = charge
-    for i in range(model.neurons):
-        share.argument[i] = u[i]
+        passes.scale(lam, step * (steps_before + 1), model.lam, model.neurons)
+    copy(share.argument, argument, model.neurons)  # the threshold needs a padded row
     activate(model.threshold, share.code, share.argument, lam, model.padded)
     sent = share.code if model.kind == ORDINARY else at(state, model.offsets.sent)
-    for i in range(model.neurons):
-        share.marks[i] = 1.0 if (share.code[i] != 0) | (sent[i] != 0) else 0.0
+    passes.mark_either(share.marks, share.code, sent, model.neurons)
 
 
 @inlined
-def amount_of(model: Model, state: Doubles, share: Share, neuron: int, bar: float) -> float:
+def _amount(model: Model, state: Doubles, share: Share, neuron: int, bar: float) -> float:
     """What a marked neuron sends. Its own variables are brought up to date."""
     if model.kind == ORDINARY:
         return share.code[neuron]
@@ -76,7 +109,7 @@ def amount_of(model: Model, state: Doubles, share: Share, neuron: int, bar: floa
 def _spikes(model: Model, own: Doubles, code: float) -> float:
     owed = code / model.size - own[model.offsets.sent]
     if model.kind == COUNT:
-        return nearest_integer(owed)
+        return passes.nearest_integer(owed)
     if model.kind == DELTA:
         return np.trunc(owed + np.copysign(HYSTERESIS, owed))
     spikes = _discharge(at(own, model.offsets.charge), model.size)
