@@ -5,6 +5,7 @@ from .dynamics.report import analyze as analyze
 from .dynamics.settling import convergence as convergence
 from .dynamics.spectra import decay_rate as decay_rate
 from .dynamics.spectra import spectrum as spectrum
+from .dynamics.spikes import spike_cost as spike_cost
 from .dynamics.subspace import group_path as group_path
 from .dynamics.switching import switches as switches
 from .hierarchy.decoding import reconstruct as reconstruct

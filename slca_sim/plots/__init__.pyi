@@ -5,6 +5,9 @@ from .dynamics.report import report_html as report_html
 from .dynamics.settling import convergence as convergence
 from .dynamics.spectra import decay_rate as decay_rate
 from .dynamics.spectra import spectrum as spectrum
+from .dynamics.spikes import spike_cost as spike_cost
+from .dynamics.spikes import spike_raster as spike_raster
+from .dynamics.spikes import spike_rates as spike_rates
 from .dynamics.subspace import group_path as group_path
 from .dynamics.switching import switches as switches
 from .hierarchy.decoding import layer_reconstructions as layer_reconstructions

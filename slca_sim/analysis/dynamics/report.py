@@ -18,11 +18,13 @@ from slca_sim.analysis.dynamics.costs import (
 from slca_sim.analysis.dynamics.replay import Replay
 from slca_sim.analysis.dynamics.settling import Convergence, convergence
 from slca_sim.analysis.dynamics.spectra import DecayRate, Spectrum, decay_rate, spectrum
+from slca_sim.analysis.dynamics.spikes import Firing, SpikeCost, describe_neurons, firing, spike_cost
 from slca_sim.analysis.dynamics.subspace import GroupPath, candidate_groups, group_path
 from slca_sim.analysis.dynamics.switching import Switches, switches
 from slca_sim.analysis.noting import noted_warnings
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError, SlcaError
+from slca_sim.model.clocked.choices import Spiking
 from slca_sim.model.thresholds.threshold import activation_of
 from slca_sim.progress import progress_bar
 from slca_sim.results.run import Run, contents_of
@@ -50,6 +52,9 @@ class LayerReport:
     imperfection_cost: ImperfectionCost | None
     skipped: dict[str, str]
     notes: tuple[str, ...]  # what the analyses warned of
+    # A run on a clock has these two in place of the others.
+    spike_cost: SpikeCost | None = None
+    firing: Firing | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +132,8 @@ def _check_group(run: Run, group: int) -> None:
 def _layer_report(run: Run, request: _Request) -> LayerReport:
     sample = request.sample
     samples = request.samples
-    times = _curve_times(run, samples)
+    is_clocked = contents_of(run).experiment.conditions.clocked
+    times = None if is_clocked else _curve_times(run, samples)
     analyses: dict[str, Callable[[], object]] = {
         "convergence": lambda: convergence(run, tol=request.tol, samples=samples, times=times, progress=False),
         "switches": lambda: _switches(run, sample),
@@ -138,6 +144,10 @@ def _layer_report(run: Run, request: _Request) -> LayerReport:
         "imperfection_cost": lambda: imperfection_cost(run, samples=samples),
     }
     results: dict[str, Any] = dict.fromkeys(analyses)
+    if is_clocked:
+        analyses = {"spike_cost": lambda: spike_cost(run, samples=samples)}
+    if isinstance(contents_of(run).experiment.conditions.neuron, Spiking):
+        analyses["firing"] = lambda: firing(run, sample=sample)
     skipped = {}
     with noted_warnings() as notes:
         for name, analysis in analyses.items():
@@ -177,6 +187,8 @@ def _run_notes(run: Run) -> list[str]:
     notes = []
     if run.status != "finished":
         notes.append(f"The run is {run.status}, so it is analysed as far as its last row, t={run.t[-1]:g}.")
+    if conditions.clocked:
+        return notes + _clock_notes(run)
     if capped := np.count_nonzero(run.stats.status == "capped"):
         notes.append(f"{capped} samples reached max_steps, and their curves end there.")
     if len(experiment.changes) > 1:
@@ -195,6 +207,21 @@ def _run_notes(run: Run) -> list[str]:
         notes.append("The steady state and the decay rate are those of the network without its noise.")
     if is_imperfect(conditions) or conditions.events:
         notes.append("Energy and gap judge the code by the intact, ideal network's standard: the gap need not reach 0.")
+    return notes
+
+
+def _clock_notes(run: Run) -> list[str]:
+    experiment = contents_of(run).experiment
+    notes = [
+        f"The network has {describe_neurons(experiment.conditions)}, and steps of {run.config['dt']:g}. "
+        "It does not follow the ODE, whose analyses are left out."
+    ]
+    if len(experiment.changes) > 1:
+        notes.append("The input or the network changes. The least energy is the one that follows the last change.")
+    if is_imperfect(experiment.conditions) or experiment.conditions.events:
+        notes.append("The least energy is the intact, ideal network's: the excess need not reach 0.")
+    if (saturations := np.sum(run.stats.get("saturations", 0))) > 0:
+        notes.append(f"Potentials saturated {saturations:,} times.")
     return notes
 
 

@@ -13,17 +13,21 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.analysis.dynamics.costs import imperfection_cost, is_imperfect
+from slca_sim.analysis.dynamics.spikes import LEAST_ENERGY_GAP
 from slca_sim.analysis.methods import optimisers
 from slca_sim.analysis.methods.precision import reference_run, relative_error, timed_run
 from slca_sim.analysis.scoring.truth import recovery
-from slca_sim.analysis.studies.accuracy import accurate_ending
+from slca_sim.analysis.studies.accuracy import Ending, accurate_ending
+from slca_sim.analysis.studies.clocked import clocked_measures, neuron_of
 from slca_sim.analysis.studies.inputs import Problem
-from slca_sim.analysis.studies.study import MISMATCH_PARTS, SIMULATE_SETTINGS, among
+from slca_sim.analysis.studies.study import MISMATCH_PARTS, SIMULATE_SETTINGS, SPREAD, among
 from slca_sim.backends import limited_blas
 from slca_sim.errors import ArgumentError, SlcaError, SlcaWarning
 from slca_sim.machine import require_memory
 from slca_sim.model.arrays import length, ratio
+from slca_sim.model.conditions import Conditions
 from slca_sim.model.layers import BaseLayer
+from slca_sim.model.variables import TOTALS
 from slca_sim.results.run import Run, contents_of
 from slca_sim.simulation.brief_jobs import whatever_the_size
 from slca_sim.simulation.encode import encode
@@ -31,7 +35,6 @@ from slca_sim.simulation.simulate import simulate
 from slca_sim.storage.settings import Table
 
 ERROR_TIMES = 11  # at which the error is measured
-LEAST_ENERGY_GAP = 1e-9
 MOST_ITERATIONS = 10**8
 
 # A Dask worker may have several threads, but warnings are caught for the whole process, and a point is timed.
@@ -56,7 +59,8 @@ class Task:
     @property
     def options(self) -> dict[str, Any]:
         """For `simulate`."""
-        options = among(self.settings, SIMULATE_SETTINGS)
+        options = among(self.settings, (name for name in SIMULATE_SETTINGS if name not in SPREAD["neuron"]))
+        options["neuron"] = neuron_of(self.settings)
         del options["t_end"]
         mismatch = {part: options.pop(f"mismatch.{part}", 0.0) for part in MISMATCH_PARTS}
         return options | {"mismatch": mismatch, "mask": self.problem.mask, "threads": self.threads, "progress": False}
@@ -119,9 +123,17 @@ def _simulate(task: Task) -> Outcome:
         "record_samples": None,
         "record_groups": None,
     }
+    is_clocked = Conditions.from_options(lean).clocked
+    if is_clocked:
+        lean |= {"save_at": 1, "record": ("a", *TOTALS)}
     run, seconds = timed_run(problem.model, problem.x, task.t_end, lean)
-    ending = accurate_ending(problem, run, lean)
-    measures: Measures = {"seconds": seconds, "excess_energy": _excess_energy(run), **ending.measures}
+    if is_clocked:
+        a = run.layers[0].a[-1]
+        ending = Ending(run.stats.status, clocked_measures(run), a.reshape(len(a), -1))
+    else:
+        ending = accurate_ending(problem, run, lean)
+        ending.measures["excess_energy"] = _excess_energy(run)
+    measures: Measures = {"seconds": seconds, **ending.measures}
     measures |= _recovery(task, ending.a, known=ending.status != "capped")
     measures |= {name: run.stats[name][:, None] for name in ("steps", "evaluations")}
     if task.measures_error:

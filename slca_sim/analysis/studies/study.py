@@ -25,6 +25,7 @@ MISMATCH_PARTS = tuple(field.name for field in fields(Mismatch))
 # Settings that are tables. Each part is a setting of its own, such as "mismatch.taus", so that it can be an axis.
 PARTS = {
     "mismatch": MISMATCH_PARTS,
+    "neuron": ("code", "size", "state_bits", "weight_bits"),
     "random_basis": ("groups", "members", "inputs", "seed"),
     "planted": ("active", "amplitudes", "noise", "seed"),
     "missing": ("share", "seed"),
@@ -52,6 +53,7 @@ RECORD_SETTINGS = ("save_at", "record", "record_samples", "record_groups")
 CONDITION_SETTINGS = (
     *(name for name in CONDITION_OPTIONS if name != "mismatch"),
     *SPREAD["mismatch"],
+    *SPREAD["neuron"],
 )
 SIMULATE_SETTINGS = ("t_end", *METHOD_SETTINGS, "backend", "dtype", *RECORD_SETTINGS, *CONDITION_SETTINGS)
 OPTIMISER_SETTINGS = ("optimiser", "step", "iterations")
@@ -64,6 +66,13 @@ RECOVERY_MEASURES = {
     "recall": "share of the true groups that are active",
     "exact": "1 if just the true groups are active",
 }
+# A table has these only if some point has a neuron.
+NEURON_MEASURES = {
+    "spikes": "spikes, whatever their sign",
+    "messages": "messages sent",
+    "operations": "lateral synaptic operations",
+    "saturations": "times that a potential saturated",
+}
 MEASURES = {
     "energy": "energy at the end",
     "gap": "duality gap over the energy, at the end",
@@ -75,6 +84,7 @@ MEASURES = {
     "error": "relative error of the trajectory",
     "excess_energy": "energy above the ideal, relative to it",
     **RECOVERY_MEASURES,
+    **NEURON_MEASURES,
 }
 
 
@@ -103,6 +113,8 @@ def _settings(name: str, table: object) -> Table:
     """With the inner tables spread out."""
     settings = open_table(name, table, (*SETTINGS, *PARTS))
     for whole, parts in PARTS.items():
+        if whole == "neuron" and not isinstance(settings.get(whole, {}), Mapping):
+            continue  # it may be a name too, or a list of names
         inner = open_table(f"{name}.{whole}", settings.pop(whole, {}), parts)
         settings |= {f"{whole}.{part}": value for part, value in inner.items()}
     return settings
@@ -160,6 +172,9 @@ def read_study(path: FilePath) -> Study:
         shown = [name for name in (chart.x, *chart.y) if name in RECOVERY_MEASURES]
         if shown and not any(map(has_truth, points)):
             raise ArgumentError(f"[figure] shows {shown[0]}, which needs a true code: give truth, or planted data")
+        shown = [name for name in (chart.x, *chart.y) if name in NEURON_MEASURES]
+        if shown and not any(map(has_neuron, points)):
+            raise ArgumentError(f"[figure] shows {shown[0]}, which only a network with a neuron setting has")
     title = path.stem if written.title is None else str(written.title)
     return Study(path, title, points, axes, output.error, output.trajectories, chart)
 
@@ -218,6 +233,10 @@ def _check_combination(point: Table) -> None:
 def has(point: Table, name: str) -> bool:
     """Whether the point gives this setting, or any of its parts."""
     return bool(among(point, SPREAD.get(name, (name,))))
+
+
+def has_neuron(point: Table) -> bool:
+    return point.get("neuron", False) is not False or has(point, "neuron")
 
 
 def has_truth(point: Table) -> bool:

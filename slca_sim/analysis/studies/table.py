@@ -12,7 +12,16 @@ import numpy as np
 
 from slca_sim.analysis.studies.folder import CSV_TABLE, HDF5_TABLE, trajectory_name
 from slca_sim.analysis.studies.point import Outcome, Task
-from slca_sim.analysis.studies.study import MEASURES, RECOVERY_MEASURES, Chart, Study, has_truth, label
+from slca_sim.analysis.studies.study import (
+    MEASURES,
+    NEURON_MEASURES,
+    RECOVERY_MEASURES,
+    Chart,
+    Study,
+    has_neuron,
+    has_truth,
+    label,
+)
 from slca_sim.storage import files, hdf5
 from slca_sim.storage.files import FilePath
 from slca_sim.storage.labelled import Labelled
@@ -77,6 +86,8 @@ def build_table(study: Study, results: Sequence[PointResult]) -> dict[str, np.nd
     table |= {name: table[name].astype(float) for name in MEASURES}
     if not any(map(has_truth, study.points)):
         table = {name: values for name, values in table.items() if name not in RECOVERY_MEASURES}
+    if not any(map(has_neuron, study.points)):
+        table = {name: values for name, values in table.items() if name not in NEURON_MEASURES}
     point = table.pop("point")
     settings = {name: _axis([settings.get(name) for settings in study.points])[point] for name in study.axes}
     return {"point": point} | settings | table
@@ -137,8 +148,8 @@ def _write_hdf5(sweep: Sweep, path: Path) -> None:
 
 
 def _version(sweep: Sweep) -> int:
-    """The oldest that can hold it: version 2 has the measures of recovery."""
-    return 2 if any(name in sweep.table for name in RECOVERY_MEASURES) else 1
+    """The oldest that can hold it: version 2 has the measures of recovery and of spikes."""
+    return 2 if any(name in sweep.table for name in RECOVERY_MEASURES | NEURON_MEASURES) else 1
 
 
 def _write_csv(table: dict[str, np.ndarray], path: Path) -> None:

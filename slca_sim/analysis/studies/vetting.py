@@ -20,6 +20,7 @@ from slca_sim.model.conditions import Conditions
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.variables import Recording
 from slca_sim.simulation.clock import save_clock
+from slca_sim.simulation.clocked.options import clocked_options
 from slca_sim.simulation.method import MethodOptions, resolve_method
 
 ROW_BYTES = 500  # of the table, while it is built and written
@@ -82,7 +83,8 @@ def _vet_simulation(task: Task, vetted: set[str]) -> None:
     experiment = Experiment(
         task.problem.model, task.problem.x, options.get("dtype"), conditions, mask=task.problem.mask
     )
-    resolve_method(experiment, t_end, MethodOptions(**among(options, METHOD_SETTINGS)))
+    stepping = MethodOptions(**among(options, METHOD_SETTINGS))
+    resolve_method(experiment, t_end, clocked_options(experiment, t_end, stepping))
     if task.trajectory:
         Recording.of(experiment, options.get("record", ()), options.get("record_samples"), options.get("record_groups"))
         if options.get("save_at", "steps") != "steps":

@@ -1,7 +1,8 @@
 """Report how a run converged, as one HTML page and as JSON.
 
 It gives settling times, every switch, the spectrum and stable steps, the decay rate, one group's path, synaptic
-operations and the cost of imperfections, and says why any of these does not apply to the run.
+operations and the cost of imperfections, and says why any of these does not apply to the run. For a run with --neuron
+or --delay, it gives the excess energy, its cost and the spikes instead.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """Draw a run, a model or a sweep's table. The kind of file decides which figures there are.
 
-a run     overview (the default), membrane, raster, energy, gap, reconstruction, basis
+a run     overview (the default), membrane, raster, energy, gap, reconstruction, basis;
+          with spikes also spike_raster, spike_rates and spike_cost
 a model   basis and, if `slca train` wrote it, learning
 a sweep   the chart that its study asks for
 """
@@ -14,6 +15,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from slca_sim import checks, plots
+from slca_sim.analysis.dynamics.spikes import spike_cost
 from slca_sim.analysis.studies.table import load_sweep
 from slca_sim.cli.flags.general import (
     add_overwrite,
@@ -23,9 +25,10 @@ from slca_sim.cli.flags.values import index_list, name_list, pick, whole_number
 from slca_sim.cli.paths import SWEEP_TABLE, kind_named, names_a_folder, picture_target, stored_kind
 from slca_sim.cli.printing import shown
 from slca_sim.errors import ArgumentError
+from slca_sim.model.clocked.choices import Spiking
 from slca_sim.model.layers import BaseLayer
 from slca_sim.plots.arguments import layer_number
-from slca_sim.results.run import Run
+from slca_sim.results.run import Run, contents_of
 from slca_sim.storage import files
 from slca_sim.storage.modelfile import load_model, shipped_models
 from slca_sim.storage.runs.layout import whole_path
@@ -111,6 +114,9 @@ def _run_offer(stored: Run) -> Offer:
     def of_samples(draw: Callable[..., Figure], sample: int | None = None, **options: int) -> Figure:
         return draw(stored, samples=sample, **options)
 
+    def cost(sample: int | None = None) -> Figure:
+        return plots.spike_cost(spike_cost(stored, samples=sample))
+
     figures = {
         "overview": Drawing(partial(plots.overview, stored), ("sample",)),
         "membrane": Drawing(partial(plots.membrane, stored), ("sample", "layer", "groups")),
@@ -120,6 +126,12 @@ def _run_offer(stored: Run) -> Offer:
         "reconstruction": Drawing(partial(of_samples, plots.reconstruction), ("sample",)),
         "basis": Drawing(partial(plots.basis, stored.model), ("layer", "groups")),
     }
+    conditions = contents_of(stored).experiment.conditions
+    if isinstance(conditions.neuron, Spiking):
+        figures["spike_raster"] = Drawing(partial(plots.spike_raster, stored), ("sample",))
+        figures["spike_rates"] = Drawing(partial(plots.spike_rates, stored), ("sample",))
+    if conditions.clocked:
+        figures["spike_cost"] = Drawing(cost, ("sample",))
     return Offer(figures, usual=["overview"], layers=stored.model.layers)
 
 

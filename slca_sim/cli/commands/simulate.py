@@ -48,6 +48,7 @@ EXAMPLES = """
   slca simulate mnist-slca digits --first 4 --lesions 0:50@5 --lam-schedule 0.3@8 --out runs/lesion.h5
   slca simulate mnist-slca digits --first 4 --threshold scad --currents 0.1@2:3 --out runs/scad.h5
   slca simulate mnist-slca digits --first 1000 --record energy,gap --out runs/light.h5
+  slca simulate mnist-slca digits --first 4 --neuron count --dt 0.03125 --t-end 50 --out runs/spiking.h5
   slca simulate basis.mat:Phi patches.npy --group-size 4 --lam 0.5 --out runs/own.h5
   slca simulate --resume runs/a.h5 --t-end 30 --out runs/a-continued.h5
 """
@@ -91,7 +92,8 @@ def _add_integration(parser: argparse.ArgumentParser) -> None:
 def _add_recording(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what is kept").add_argument
     add("--save-at", type=_save_at, metavar="N|T,T|steps", help="a count of times (default: 101), a list, or all steps")
-    add("--record", type=_variables, metavar="NAMES", help=f"of {','.join(LONG_NAMES)} (default: u,energy)")
+    names = ",".join([*LONG_NAMES, "spikes"])
+    add("--record", type=_variables, metavar="NAMES", help=f"of {names} (default: u,energy and any spikes)")
     add("--record-samples", type=index_list, metavar="I,J:K", help="only these of the simulated samples")
     groups = placed(index_list, timed=False)
     add("--record-groups", action="append", type=groups, metavar="[LAYER=]I,J:K", help="only these groups")

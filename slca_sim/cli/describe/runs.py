@@ -10,10 +10,11 @@ from slca_sim.cli.describe.description import Description, Facts, Row, brief
 from slca_sim.cli.describe.models import model_facts
 from slca_sim.cli.printing import shown
 from slca_sim.machine import describe_bytes
+from slca_sim.model.clocked.choices import as_neuron
 from slca_sim.model.conditions import CONDITION_OPTIONS
 from slca_sim.model.neurons import describe
 from slca_sim.model.variables import TOTALS
-from slca_sim.results.run import Run, contents_of
+from slca_sim.results.run import NEURON_COUNTS, Run, contents_of
 from slca_sim.text_tables import cell, table
 
 COSTS = ("steps", "rejected", "evaluations")
@@ -42,6 +43,7 @@ def describe_run(run: Run) -> Description:
         *_condition_rows(config),
         ("back end", f"{config['backend']}, {config['dtype']}, {brief(config['hardware'])}"),
         ("mean cost", _cost(facts)),
+        ("mean counts", _counts(facts)),
         *_under("last means", _last_means(facts)),
     ]
     return Description(facts, table((heading, text) for heading, text in rows if text))
@@ -65,6 +67,7 @@ def _facts(run: Run) -> Facts:
         "mask": None if run.mask is None else {"unknown": np.mean(run.mask == 0), "mean": run.mask.mean(dtype=float)},
         "sample_status": Counter(stats.status.tolist()),
         **{f"mean_{name}": stats[name].mean() if costs_known else None for name in COSTS},
+        **{f"mean_{name}": stats[name].mean() for name in NEURON_COUNTS if name in stats and (stats[name] >= 0).all()},
         "last_means": [{name: _last_mean(layer, name) for name in TOTALS} for layer in run.layers],
         "model": model_facts(run.model),
         "config": run.config,
@@ -153,6 +156,10 @@ def _condition(config: Mapping[str, Any], name: str) -> str:
         events = [f"groups {brief(lesion['groups'])}{_onset(lesion)}" for lesion in config[name]]
     elif name == "currents":
         events = [brief(np.ravel(current["values"]).tolist()) + _onset(current) for current in config[name]]
+    elif name == "neuron":
+        return str(as_neuron(config[name]))
+    elif name == "delay":
+        return f"{config[name]:g}, as {config['delay_steps']:,} steps"
     else:
         return brief(config[name])
     return brief("; ".join(events))
@@ -172,6 +179,13 @@ def _cost(facts: Facts) -> str:
     if facts["mean_steps"] is None:
         return ""
     return ", ".join(f"{cell(facts[f'mean_{name}'])} {name}" for name in COSTS)
+
+
+def _counts(facts: Facts) -> str:
+    """Of spiking or integer neurons."""
+    lacking = "spikes" if "state_bits" in (facts["config"].get("neuron") or {}) else "saturations"
+    names = [name for name in NEURON_COUNTS if name != lacking and f"mean_{name}" in facts]
+    return ", ".join(f"{cell(facts[f'mean_{name}'])} {name}" for name in names)
 
 
 def _last_means(facts: Facts) -> list[str]:

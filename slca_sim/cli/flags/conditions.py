@@ -42,11 +42,17 @@ def add_conditions(parser: argparse.ArgumentParser) -> None:
     add("--weight-bits", type=whole_number, metavar="N", help="round the lateral weights to this many bits")
     add("--mismatch", type=_spreads, metavar="KIND=S,...", help="relative spreads of weights, thresholds and taus")
     add("--seed", type=int, help="keys the noise and the mismatch (default: 0)")
+    add(
+        "--neuron",
+        metavar="CODE[:SIZE]",
+        help="spiking neurons: rate, count, delta or graded; or integer ones: fixed[:STATE_BITS[:WEIGHT_BITS]]",
+    )
+    add("--delay", type=float, metavar="T", help="the time that lateral input takes to arrive, in whole fixed steps")
 
 
 def condition_options(args: argparse.Namespace, model: Model) -> dict[str, Any]:
     """Keywords for `simulate`."""
-    options = given(args, "noise", "weight_bits", "mismatch", "seed")
+    options = given(args, "noise", "weight_bits", "mismatch", "seed", "neuron", "delay")
     if args.lam_schedule:
         options["lam_schedule"] = [
             _scheduled(lams, model) for lams in sorted(args.lam_schedule, key=attrgetter("start"))

@@ -8,6 +8,7 @@ from slca_sim import checks
 from slca_sim.errors import ArgumentError
 
 DEFAULT_SIZES = {"rate": 1.0, "count": 1.0, "delta": 1 / 128, "graded": 0.2}
+AVERAGING_CODES = ("rate", "count")  # their code is a mean since time 0
 WHOLE_BITS = 5  # of a state, with its sign: it lies between −16 and 16
 MOST_BITS = 24  # so that products and their sums stay exact in float64, and a state in float32
 FORMS = "CODE, CODE:SIZE, fixed or fixed:STATE_BITS:WEIGHT_BITS"

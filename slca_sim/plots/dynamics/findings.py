@@ -10,6 +10,7 @@ from slca_sim.analysis.dynamics.report import LayerReport
 from slca_sim.analysis.dynamics.resolution import telling
 from slca_sim.analysis.dynamics.settling import CLEARANCE, Convergence
 from slca_sim.analysis.dynamics.spectra import DecayRate, Spectrum
+from slca_sim.analysis.dynamics.spikes import Firing, SpikeCost
 from slca_sim.analysis.dynamics.subspace import GroupPath
 from slca_sim.analysis.dynamics.switching import Switches
 from slca_sim.model.geometry import position_name
@@ -24,10 +25,12 @@ class Finding:
 
 
 def findings(layer: LayerReport) -> list[Finding]:
-    """One for each analysis. That of an analysis which does not apply says why."""
+    """One for each analysis that was tried. That of an analysis which does not apply says why."""
     found = []
     for analysis, (title, summarise) in _SUMMARIES.items():
         applies = analysis not in layer.skipped
+        if applies and getattr(layer, analysis) is None:
+            continue
         sentence = summarise(getattr(layer, analysis)) if applies else f"Does not apply: {layer.skipped[analysis]}"
         found.append(Finding(analysis, title, sentence, applies))
     return found
@@ -105,6 +108,22 @@ def _imperfection_cost(result: ImperfectionCost) -> str:
     )
 
 
+def _spike_cost(result: SpikeCost) -> str:
+    excess = result.excess[-1][np.isfinite(result.excess[-1])]
+    reached = f"{excess.mean():.2g} above its least" if excess.size else f"{result.energy[-1].mean():.4g}"
+    counts = {"spikes": result.spikes, "messages": result.messages, "synaptic operations": result.operations}
+    spent = [f"{values[-1].mean():,.0f} {name}" for name, values in counts.items() if np.isfinite(values[-1]).all()]
+    cost = f", for {', '.join(spent)}" if spent else ""
+    return f"At t = {result.t[-1]:g} the energy is {reached}{cost}, as means over {len(result.samples)} samples."
+
+
+def _firing(result: Firing) -> str:
+    return (
+        f"{np.count_nonzero(result.rates):,} of {len(result.rates):,} neurons send {result.entries:,} messages; "
+        f"the highest mean rate is {result.rates.max():.3g}."
+    )
+
+
 _SUMMARIES: dict[str, tuple[str, Callable[..., str]]] = {
     "convergence": ("Convergence", _convergence),
     "switches": ("Switches", _switches),
@@ -113,4 +132,6 @@ _SUMMARIES: dict[str, tuple[str, Callable[..., str]]] = {
     "group_path": ("One group", _group_path),
     "synaptic_cost": ("Synaptic operations", _synaptic_cost),
     "imperfection_cost": ("Cost of imperfections", _imperfection_cost),
+    "spike_cost": ("Quality and its cost", _spike_cost),
+    "firing": ("Spikes", _firing),
 }

@@ -15,10 +15,11 @@ from slca_sim.analysis.dynamics.costs import ImperfectionCost
 from slca_sim.analysis.dynamics.report import LayerReport, Report
 from slca_sim.analysis.dynamics.settling import Convergence
 from slca_sim.analysis.dynamics.spectra import Spectrum
+from slca_sim.analysis.dynamics.spikes import SpikeCost
 from slca_sim.analysis.dynamics.switching import Switches
 from slca_sim.plots import floors, style
 from slca_sim.plots.arguments import expect
-from slca_sim.plots.dynamics import costs, settling, spectra, subspace, switching
+from slca_sim.plots.dynamics import costs, settling, spectra, spikes, subspace, switching
 from slca_sim.plots.dynamics.findings import Finding, findings, group_name
 from slca_sim.plots.saving import DPI
 
@@ -33,6 +34,8 @@ FIGURES: dict[str, Callable[..., Figure]] = {
     "group_path": subspace.group_path,
     "synaptic_cost": costs.synaptic_cost,
     "imperfection_cost": costs.imperfection_cost,
+    "spike_cost": spikes.spike_cost,
+    "firing": spikes.raster_and_rates,
 }
 
 
@@ -115,6 +118,8 @@ def _table(result: object, labels: np.ndarray | None) -> Table | None:
             return _steps_table(result)
         case ImperfectionCost():
             return _excess_table(result)
+        case SpikeCost():
+            return _spending_table(result)
     return None
 
 
@@ -159,6 +164,17 @@ def _excess_table(result: ImperfectionCost) -> Table:
     return Table(
         {"sample": result.samples, "excess energy": result.excess, "relative to the ideal": result.relative_excess}
     )
+
+
+def _spending_table(result: SpikeCost) -> Table:
+    columns: dict[str, Collection[object]] = {
+        "sample": result.samples,
+        "last energy": result.energy[-1],
+        "least energy": result.least_energy,
+        "excess": result.excess[-1],
+    }
+    counts = {"spikes": result.spikes[-1], "messages": result.messages[-1], "operations": result.operations[-1]}
+    return Table(columns | {name: count.astype(int) for name, count in counts.items() if np.isfinite(count).all()})
 
 
 def _settings_table(config: Mapping[str, Any]) -> Table:

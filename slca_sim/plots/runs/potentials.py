@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from slca_sim import checks
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
+from slca_sim.model.clocked.choices import AVERAGING_CODES
 from slca_sim.plots import style
 from slca_sim.plots.runs.view import Thresholds, View
 from slca_sim.results.run import Run
@@ -47,8 +48,11 @@ def membrane(
     name = _threshold_name(view, steps)
     _steps(ax, edges, steps.shared, color=style.INK, linewidth=1.2, label=name)
 
+    # Under a code of firing rates, `u` is the synaptic current, and it is its mean that meets the threshold.
+    is_current = view.run.config.get("neuron") and view.run.config["neuron"].get("code") in AVERAGING_CODES
+    subject = "Synaptic currents" if is_current else "Membrane potentials"
     quantity = "‖max(u, 0)‖" if view.population.threshold.nonnegative else "‖u‖"
-    style.caption(ax, view.title(f"Membrane potentials, {view.sample_name(column)}"), "time", f"{quantity} of a group")
+    style.caption(ax, view.title(f"{subject}, {view.sample_name(column)}"), "time", f"{quantity} of a group")
     ax.set_ylim(0, ROOM_FOR_THE_LEGEND * ax.get_ylim()[1])
     style.legend(ax, ncols=3, loc="upper left", columnspacing=1, handlelength=1.4, fontsize=7)
     return figure

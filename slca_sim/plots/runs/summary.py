@@ -8,12 +8,13 @@ from matplotlib.figure import Figure
 
 from slca_sim.errors import NotRecordedError
 from slca_sim.plots import style
+from slca_sim.plots.dynamics.spikes import spike_raster, spike_rates
 from slca_sim.plots.runs.amplitudes import raster
 from slca_sim.plots.runs.forming import reconstruction
 from slca_sim.plots.runs.potentials import membrane
 from slca_sim.plots.runs.totals import energy, gap
 from slca_sim.plots.runs.view import View
-from slca_sim.results.run import Run
+from slca_sim.results.run import Run, contents_of
 
 Panel: TypeAlias = Callable[..., Figure]  # takes `ax`
 
@@ -53,6 +54,8 @@ def _panels(view: View, sample: int | None) -> list[Panel]:
         panels.append(partial(membrane, view.run, sample=sample))
     if view.has("sigma") or view.has("a"):
         panels.append(partial(raster, view.run, sample=sample))
+    if contents_of(view.run).recording.spikes:
+        panels += [partial(draw, view.run, sample=sample) for draw in (spike_raster, spike_rates)]
     if view.has("energy"):
         panels.append(partial(energy, view.run))
     if view.has("gap") and view.population.threshold.convex:
@@ -61,10 +64,10 @@ def _panels(view: View, sample: int | None) -> list[Panel]:
 
 
 def _arranged(by_layer: list[list[Panel]]) -> list[list[Panel]]:
-    """A row a layer, but a lone layer's four panels make a square."""
+    """A row a layer, but a lone layer's four or more panels stand in pairs."""
     lowest = by_layer[0]
-    if len(by_layer) == 1 and len(lowest) == 4:
-        return [lowest[:2], lowest[2:]]
+    if len(by_layer) == 1 and len(lowest) >= 4:
+        return [lowest[first : first + 2] for first in range(0, len(lowest), 2)]
     if not any(by_layer):
         raise NotRecordedError("run holds none of u, a, sigma, energy and gap, so there is nothing to draw")
     return [row for row in by_layer if row]

@@ -9,14 +9,13 @@ from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.integrators.control import whole_steps
 from slca_sim.integrators.tableau import ButcherTable
-from slca_sim.model.clocked.choices import FixedPoint, Spiking
+from slca_sim.model.clocked.choices import AVERAGING_CODES, FixedPoint, Spiking
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.features import Equation
 from slca_sim.model.operators import Operator
 from slca_sim.model.times import same_time
 from slca_sim.simulation.method import MethodOptions, as_table, stable_dt
 
-AVERAGING_CODES = ("rate", "count")
 MOST_STEP_SHIFT = 24
 
 

@@ -18,13 +18,12 @@ RUNAWAY_ENERGY = 2.0  # over that of silence
 def warn_of_trouble(stepper: ClockedStepper, segment: Segment) -> None:
     """`segment` is the last, and the stepper stands at its end."""
     circuit = stepper.circuit
-    troubles = [_saturation(stepper)] if isinstance(circuit.neurons, IntegerNeurons) else []
-    if _has_had_time(stepper, segment):
-        instability = _runaway(stepper, segment) or _oscillation(stepper, segment)
-        if instability:
-            troubles = [instability, *troubles, remedies(circuit)]
-    if any(troubles):
-        checks.warn(" ".join(filter(None, troubles)))
+    saturation = _saturation(stepper) if isinstance(circuit.neurons, IntegerNeurons) else ""
+    instability = _has_had_time(stepper, segment) and (_runaway(stepper, segment) or _oscillation(stepper, segment))
+    if instability:
+        checks.warn(" ".join(filter(None, [instability, saturation, remedies(circuit)])))
+    elif saturation:
+        checks.warn(f"{saturation} Scale x and lam down, or if the weights are coarse, use more weight_bits.")
 
 
 def _saturation(stepper: ClockedStepper) -> str:
@@ -32,8 +31,8 @@ def _saturation(stepper: ClockedStepper) -> str:
     if not counts.any():
         return ""
     return (
-        f"neuron: a potential saturated at ±16 in {np.count_nonzero(counts)} of {len(counts)} samples, "
-        f"{counts.sum():,.0f} times in all (run.stats.saturations). Unless the weights ran away, scale x and lam down."
+        f"A potential saturated at ±16 in {np.count_nonzero(counts)} of {len(counts)} samples, "
+        f"{counts.sum():,.0f} times in all (run.stats.saturations)."
     )
 
 
@@ -64,12 +63,15 @@ def _runaway(stepper: ClockedStepper, segment: Segment) -> str:
 
 def _oscillation(stepper: ClockedStepper, segment: Segment) -> str:
     """A firing rate's current jumps at every spike, so its speed tells nothing."""
-    if isinstance(stepper.circuit.neurons, Averaging):
+    neurons = stepper.circuit.neurons
+    if isinstance(neurons, Averaging):
         return ""
     network = segment.network
     lowest = network.slices[0]
     potentials = stepper.coming_potentials(segment, TRIAL_STEPS)[:, :, lowest]
-    speed = length(np.diff(potentials, axis=0) / network.rates[lowest]).mean(axis=0) / stepper.dt
+    dither = 2.0**-neurons.fraction_bits if isinstance(neurons, IntegerNeurons) else 0.0  # of the last bit, at rest
+    moves = np.maximum(np.abs(np.diff(potentials, axis=0)) - dither, 0)
+    speed = length(moves / network.rates[lowest]).mean(axis=0) / stepper.dt
     rows = network.input_of(0, segment.x, segment.x)
     parts = batches(len(rows), network.footprint)
     drive = np.concatenate([length(network.populations[0].drive(rows[part])) for part in parts])

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from numpy.typing import ArrayLike
 from slca_sim import checks
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
+from slca_sim.integrators.control import GRID_SLACK
+from slca_sim.machine import require_memory
 from slca_sim.model.arrays import Shape
 from slca_sim.model.hierarchy import Hierarchy
 from slca_sim.model.layers import BaseLayer
@@ -21,9 +24,12 @@ from slca_sim.model.variables import LONG_NAMES
 from slca_sim.results.choosing import check_run, sample_columns, time_rows
 from slca_sim.results.contents import RunContents, Trajectory
 from slca_sim.results.run import Run, contents_of
+from slca_sim.results.spikes import SPIKE_BYTES, Spikes, joined_spikes
+from slca_sim.storage.export.integers import IntegerVectors
 from slca_sim.storage.versions import NEWEST
 
 BLOCK_NUMBERS = 2**21
+EXPORTED = (*LONG_NAMES, "spikes", "integers")
 CHOOSE_LESS = "Choose fewer variables, samples or times."
 
 
@@ -50,6 +56,9 @@ class Excerpt:
     names: tuple[str, ...]
     rows: np.ndarray  # on the time axis
     columns: np.ndarray  # on the sample axis
+    spike_span: tuple[float, float] | None = None  # None if no spikes are wanted
+    integers: IntegerVectors | None = None
+    tau_seconds: float | None = None
 
     @classmethod
     def of(
@@ -63,14 +72,25 @@ class Excerpt:
         """From the options of `export_run`."""
         run = check_run(run)
         if variables is None:
-            variables = contents_of(run).recording.variables
+            variables = contents_of(run).recording.names
         listed = variables if isinstance(variables, list | tuple) else [variables]
-        names = tuple(dict.fromkeys(checks.choice("variables", name, LONG_NAMES) for name in listed))
+        names = tuple(dict.fromkeys(checks.choice("variables", name, EXPORTED) for name in listed))
         if not names:
             raise ArgumentError("variables chooses nothing")
         indices = checks.indices("layers", slice(None) if layers is None else layers, len(run.layers))
         chosen = tuple(contents_of(run.layers[index]) for index in indices)
-        return cls(run, chosen, names, time_rows(run.t, times), sample_columns(run, "samples", samples))
+        rows = time_rows(run.t, times)
+        if "spikes" in names:
+            chosen[0].require_spikes()
+        return cls(
+            run=run,
+            layers=chosen,
+            names=tuple(name for name in names if name in LONG_NAMES),
+            rows=rows,
+            columns=sample_columns(run, "samples", samples),
+            spike_span=_span(times, run.t[rows]) if "spikes" in names else None,
+            integers=IntegerVectors(chosen[0]) if "integers" in names else None,
+        )
 
     @property
     def is_hierarchy(self) -> bool:
@@ -88,11 +108,31 @@ class Excerpt:
 
     def variables(self) -> dict[str, Variable]:
         """By the name that each gets in a file of arrays."""
-        found = {}
-        for layer, name in itertools.product(self.layers, self.names):
-            values = layer.variable(name)
-            found[self._prefix(layer) + name] = Variable(values, (len(self.rows), len(self.columns), *values.shape[2:]))
-        return found
+        found = {self.key(layer, name): layer.variable(name) for layer in self.layers for name in self.names}
+        if self.integers is not None:
+            found |= self.integers.traces()
+        chosen = (len(self.rows), len(self.columns))
+        return {key: Variable(values, (*chosen, *values.shape[2:])) for key, values in found.items()}
+
+    def key(self, layer: RunContents, name: str) -> str:
+        return self._prefix(layer) + name
+
+    def spike_blocks(self) -> Iterator[Spikes]:
+        """The chosen spikes, in order."""
+        assert self.spike_span is not None
+        start, stop = self.spike_span
+        rounding = GRID_SLACK * self.run.config["dt"]
+        for block in self.layers[0].spike_blocks():
+            within = (block.time >= start - rounding) & (block.time <= stop + rounding)
+            yield block[within & np.isin(block.sample, self.samples)]
+
+    @cached_property
+    def spikes(self) -> Spikes:
+        count = sum(map(len, self.spike_blocks()))
+        require_memory(
+            3 * count * SPIKE_BYTES, f"variables: a table of {count:,} spikes", f"{CHOOSE_LESS} Or use .csv."
+        )
+        return joined_spikes(self.layers[0].recording, list(self.spike_blocks()))
 
     def blocks(self, width: int) -> Iterator[Block]:
         """Pieces of the chosen (times, samples) in C order, of bounded size where a sample has `width` numbers."""
@@ -110,7 +150,7 @@ class Excerpt:
         return (block.times.start + block.samples.start / len(self.columns)) / len(self.rows)
 
     def context(self) -> dict[str, ArrayLike]:
-        """The small entries that make a file of arrays explain itself."""
+        """The entries that are written whole: any spikes, and those that make a file of arrays explain itself."""
         run = self.run
         entries: dict[str, ArrayLike] = {
             "time": run.t[self.rows],
@@ -128,6 +168,10 @@ class Excerpt:
             entries |= {self._prefix(layer) + name: value for name, value in self._neurons(layer).items()}
         if run.mask is not None:
             entries["mask"] = run.mask[:, self.samples] if isinstance(run.input, Frames) else run.mask[self.samples]
+        if self.spike_span is not None:
+            entries |= {f"spike_{name}": values for name, values in dict(self.spikes).items()}
+        if self.integers is not None:
+            entries |= self.integers.constants(run.t[self.rows])
         return entries | {"status": run.status, "config": json.dumps(run.config), "format_version": NEWEST["export"]}
 
     def group_sizes(self, layer: RunContents) -> np.ndarray:
@@ -153,3 +197,12 @@ class Excerpt:
 
     def _prefix(self, layer: RunContents) -> str:
         return f"layer_{layer.layer}_" if self.is_hierarchy else ""
+
+
+def _span(times: ArrayLike | slice | None, chosen: np.ndarray) -> tuple[float, float]:
+    """Of the time whose spikes are exported."""
+    if times is None:
+        return 0.0, math.inf
+    if isinstance(times, slice):
+        return times.start or 0.0, math.inf if times.stop is None else times.stop
+    return float(chosen[0]), float(chosen[-1])

@@ -17,7 +17,8 @@ def write(excerpt: Excerpt, path: Path, report: Report) -> None:
     from scipy.io import savemat
 
     variables = excerpt.variables()
-    _check_room(variables, path)
+    if variables:
+        _check_room(variables, path)
     # Lists of text become cell arrays; a matrix of characters would pad them with spaces.
     context = {
         key: value.astype(object) if isinstance(value, np.ndarray) and value.dtype.kind == "U" else value

@@ -3,6 +3,7 @@
 The padding of smaller groups gets no line.
 """
 
+import csv
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,16 +16,25 @@ from slca_sim.machine import require_disk
 from slca_sim.model.variables import OF_WHOLE_LAYER
 from slca_sim.progress import Report
 from slca_sim.results.contents import RunContents
+from slca_sim.results.spikes import spike_fields
 from slca_sim.storage.export.excerpt import CHOOSE_LESS, Excerpt
 from slca_sim.storage.spreadsheets import csv_text
 
 STATE_AXES = ("row", "col", "position", "group", "member")
 LINES_AT_ONCE = 2**15
 SPREADSHEET_ROWS = 2**20
+SPIKE_CHARACTERS = 40  # about, in a line
 NUMBER_CHARACTERS = {4: 12, 8: 21}  # by the size of the dtype, with the comma
 
 
 def write(excerpt: Excerpt, path: Path, report: Report) -> None:
+    if excerpt.integers is not None:
+        raise ArgumentError("variables has 'integers', which are arrays of several shapes; export them to .npz or .mat")
+    if not excerpt.names:
+        _write_spikes(excerpt, path, report)
+        return
+    if excerpt.spike_span is not None:
+        checks.warn("out: a table can't hold spikes beside other variables. Export them with variables='spikes'.")
     if "residual" in excerpt.names and not set(excerpt.names) <= set(OF_WHOLE_LAYER):
         raise ArgumentError(
             "variables: a table can't hold residual, which has a line for each input value, beside a variable that "
@@ -42,9 +52,29 @@ def write(excerpt: Excerpt, path: Path, report: Report) -> None:
                 file.write("\n".join(lines) + "\n")
                 written += len(lines)
                 report(written / table.lines)
-    if table.lines >= SPREADSHEET_ROWS:
+    _warn_of_length(table.lines)
+
+
+def _write_spikes(excerpt: Excerpt, path: Path, report: Report) -> None:
+    """One line for each entry."""
+    fields = spike_fields(excerpt.layers[0].recording)
+    lines = sum(map(len, excerpt.spike_blocks()))
+    require_disk(lines * SPIKE_CHARACTERS, path.parent, "out", CHOOSE_LESS)
+    written = 0
+    with open(path, "x", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(fields)
+        for block in excerpt.spike_blocks():
+            writer.writerows(zip(*(block[name].tolist() for name in fields), strict=True))
+            written += len(block)
+            report(written / max(1, lines))
+    _warn_of_length(lines)
+
+
+def _warn_of_length(lines: int) -> None:
+    if lines >= SPREADSHEET_ROWS:
         checks.warn(
-            f"out has {table.lines:,} rows, of which a spreadsheet opens only {SPREADSHEET_ROWS - 1:,}. {CHOOSE_LESS}"
+            f"out has {lines:,} rows, of which a spreadsheet opens only {SPREADSHEET_ROWS - 1:,}. {CHOOSE_LESS}"
         )
 
 

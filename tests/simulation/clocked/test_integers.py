@@ -81,6 +81,12 @@ def test_weights_that_are_too_coarse_are_reported_as_a_runaway():
     assert slca.simulate(layer, x, 40, neuron=slca.FixedPoint(weight_bits=12)).gap[-1].max() < 0.2
 
 
+def test_the_dither_of_a_few_bits_is_not_taken_for_an_oscillation():
+    layer, x = random_problem(groups=60, features=30, lam=2)
+    run = slca.simulate(layer, x, 20, neuron=slca.FixedPoint(state_bits=7), dt=1 / 32, save_at="steps")
+    assert np.abs(np.diff(run.u[-20:], axis=0)).max() == 1 / 4
+
+
 def test_a_step_that_is_too_long_is_reported():
     with pytest.warns(slca.SlcaWarning, match="ran away|still oscillate"):
         slca.simulate(*duplicates(), 10, neuron=slca.FixedPoint(), dt=1 / 16)
