@@ -57,12 +57,13 @@ class ClockedRecorder(Recorder):
         self.driver.advance(until, times, states)
         samples = slice(None) if self.recording.samples is None else self.recording.samples
         codes = self.stepper.take_codes()[:, samples]
-        return {
-            (0, name): self._local(name, states[:, samples] if name == "u" else codes)
-            if name not in OF_WHOLE_LAYER
-            else self._total(name, times, codes, samples)
-            for name in self.recording.variables
-        }
+        measured = {}
+        for name in self.recording.variables:
+            if name in OF_WHOLE_LAYER:
+                measured[0, name] = self._total(name, times, codes, samples)
+            else:
+                measured[0, name] = self._local(name, states[:, samples] if name == "u" else codes)
+        return measured
 
     def _local(self, name: str, flat: np.ndarray) -> np.ndarray:
         values = flat.reshape(*flat.shape[:2], *self.recording.experiment.ideal.populations[0].operator.state_shape)

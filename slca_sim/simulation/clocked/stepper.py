@@ -30,7 +30,7 @@ from slca_sim.results.record import Ending, Snapshot
 from slca_sim.simulation.method import Method
 
 # One call of an engine, which Ctrl-C waits for, and whose spikes are held at once.
-MOST_CALL_NUMBERS = 2**23  # neuron updates
+MOST_CALL_NUMBERS = 2**24  # neuron updates
 MOST_CALL_STEPS = 1024
 # In a stable network `‖u‖` grows no faster than the drive pushes it. This is so many times faster.
 RUNAWAY = 1e3

@@ -51,7 +51,8 @@ def _runaway(stepper: ClockedStepper, segment: Segment) -> str:
     a = stepper.code(segment, segment.end)
     parts = batches(len(a), population.operator.footprint)
     energy = np.concatenate([population.energy(a[part], segment.x[part]) for part in parts])
-    silence = np.concatenate([population.energy(0 * a[part], segment.x[part]) for part in parts])
+    given = population.given(segment.x)
+    silence = 0.5 * (given.weighted(given.x) * given.x).sum(axis=1, dtype=np.float64)
     lost = np.flatnonzero((energy > RUNAWAY_ENERGY * silence) & (silence > 0))
     if not lost.size:
         return ""

@@ -82,9 +82,9 @@ def test_weights_that_are_too_coarse_are_reported_as_a_runaway():
 
 
 def test_the_dither_of_a_few_bits_is_not_taken_for_an_oscillation():
-    layer, x = random_problem(groups=60, features=30, lam=2)
-    run = slca.simulate(layer, x, 20, neuron=slca.FixedPoint(state_bits=7), dt=1 / 32, save_at="steps")
-    assert np.abs(np.diff(run.u[-20:], axis=0)).max() == 1 / 4
+    layer, x = random_problem(groups=100, features=30, lam=1)
+    run = slca.simulate(layer, x, 20, neuron=slca.FixedPoint(state_bits=8), dt=1 / 32, save_at="steps")
+    assert np.abs(np.diff(run.u[-20:], axis=0)).max() == 1 / 8
 
 
 def test_a_step_that_is_too_long_is_reported():

@@ -19,7 +19,7 @@ from tests.support.problems import (
 
 H = 1 / 32
 CODES = ("rate", "count", "delta", "graded")
-FINE = {"rate": 0.05, "count": 0.05, "delta": 1 / 512, "graded": 0.1}
+FINE = {"rate": 0.05, "count": 0.05, "delta": 1 / 512, "graded": 0.01}
 
 
 def spiking(layer, x, t_end, code, size=None, **options):

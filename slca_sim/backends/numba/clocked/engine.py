@@ -9,7 +9,7 @@ from slca_sim.backends.numba.clocked.job import Integers, Job, Links, Model, Off
 from slca_sim.backends.numba.clocked.kernel import take_steps
 from slca_sim.backends.numba.equation.threshold import ThresholdData
 from slca_sim.backends.numba.runtime.simd import whole_vectors
-from slca_sim.backends.numba.runtime.structs import Packed, aligned, integers
+from slca_sim.backends.numba.runtime.structs import STAGGER, Packed, aligned, integers
 from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
 from slca_sim.backends.protocol import Events, Stretch
 from slca_sim.model.clocked import spiking
@@ -37,6 +37,7 @@ class EventEngine:
         wiring = circuit.wiring
         self._links = Links(wiring.width, wiring.blocks, wiring.first_links, wiring.targets, wiring.kinds)
         self._padded = whole_vectors(circuit.network.size, np.float64)
+        self._stride = self._padded + STAGGER
         self._laid_out: tuple[Population, Model] | None = None
 
     def advance(self, state: np.ndarray, stretch: Stretch) -> Events:
@@ -69,12 +70,12 @@ class EventEngine:
     def _share(self, first_sample: int, end_sample: int, steps: Steps) -> Share:
         """Its list has room for every neuron to send at every step. Only the pages that are written take memory."""
         room = (end_sample - first_sample) * steps.length * self.circuit.network.size if steps.listed else 0
-        argument, lam, code, marks, amounts, lateral = aligned((6, self._padded), np.float64)
+        lam, code, marks, amounts, lateral = aligned((5, self._stride), np.float64)
         lam[:] = np.inf
         return Share(
             first_sample=first_sample,
             end_sample=end_sample,
-            argument=argument,
+            state=aligned((len(self.circuit.variables) + 1, self._stride), np.float64),
             lam=lam,
             code=code,
             marks=marks,
@@ -99,21 +100,26 @@ class EventEngine:
         lam = aligned(self._padded, np.float64)
         lam[:] = np.inf
         lam[: operator.neurons] = np.repeat(population.group_lam, operator.members)
-        planes = enumerate((*circuit.variables, "line"))
+        planes = enumerate((*circuit.variables, "drive"))
+        rates = aligned(self._padded, np.float64)
+        rates[: operator.neurons] = population.rates
         return Model(
             kind=KINDS[type(neurons)],
             neurons=operator.neurons,
             padded=self._padded,
+            stride=self._stride,
+            variables=len(circuit.variables),
             members=operator.members,
             delay=circuit.delay_steps,
             dt=circuit.dt,
             tau=neurons.tau if isinstance(neurons, spiking.SpikingNeurons) else 1.0,
             size=neurons.size if isinstance(neurons, spiking.SpikingNeurons) else 1.0,
-            offsets=Offsets(**{name: plane * operator.neurons for plane, name in planes}),
+            is_uniform=len(set(population.group_lam.tolist())) == len(set(population.rates.tolist())) == 1,
+            offsets=Offsets(**{name: plane * self._stride for plane, name in planes}),
             integers=_integers(neurons, population) if isinstance(neurons, IntegerNeurons) else Integers(),
             threshold=ThresholdData.of(population),
             lam=lam,
-            rates=population.rates,
+            rates=rates,
         )
 
 

@@ -9,7 +9,7 @@ ORDINARY, RATE, SIGNED_RATE, COUNT, DELTA, GRADED, INTEGER = range(7)
 
 
 class Offsets(NamedTuple):
-    """Where each variable begins in a sample's state. One that the model lacks is never touched."""
+    """Where each variable begins in a thread's copy of a state. One that the model lacks is never touched."""
 
     u: int = 0
     sent: int = 0
@@ -21,7 +21,7 @@ class Offsets(NamedTuple):
     twin_charge: int = 0
     inhibition: int = 0
     carry: int = 0
-    line: int = 0
+    drive: int = 0
 
 
 class Integers(NamedTuple):
@@ -36,16 +36,19 @@ class Model(NamedTuple):
     kind: int
     neurons: int
     padded: int  # neurons, rounded up to whole vectors
+    stride: int  # from one row of that copy to the next
+    variables: int
     members: int
     delay: int  # in steps
     dt: float
     tau: float
     size: float
+    is_uniform: bool  # all neurons have the same `lam` and the same rate
     offsets: Offsets
     integers: Integers
     threshold: ThresholdData
     lam: Doubles  # (padded,) one a neuron, and infinite in the padding
-    rates: Doubles  # (neurons,)
+    rates: Doubles  # (padded,)
 
 
 class Links(NamedTuple):
@@ -78,7 +81,7 @@ class Share(NamedTuple):
 
     first_sample: int
     end_sample: int
-    argument: Doubles  # of the threshold
+    state: Doubles  # the variables of the sample that is under way, and its drive
     lam: Doubles
     code: Doubles
     marks: Doubles  # not 0 for a neuron that may send

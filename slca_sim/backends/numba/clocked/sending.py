@@ -19,7 +19,7 @@ from slca_sim.backends.numba.clocked.job import (
     Share,
 )
 from slca_sim.backends.numba.equation.threshold import activate
-from slca_sim.backends.numba.linalg.vectors import copy, list_nonzero
+from slca_sim.backends.numba.linalg.vectors import list_nonzero
 from slca_sim.backends.numba.runtime.jit import inlined, section
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Doubles
@@ -32,12 +32,12 @@ def send(job: Job, state: Doubles, sample: int, step: int) -> int:
     model = job.model
     share = job.share
     if model.kind in (RATE, SIGNED_RATE):
-        _mark_by_charge(model, state, share)
+        candidates = _list_charged(model, state, share)
     else:
-        _mark_by_code(model, state, share, job.steps.first + step)
+        candidates = _list_coding(model, state, share, job.steps.first + step)
     senders = 0
-    for marked in range(list_nonzero(share.listed, share.marks, model.neurons)):
-        neuron = share.listed[marked]
+    for index in range(candidates):
+        neuron = share.listed[index]
         amount = _amount(model, state, share, neuron, job.steps.bars[step])
         if amount == 0:
             continue
@@ -52,44 +52,51 @@ def send(job: Job, state: Doubles, sample: int, step: int) -> int:
 
 
 @section
-def _mark_by_charge(model: Model, state: Doubles, share: Share) -> None:
+def _list_charged(model: Model, state: Doubles, share: Share) -> int:
+    """Integrate and fire. In most steps no neuron does."""
     offsets = model.offsets
-    step = model.dt / model.tau
-    count = model.neurons
-    passes.charge_up(at(state, offsets.charge), share.marks, at(state, offsets.u), model.lam, step, model.size, count)
+    drive = at(state, offsets.drive)
+    charge = at(state, offsets.charge)
+    twin_charge = charge
+    fires = passes.charge_and_relax(model, charge, at(state, offsets.u), drive, 1.0, model.lam)
     if model.kind == SIGNED_RATE:
-        twin_marks = share.argument
-        twin_u = at(state, offsets.twin_u)
-        passes.charge_up(at(state, offsets.twin_charge), twin_marks, twin_u, model.lam, step, model.size, count)
-        passes.accumulate(share.marks, 1.0, twin_marks, count)
+        twin_charge = at(state, offsets.twin_charge)
+        fires |= passes.charge_and_relax(model, twin_charge, at(state, offsets.twin_u), drive, -1.0, model.lam)
+    if not fires:
+        return 0
+    return passes.list_charged(share.listed, charge, twin_charge, model.size, model.padded)
 
 
 @section
-def _mark_by_code(model: Model, state: Doubles, share: Share, steps_before: int) -> None:
-    """Find the code that is due, and mark the neurons that have one or have sent one."""
-    argument = at(state, model.offsets.u)
+def _list_coding(model: Model, state: Doubles, share: Share, steps_before: int) -> int:
+    """Find the code that is due, and list the neurons that have one or have sent one."""
+    offsets = model.offsets
+    argument = at(state, offsets.u)
     lam = model.lam
     if model.kind == COUNT:
-        step = model.dt / model.tau
-        argument = at(state, model.offsets.charge)
-        passes.accumulate(argument, step, at(state, model.offsets.u), model.neurons)
+        argument = at(state, offsets.charge)
+        no_leak = share.lateral
+        passes.charge_and_relax(model, argument, at(state, offsets.u), at(state, offsets.drive), 1.0, no_leak)
         lam = share.lam
-        passes.scale(lam, step * (steps_before + 1), model.lam, model.neurons)
-    copy(share.argument, argument, model.neurons)  # the threshold needs a padded row
-    activate(model.threshold, share.code, share.argument, lam, model.padded)
-    sent = share.code if model.kind == ORDINARY else at(state, model.offsets.sent)
-    passes.mark_either(share.marks, share.code, sent, model.neurons)
+        passes.scale(lam, model.dt / model.tau * (steps_before + 1), model.lam, model.neurons)
+    activate(model.threshold, share.code, argument, lam, model.padded)
+    if model.kind == ORDINARY:
+        return list_nonzero(share.listed, share.code, model.neurons)
+    passes.mark_either(share.marks, share.code, at(state, offsets.sent), model.neurons)
+    return list_nonzero(share.listed, share.marks, model.neurons)
 
 
 @inlined
 def _amount(model: Model, state: Doubles, share: Share, neuron: int, bar: float) -> float:
-    """What a marked neuron sends. Its own variables are brought up to date."""
+    """What a listed neuron sends. Its own variables are brought up to date."""
     if model.kind == ORDINARY:
         return share.code[neuron]
     own = at(state, neuron)
     offsets = model.offsets
     if model.kind in (INTEGER, GRADED):
-        code = _integer_code(model, share.argument, neuron) if model.kind == INTEGER else share.code[neuron]
+        code = share.code[neuron]
+        if model.kind == INTEGER and code != 0:
+            code = _integer_code(model, at(state, offsets.u), neuron)
         change = code - own[offsets.sent]
         if change == 0 or (abs(change) <= bar and code != 0):
             return 0.0
