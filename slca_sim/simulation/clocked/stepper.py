@@ -30,7 +30,10 @@ from slca_sim.results.record import Ending, Snapshot
 from slca_sim.simulation.method import Method
 
 # One call of an engine, which Ctrl-C waits for, and whose spikes are held at once.
-MOST_CALL_NUMBERS = 2**24  # neuron updates
+MOST_CALL_NUMBERS = 2**23  # neuron updates
+# While few neurons send, the kernel goes further with each sample, whose senders' weights then stay in the cache.
+MOST_QUIET_CALL_NUMBERS = 2**26
+QUIET_SHARE = 0.01  # of the neurons, in a step
 MOST_CALL_STEPS = 1024
 # In a stable network `‖u‖` grows no faster than the drive pushes it. This is so many times faster.
 RUNAWAY = 1e3
@@ -40,7 +43,6 @@ Listener = Callable[[np.ndarray, np.ndarray, np.ndarray], None]
 
 
 class _Prepared(NamedTuple):
-    given: Segment
     double: Segment
     drive: np.ndarray  # at its start
 
@@ -66,6 +68,8 @@ class ClockedStepper:
         self._interpolator = DelayedEngine(self.circuit, method.table)
         self._noise_keys = sample_keys(conditions.seed, experiment.samples)
         self._prepared: _Prepared | None = None
+        self._messages = 0.0
+        self._is_quiet = False
         self._codes: list[np.ndarray] = []
         self._push = float(length(start.u).max())  # the largest that the state has been given
         self.steps = 0 if start.snapshot is None else start.snapshot.steps
@@ -115,9 +119,8 @@ class ClockedStepper:
     def _run(self, segment: Segment, state: State, until: float, tick: Callable[[], None]) -> None:
         """Take every step that ends by `until`."""
         last = whole_steps(until, self.dt)
-        at_once = 1 if segment.ramp is not None else np.clip(MOST_CALL_NUMBERS // state.u.size, 1, MOST_CALL_STEPS)
         while self.steps < last:
-            stretch = self._stretch(segment, min(int(at_once), last - self.steps))
+            stretch = self._stretch(segment, min(self._steps_at_once(segment), last - self.steps))
             # An unstable run overflows before it is reported as such.
             with uninterrupted(), np.errstate(over="ignore", invalid="ignore"):
                 events = self._engine.advance(self.state, stretch._replace(listed=self.listener is not None))
@@ -127,7 +130,23 @@ class ClockedStepper:
                 state.steps[:] = self.steps
                 self._check_bounded(state.u)
                 self._announce(events, stretch.steps.start)
+            self._note_traffic(len(stretch.steps))
             tick()
+
+    def _note_traffic(self, steps: int) -> None:
+        """Ordinary neurons count no messages, and are never quiet."""
+        messages = self.circuit.named(self.state).get("messages")
+        if messages is not None:
+            before = self._messages
+            self._messages = messages.sum()
+            self._is_quiet = self._messages - before < QUIET_SHARE * steps * messages.size
+
+    def _steps_at_once(self, segment: Segment) -> int:
+        if segment.ramp is not None:
+            return 1  # each has a drive of its own
+        goes_far = self.path is paths.EVENT_DRIVEN and self._is_quiet and not self.experiment.conditions.noise
+        numbers = MOST_QUIET_CALL_NUMBERS if goes_far else MOST_CALL_NUMBERS
+        return int(np.clip(numbers // self.state[:, 0].size, 1, MOST_CALL_STEPS))
 
     def _announce(self, events: Events, first_step: int) -> None:
         if self.listener is None or not len(events.keys):
@@ -144,10 +163,10 @@ class ClockedStepper:
 
     def _stretch(self, segment: Segment, count: int) -> Stretch:
         """The next steps. The host makes their drive and their noise, so that those are the same on every back end."""
-        if self._prepared is None or self._prepared.given is not segment:
+        if self._prepared is None or self._prepared.double.origin != segment.origin:
             double = _in_double(segment)
-            self._prepared = _Prepared(segment, double, self._drive(double, double.x))
-        _, double, drive = self._prepared
+            self._prepared = _Prepared(double, self._drive(double, double.x))
+        double, drive = self._prepared
         if segment.ramp is not None:
             drive = self._drive(double, double.x_at(max(self.steps * self.dt, segment.origin)))
         steps = range(self.steps, self.steps + count)
@@ -180,8 +199,8 @@ class ClockedStepper:
         state = np.zeros((len(u), self.circuit.planes, u.shape[1]))
         first = {"u": u.astype(np.float64)}
         if self.circuit.neurons is not None:
-            segment = _in_double(next(self.experiment.segments(0.0, 0.0)))
-            first = self.circuit.neurons.start(first["u"], self._drive(segment, segment.x))
+            drive = self._stretch(next(self.experiment.segments(0.0, 0.0)), 0).drive
+            first = self.circuit.neurons.start(first["u"], drive)
         variables = self.circuit.named(state)
         for name, values in first.items():
             variables[name][:] = values
