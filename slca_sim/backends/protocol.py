@@ -13,6 +13,7 @@ from slca_sim.model.course import Course, Standards
 from slca_sim.model.experiment import EVERY_SAMPLE, Segment
 from slca_sim.model.features import Features
 from slca_sim.model.network import Network
+from slca_sim.model.noise import gaussian
 from slca_sim.model.population import Population
 
 RUNNING, SETTLED, CAPPED, FAILED = range(4)
@@ -99,13 +100,24 @@ class Stepper(Protocol):
         """
 
 
+class Noise(NamedTuple):
+    """The ordinary network's draws, as what a step of a clock adds to `u`."""
+
+    keys: np.ndarray  # (samples,) uint64
+    spread: np.ndarray  # (neurons,)
+
+    def at(self, steps_before: int, samples: slice) -> np.ndarray:
+        """(samples, neurons), as real numbers."""
+        return self.spread * gaussian(self.keys[samples], np.array([steps_before]), len(self.spread))
+
+
 class Stretch(NamedTuple):
-    """Steps of a clock over which nothing changes. Everything is float64, and in the neurons' own numbers."""
+    """Steps of a clock over which nothing changes. Everything is float64."""
 
     segment: Segment
     steps: range  # each is the count of those before it
-    drive: np.ndarray  # (samples, neurons), of the lowest layer
-    noise: np.ndarray | None  # (samples, steps, neurons): what each step adds to `u`
+    drive: np.ndarray  # (samples, neurons), of the lowest layer, in the neurons' own numbers
+    noise: Noise | None
     listed: bool = False  # whether the events are wanted
 
 

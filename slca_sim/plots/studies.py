@@ -106,7 +106,7 @@ def _x_axis(ax: Axes, result: Sweep, rows: np.ndarray) -> None:
         return
     is_logarithmic = name in result.chart.log
     if is_logarithmic:
-        style.logarithmic(ax, column[rows], axis="x")
+        style.logarithmic(ax, [place for line in ax.lines for place in np.ravel(line.get_xdata())], axis="x")
     if name in MEASURES:
         return
     ticks = np.unique(column[np.isfinite(column)])

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias, cast
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatterSciNotation, LogLocator
 from numpy.typing import ArrayLike
 
 from slca_sim.errors import ArgumentError
@@ -29,6 +30,7 @@ DASHES = ("-", "--", ":", "-.")
 PANEL = (5.6, 3.6)
 MOST_INCHES = 500
 FEWEST_TIMES_FOR_A_CURVE = 12
+CROWDED_DECADES = (0.5, 2.0)  # over such a span, Matplotlib's own minor labels overlap along x
 
 
 def new_figure(size: Size = PANEL) -> Figure:
@@ -144,5 +146,9 @@ def logarithmic(ax: Axes, values: ArrayLike, absent: str = "", *, axis: Literal[
     if (finite > 0).any():
         set_scale = ax.set_xscale if axis == "x" else ax.set_yscale
         set_scale("log", nonpositive="mask")
+        decades = np.ptp(np.log10(finite[finite > 0]))
+        if axis == "x" and CROWDED_DECADES[0] < decades < CROWDED_DECADES[1]:
+            ax.xaxis.set_minor_locator(LogLocator(subs=(2, 5)))
+            ax.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))
     elif absent and not finite.size:
         explain_empty(ax, absent, height=0.7)

@@ -75,7 +75,7 @@ class ArrayEngine:
         drive = upload(stretch.drive[part])
         events = []
         for step, index in enumerate(stretch.steps):
-            noise = 0.0 if stretch.noise is None else upload(stretch.noise[part, step])
+            noise = 0.0 if stretch.noise is None else upload(self.neurons.held(stretch.noise.at(index, part)))
             tick = Tick(population, drive, noise, index, stretch.segment.origin)
             amounts = self.neurons.send(variables, tick)
             if stretch.listed:
@@ -151,7 +151,7 @@ class DelayedEngine:
         start = Point.at(network, state[part, 0], inputs[0])
         if delay:
             line[:, index % delay, 0] = start.a
-        noise = None if stretch.noise is None else stretch.noise[part, step] / dt
+        noise = None if stretch.noise is None else stretch.noise.at(index, part) / dt
         points = runge_kutta_step(network, inputs[1:], self.table, start, dt, noise)
         for stage in range(1, self.table.stages if delay else 0):
             line[:, index % delay, stage] = points[stage].a

@@ -13,7 +13,7 @@ import numpy as np
 from slca_sim import checks
 from slca_sim.backends import paths
 from slca_sim.backends.numpy.clocked import DelayedEngine
-from slca_sim.backends.protocol import Backend, Events, Leg, State, Stretch
+from slca_sim.backends.protocol import Backend, Events, Leg, Noise, State, Stretch
 from slca_sim.errors import ArgumentError, DivergenceError
 from slca_sim.integrators.control import grid_slack, whole_steps
 from slca_sim.interrupts import uninterrupted
@@ -24,7 +24,7 @@ from slca_sim.model.clocked.integers import MOST_EXACT, IntegerNeurons
 from slca_sim.model.clocked.spiking import SpikingNeurons
 from slca_sim.model.experiment import Experiment, Segment
 from slca_sim.model.features import Clocked, Stepping
-from slca_sim.model.noise import gaussian, sample_keys
+from slca_sim.model.noise import sample_keys
 from slca_sim.model.times import same_time
 from slca_sim.results.record import Ending, Snapshot
 from slca_sim.simulation.method import Method
@@ -162,15 +162,14 @@ class ClockedStepper:
         return self.circuit.potential(self.state)
 
     def _stretch(self, segment: Segment, count: int) -> Stretch:
-        """The next steps. The host makes their drive and their noise, so that those are the same on every back end."""
+        """The next steps. The host makes their drive, so that it is the same on every back end."""
         if self._prepared is None or self._prepared.double.origin != segment.origin:
             double = _in_double(segment)
             self._prepared = _Prepared(double, self._drive(double, double.x))
         double, drive = self._prepared
         if segment.ramp is not None:
             drive = self._drive(double, double.x_at(max(self.steps * self.dt, segment.origin)))
-        steps = range(self.steps, self.steps + count)
-        return Stretch(double, steps, drive, self._noise(double, steps) if self.experiment.conditions.noise else None)
+        return Stretch(double, range(self.steps, self.steps + count), drive, self._noise(double))
 
     def _drive(self, segment: Segment, x: np.ndarray) -> np.ndarray:
         """Of the lowest layer."""
@@ -178,22 +177,15 @@ class ClockedStepper:
         rows = network.input_of(0, x, x)
         drive = np.vstack([network.populations[0].drive(rows[part]) for part in batches(len(x), network.footprint)])
         self._push = max(self._push, float(length(drive).max()))
-        held = self._held(drive)
+        held = drive if self.circuit.neurons is None else self.circuit.neurons.held(drive)
         if isinstance(self.circuit.neurons, IntegerNeurons) and np.abs(held).max() > MOST_EXACT:
             raise ArgumentError(f"x drives a neuron to {np.abs(drive).max():g}, but FixedPoint saturates at 16")
         return held
 
-    def _noise(self, segment: Segment, steps: range) -> np.ndarray:
-        """The ordinary network's draws, as what each step adds to `u`."""
+    def _noise(self, segment: Segment) -> Noise | None:
         network = segment.network
-        spread = self.experiment.conditions.noise * np.sqrt(network.rates * self.dt) * network.real
-        noise = np.empty((len(self._noise_keys), len(steps), network.size))
-        for step, index in enumerate(steps):
-            noise[:, step] = self._held(spread * gaussian(self._noise_keys, np.array([index]), network.size))
-        return noise
-
-    def _held(self, values: np.ndarray) -> np.ndarray:
-        return values if self.circuit.neurons is None else self.circuit.neurons.held(values)
+        strength = self.experiment.conditions.noise
+        return Noise(self._noise_keys, strength * np.sqrt(network.rates * self.dt) * network.real) if strength else None
 
     def _first_state(self, u: np.ndarray) -> np.ndarray:
         state = np.zeros((len(u), self.circuit.planes, u.shape[1]))

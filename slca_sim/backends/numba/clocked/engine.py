@@ -51,7 +51,9 @@ class EventEngine:
             listed=stretch.listed,
             state=state,
             drive=stretch.drive,
-            noise=stretch.noise,
+            noise_keys=None if stretch.noise is None else stretch.noise.keys.view(np.int64),
+            noise_spread=None if stretch.noise is None else self._padded_row(stretch.noise.spread, 0),
+            integer_noise=self._integer_noise(stretch),
             bars=self._bars(stretch),
         )
         threads = np.clip(steps.length * state[:, 0].size // NUMBERS_PER_THREAD, 1, min(self.threads, len(state)))
@@ -60,6 +62,21 @@ class EventEngine:
         calls = [[Packed(np.float64, Job(model, self._links, steps, share))] for share in shares]
         run_kernel(take_steps, np.float64, calls, Queue.of(0))
         return Events.joined([Events(one.keys[: one.events[0]], one.sizes[: one.events[0]]) for one in shares])
+
+    def _integer_noise(self, stretch: Stretch) -> np.ndarray | None:
+        neurons = self.circuit.neurons
+        if stretch.noise is None or not isinstance(neurons, IntegerNeurons):
+            return None
+        noise = np.empty((len(stretch.drive), len(stretch.steps), self.circuit.network.size))
+        for step, index in enumerate(stretch.steps):
+            noise[:, step] = neurons.held(stretch.noise.at(index, slice(None)))
+        return noise
+
+    def _padded_row(self, values: np.ndarray, padding: float) -> np.ndarray:
+        row = aligned(self._padded, np.float64)
+        row[:] = padding
+        row[: len(values)] = values
+        return row
 
     def _bars(self, stretch: Stretch) -> np.ndarray:
         neurons = self.circuit.neurons
@@ -97,12 +114,7 @@ class EventEngine:
         circuit = self.circuit
         neurons = circuit.neurons
         operator = population.operator
-        lam = aligned(self._padded, np.float64)
-        lam[:] = np.inf
-        lam[: operator.neurons] = np.repeat(population.group_lam, operator.members)
         planes = enumerate((*circuit.variables, "drive"))
-        rates = aligned(self._padded, np.float64)
-        rates[: operator.neurons] = population.rates
         return Model(
             kind=KINDS[type(neurons)],
             neurons=operator.neurons,
@@ -118,8 +130,8 @@ class EventEngine:
             offsets=Offsets(**{name: plane * self._stride for plane, name in planes}),
             integers=_integers(neurons, population) if isinstance(neurons, IntegerNeurons) else Integers(),
             threshold=ThresholdData.of(population),
-            lam=lam,
-            rates=rates,
+            lam=self._padded_row(np.repeat(population.group_lam, operator.members), np.inf),
+            rates=self._padded_row(population.rates, 0),
         )
 
 

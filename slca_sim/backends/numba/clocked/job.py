@@ -72,7 +72,9 @@ class Steps(NamedTuple):
     listed: bool
     state: Doubles
     drive: Doubles
-    noise: Doubles
+    noise_keys: Ints
+    noise_spread: Doubles  # (padded,)
+    integer_noise: Doubles  # (samples, length, neurons): the host's, since a last bit of a draw could change an integer
     bars: Doubles  # (length,) of the graded code
 
 

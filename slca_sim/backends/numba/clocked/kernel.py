@@ -1,8 +1,8 @@
 """The loop over samples and steps.
 
 It is fast because a step's dense work is a few vectorised passes over an aligned copy of one sample's state, which
-stays in the cache for many steps.
-A row of weights is read only when its neuron sends, so the lateral work grows with the messages.
+stays in the cache for many steps. A row of weights is read only when its neuron sends, so the lateral work grows with
+the messages.
 """
 
 from slca_sim.backends.numba.clocked import passes

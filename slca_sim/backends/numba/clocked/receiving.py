@@ -4,8 +4,9 @@ from slca_sim.backends.numba.clocked import passes
 from slca_sim.backends.numba.clocked.job import COUNT, INTEGER, ORDINARY, RATE, SIGNED_RATE, Job, Links, Model, Share
 from slca_sim.backends.numba.linalg.vectors import clear
 from slca_sim.backends.numba.runtime.jit import routine, section
-from slca_sim.backends.numba.runtime.simd import at
+from slca_sim.backends.numba.runtime.simd import at, load, store, vector_length
 from slca_sim.backends.numba.runtime.structs import Doubles
+from slca_sim.backends.numba.stepping.gaussian import gaussians, hashed
 
 
 @section
@@ -18,7 +19,7 @@ def receive(job: Job, state: Doubles, sample: int, step: int, arrivals: int) -> 
     else:
         _move_potentials(job, state, arrivals)
     if job.steps.noisy:
-        _add_noise(model, state, at(job.steps.noise, (sample * job.steps.length + step) * model.neurons))
+        _add_noise(job, state, sample, step)
     if model.kind == INTEGER:
         saturations = at(state, model.offsets.saturations)
         passes.saturate(at(state, model.offsets.u), saturations, model.integers.most, model.neurons)
@@ -79,7 +80,16 @@ def _move_potentials(job: Job, state: Doubles, arrivals: int) -> None:
 
 
 @section
-def _add_noise(model: Model, state: Doubles, noise: Doubles) -> None:
+def _add_noise(job: Job, state: Doubles, sample: int, step: int) -> None:
+    model = job.model
+    steps = job.steps
+    noise = job.share.code  # which has served
+    if model.kind == INTEGER:
+        noise = at(steps.integer_noise, (sample * steps.length + step) * model.neurons)
+    else:
+        key = hashed(steps.noise_keys[sample], steps.first + step)
+        for i in range(0, model.padded, vector_length(noise)):
+            store(noise, i, load(steps.noise_spread, i) * gaussians(noise, key, i))
     passes.accumulate(at(state, model.offsets.u), 1.0, noise, model.neurons)
     if model.kind == SIGNED_RATE:
         passes.accumulate(at(state, model.offsets.twin_u), -1.0, noise, model.neurons)
