@@ -131,8 +131,8 @@ class Driver:
             self.advance(self.t_end, np.empty(0), np.empty((0, *self.state.u.shape), self.state.u.dtype))
         self._check_swings(len(self._ends))
 
-    def ending(self) -> Ending:
-        """A copy of where every sample stands."""
+    def ending(self, *, is_last: bool = False) -> Ending:
+        """A copy of where every sample stands. If no step is to follow, it has the state's own `u`, which is large."""
         state = self.state
         start = self.start
         settled = state.status == SETTLED
@@ -140,7 +140,7 @@ class Driver:
         still_at_rest = (state.steps == start.steps) & (start.status == "settled")
         going = "finished" if self.reached == self.t_end else "interrupted"
         return Ending(
-            u=state.u.copy(),
+            u=state.u if is_last else state.u.copy(),
             status=np.array([going, "settled", "capped", "unknown"])[state.status],
             t=np.where(settled, np.maximum(self.reached, state.t), state.t),
             next_step=state.next_step.copy(),

@@ -48,7 +48,7 @@ class Recorder:
         times = self.clock.times(slice(None))
         arrays = self.rows(times, self.driver.t_end, self._states(count)) if at_once else self._gathered(times)
         self.driver.finish()
-        return HeldRun(self.header, times, arrays, self.driver.ending(), count)
+        return HeldRun(self.header, times, arrays, self.driver.ending(is_last=True), count)
 
     def to_file(self, destination: Destination) -> StoredRun:
         self._check_memory(held_rows=0, block_numbers=self._block_numbers)
