@@ -108,29 +108,44 @@ def test_a_hierarchy_in_many_regions_equals_the_reference(method, small_regions)
         np.testing.assert_allclose(found.u, expected.u, rtol=0, atol=1e-10)
 
 
-@pytest.mark.parametrize("method", ["euler", "rk4"])
-@pytest.mark.parametrize(("source", "boundary"), [(0, "periodic"), (4, "crop"), (6, "zeros")])
-def test_a_neighbour_that_is_active_for_a_step_or_two_is_not_missed(method, source, boundary, monkeypatch):
-    """A group that is switched on and then dies excites a silent one, through the one pixel that both windows have.
+@pytest.fixture(params=[(0, "periodic"), (4, "crop"), (6, "zeros")], ids=lambda case: case[1])
+def excite_neighbour(request, monkeypatch):
+    """A current switches one group on, and that excites a silent one through the one pixel that both windows have.
 
     That pixel is all of both atoms, so the proof's bound is as tight as can be. The two lie in different regions, or
-    on both sides of the seam. The silent group's `lam` lies just below its peak.
+    on both sides of the seam.
     """
+    source, boundary = request.param
     monkeypatch.setattr(partition, "MOST_POSITIONS", 2)
     basis = np.array([[1.0, 0, 0], [0, 0, -1]]).reshape(2, 1, 3, 1)
     pulse = np.zeros((10 if boundary == "periodic" else 8, 2, 1))
     pulse[source, 0] = 30
-    options = {"method": method, "dt": 0.05, "save_at": "steps", "u0": -pulse / 5}
-    options["currents"] = slca.Current(pulse, stop=0.6)
 
-    def run(simulation, lam):
-        layer = slca.ConvLayer(basis, [1.0, lam], boundary=boundary, dims=1)
-        return simulation(layer, np.zeros((1, 10)), 3.0, **options)
+    def run(simulation, silent_lam, t_end, stop=None, **options):
+        layer = slca.ConvLayer(basis, [1.0, silent_lam], boundary=boundary, dims=1)
+        current = slca.Current(pulse, stop=stop)
+        return simulation(layer, np.zeros((1, 10)), t_end, u0=-pulse / 5, currents=current, save_at="steps", **options)
 
-    peak = np.abs(run(plain, 1e3).u[:, 0, source - 2, 1]).max()
-    expected = run(plain, peak * (1 - 1e-6))
+    return run
+
+
+@pytest.mark.parametrize("method", ["euler", "rk4"])
+def test_a_group_that_starts_at_rest_is_caught_at_the_step_where_it_crosses(method, excite_neighbour):
+    """Only the filtered residual moves it, so a bound that is a tenth too low finds it some steps late."""
+    expected = excite_neighbour(plain, 3.0, 1.0, method=method, dt=0.01)
+    assert 10 < np.count_nonzero(expected.sigma[..., 1]) < 50
+    found = excite_neighbour(fast, 3.0, 1.0, method=method, dt=0.01)
+    np.testing.assert_allclose(found.u, expected.u, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("method", ["euler", "rk4"])
+def test_a_neighbour_that_is_active_for_a_step_or_two_is_not_missed(method, excite_neighbour):
+    """The current ends, and the silent group's `lam` lies just below its peak."""
+    options = {"t_end": 3.0, "stop": 0.6, "method": method, "dt": 0.05}
+    lam = (1 - 1e-6) * np.abs(excite_neighbour(plain, 1e3, **options).u[..., 1, :]).max()
+    expected = excite_neighbour(plain, lam, **options)
     assert 1 <= np.count_nonzero(expected.sigma[..., 1]) <= 2
-    np.testing.assert_allclose(run(fast, peak * (1 - 1e-6)).u, expected.u, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(excite_neighbour(fast, lam, **options).u, expected.u, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("method", FIXED)

@@ -53,7 +53,7 @@ def evaluate(shop: Shop, step: Step, stage: int, t: float) -> None:
 
 
 @routine
-def command(shop: Shop, task: int, step: Step, index: int, time: float) -> None:
+def command(shop: Shop, task: int, step: Step, stage: int, time: float) -> None:
     """The leader posts an order, takes part in it, and returns once it is done."""
     seat = shop.seat
     board = seat.board
@@ -61,7 +61,7 @@ def command(shop: Shop, task: int, step: Step, index: int, time: float) -> None:
     board.order[1] = step.segment
     board.order[2] = step.sample
     board.order[3] = step.number
-    board.order[4] = index
+    board.order[4] = stage
     board.order_times[0] = step.length
     board.order_times[1] = time
     number = call_round(seat.team)
@@ -76,7 +76,7 @@ def _posted(board: Board) -> Order:
         segment=board.order[1],
         sample=board.order[2],
         steps=board.order[3],
-        index=board.order[4],
+        stage=board.order[4],
         length=board.order_times[0],
         time=board.order_times[1],
     )
@@ -124,5 +124,5 @@ def _obey(shop: Shop, order: Order, index: int) -> None:
         current=at(inputs.current.values, first_neuron),
     )
     work = Work(sheet=sheet, region=region, desk=seat.desk, sample=sample, stages=seat.rule.stages, steps=order.steps)
-    saved = at(saved_row(job.saves, order.index, order.sample), sheet.basis.first_neuron)
+    saved = at(saved_row(job.saves, order.stage, order.sample), sheet.basis.first_neuron)
     carry_out(work, seat.rule, order, saved, seat.weights)

@@ -85,7 +85,7 @@ class Sheet(NamedTuple):
         return self._replace(
             lam=varying(lam, changes.thresholds.index),
             lam_stride=_stride_of(lam[0]),
-            has_current=varying(current.values.any(axis=1), current.index),
+            has_current=varying(np.count_nonzero(current.values, axis=1) > 0, current.index),
             current=varying(with_slack(current.values), current.index),
         )
 

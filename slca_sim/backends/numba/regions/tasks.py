@@ -56,7 +56,7 @@ class Order(NamedTuple):
     segment: int
     sample: int
     steps: int  # taken so far in the block
-    index: int  # of the stage; for SAVE, of the row
+    stage: int  # for SAVE, the row
     length: float  # of the step
     time: float  # of the stage; for SAVE, a fraction of the step
 
@@ -66,15 +66,15 @@ def carry_out(work: Work, rule: Rule, order: Order, saved: Reals, weights: Doubl
     """`saved` is the layer's part of the row to save, and `weights` is scratch."""
     start = state_at(work, 0)
     if order.task == DRAW:
-        if order.index == 0:
+        if order.stage == 0:
             _open(work)
         else:
-            stage_weights = at(rule.weights, order.index * (rule.stages + 1))
-            _combine(work, state_at(work, order.index), start, order.length, stage_weights, order.index)
-            watch(work, order.index)
-        _draw(work, order.index)
+            stage_weights = at(rule.weights, order.stage * (rule.stages + 1))
+            _combine(work, state_at(work, order.stage), start, order.length, stage_weights, order.stage)
+            watch(work, order.stage)
+        _draw(work, order.stage)
     elif order.task == RESPOND:
-        _respond(work, order.index, order.time)
+        _respond(work, order.stage, order.time)
         _report(work, rule, order)
     elif order.task == CLOSE:
         write_out(work, start, work.sample.u)
@@ -130,12 +130,12 @@ def _draw(work: Work, stage: int) -> None:
 
 
 @routine
-def _respond(work: Work, stage: int, time: float) -> None:
+def _respond(work: Work, stage: int, t: float) -> None:
     """The slopes of `g`, of `e` and of the set."""
     region = work.region
     size = work.sheet.basis.canvas.size
     residual = work.desk.residual
-    _paint_residual(work, residual, time)
+    _paint_residual(work, residual, t)
     if stage == 0:
         copy(region.start_residual, residual, size)
 
@@ -158,14 +158,14 @@ def _respond(work: Work, stage: int, time: float) -> None:
 
 
 @section
-def _paint_residual(work: Work, out: Reals, time: float) -> None:
+def _paint_residual(work: Work, out: Reals, t: float) -> None:
     """The input less every picture that reaches this canvas, through any mask."""
     canvas = work.sheet.basis.canvas
     region = work.region
     clear(out, canvas.size)
     add_rectangles(canvas, out, 1.0, work.sample.x, region.place.inputs)
     if work.sample.has_ramp:
-        add_rectangles(canvas, out, time - work.sample.ramp_origin, work.sample.ramp, region.place.inputs)
+        add_rectangles(canvas, out, t - work.sample.ramp_origin, work.sample.ramp, region.place.inputs)
     add_rectangles(canvas, out, -1.0, region.shared.pictures, region.place.neighbours)
     if work.sheet.masked:
         weigh(out, out, region.mask, canvas.size)
@@ -176,19 +176,19 @@ def _report(work: Work, rule: Rule, order: Order) -> None:
     """What the leader needs to know of an evaluation."""
     region = work.region
     report = region.report
-    if order.index == 0:
+    if order.stage == 0:
         report[SPEED_SQUARES] += _set_speed_squares(work, 0) + survey(work)
         if rule.adaptive:
             enlist_extremes(work)
         return
-    if order.index == rule.stages:
-        report[SPEED_SQUARES] = _set_speed_squares(work, order.index)
+    if order.stage == rule.stages:
+        report[SPEED_SQUARES] = _set_speed_squares(work, order.stage)
     if not rule.adaptive:
-        before = _point(work, order.index - 1)
-        evidence = collect_evidence(before, _point(work, order.index), 0, padded_slots(region))
+        before = _point(work, order.stage - 1)
+        evidence = collect_evidence(before, _point(work, order.stage), 0, padded_slots(region))
         for index in range(len(evidence)):
             report[EVIDENCE + index] = evidence[index]
-    elif order.index == rule.stages:
+    elif order.stage == rule.stages:
         _report_error(work, rule, order.length)
 
 
