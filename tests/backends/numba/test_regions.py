@@ -122,9 +122,9 @@ def excite_neighbour(request, monkeypatch):
     pulse[source, 0] = 30
 
     def run(simulation, silent_lam, t_end, stop=None, **options):
-        layer = slca.ConvLayer(basis, [1.0, silent_lam], boundary=boundary, dims=1)
+        layer = slca.ConvLayer(basis, [4.0, silent_lam], boundary=boundary, dims=1)
         current = slca.Current(pulse, stop=stop)
-        return simulation(layer, np.zeros((1, 10)), t_end, u0=-pulse / 5, currents=current, save_at="steps", **options)
+        return simulation(layer, np.zeros((1, 10)), t_end, currents=current, save_at="steps", **options)
 
     return run
 
