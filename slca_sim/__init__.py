@@ -1,7 +1,7 @@
 """Simulate the Subspace Locally Competitive Algorithm and Local Capsule Hierarchies.
 
-`__init__.pyi` lists the public names, and each is imported on first use. Those, and the names of `analysis`, `plots`
-and `sklearn`, are the public interface; nothing else is.
+`__init__.pyi` lists the public names, and each is imported on first use. Those, and the names of `analysis`, `plots`,
+`sklearn` and `torch`, are the public interface; nothing else is.
 """
 
 import lazy_loader

@@ -182,6 +182,9 @@ def test_channels_may_come_first():
     stated = SLCA(layer, channels_first=True, **STEPS)(either)
     assert torch.equal(stated, SLCA(layer, channels_first=False, **STEPS)(either.movedim(1, -1)))
 
+    signals = SLCA(slca.ConvLayer(layer.basis[:, :, 0], lam=0.3, dims=1), **STEPS)
+    assert torch.equal(signals(first[:, :, 0]), signals(last[:, 0])) and signals(last[:, 0]).any()
+
     dense, x = random_problem(features=6)
     grey = SLCA(replace(dense, basis=dense.basis.reshape(6, 2, 2, 3)), **STEPS)
     assert torch.equal(grey(torch.tensor(x).reshape(3, 1, 2, 3)), grey(torch.tensor(x)))

@@ -1,9 +1,9 @@
-"""Picking the groups that a gradient passes through, and their part of `Φ` and of `W`."""
+"""Picking the groups that a gradient passes through, and correlating with their atoms alone."""
 
 from slca_sim.backends.numba.equation.convolution import Scratch, read_patch
 from slca_sim.backends.numba.equation.layer import LayerData
-from slca_sim.backends.numba.linalg.groups import Selection, gather, neuron_in, select
-from slca_sim.backends.numba.linalg.matrix import Matrix, row
+from slca_sim.backends.numba.linalg.groups import Selection, select
+from slca_sim.backends.numba.linalg.matrix import row
 from slca_sim.backends.numba.linalg.vectors import dot, list_nonzero
 from slca_sim.backends.numba.runtime.jit import routine
 from slca_sim.backends.numba.runtime.structs import Ints, Reals
@@ -21,14 +21,6 @@ def select_active(values: Reals, first_neurons: Ints, neurons: int, members: int
             group_end = first_neurons[groups] + members
             groups += 1
     return select(first_neurons, groups, members, values)
-
-
-@routine
-def gather_weights(layer: LayerData, out: Matrix, chosen: Selection) -> None:
-    """`−W` among the chosen groups, in rows that lie end to end."""
-    for slot in range(chosen.neurons):
-        out.rows[slot] = slot * chosen.padded
-        gather(row(out, slot), row(layer.minus_weights, neuron_in(chosen, slot)), chosen)
 
 
 @routine

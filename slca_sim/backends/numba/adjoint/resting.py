@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slca_sim.backends.numba.adjoint.active import correlate, gather_weights, select_active
+from slca_sim.backends.numba.adjoint.active import correlate, select_active
 from slca_sim.backends.numba.adjoint.gradient import through_weights
 from slca_sim.backends.numba.equation.convolution import Scratch, paint, subtract_code
 from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
 from slca_sim.backends.numba.equation.preparation import PreparedLayer
 from slca_sim.backends.numba.linalg.groups import Selection, gather, scatter, sum_groups
-from slca_sim.backends.numba.linalg.matrix import Matrix
-from slca_sim.backends.numba.linalg.product import row_product
+from slca_sim.backends.numba.linalg.symmetric import gather_triangle, symmetric_product
 from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, dot, weigh
 from slca_sim.backends.numba.runtime.jit import kernel, routine, section
 from slca_sim.backends.numba.runtime.simd import at, fma, load, store, vector_length
@@ -61,7 +60,7 @@ class _Memory(NamedTuple):
     adjoint: Reals  # `S` times the direction
     overlaps: Reals
     whole: Reals
-    minus_weights: Matrix
+    minus_weights: Reals  # its triangle
     canvas: Reals
     mask: Reals  # a canvas
     scratch: Scratch
@@ -82,7 +81,7 @@ class _Memory(NamedTuple):
             adjoint=vector(),
             overlaps=vector(),
             whole=vector(),
-            minus_weights=Matrix(weights, integers(layer.padded)),
+            minus_weights=weights,
             canvas=aligned(layer.geometry.canvas_size, np.float64),
             mask=aligned(layer.geometry.canvas_size, np.float64),
             scratch=Scratch.fitting([layer], np.float64),
@@ -144,7 +143,7 @@ def _take_up(layer: LayerData, problem: _Problem, memory: _Memory, sample: int) 
     _gather_row(layer, memory, memory.residual, at(problem.right, start), chosen)
     clear(memory.whole, layer.padded)
     if layer.has_weights:
-        gather_weights(layer, memory.minus_weights, chosen)
+        gather_triangle(memory.minus_weights, layer.minus_weights, chosen)
     if layer.masked:
         paint(layer.geometry, memory.mask, problem.masks, sample)
     return chosen
@@ -192,7 +191,7 @@ def _multiply(layer: LayerData, memory: _Memory, chosen: Selection) -> None:
     _apply_root(memory, chosen, memory.adjoint, memory.direction)
     if layer.has_weights:
         clear(image, size)
-        row_product(image, memory.adjoint, layer.every_column, memory.minus_weights, chosen.neurons, size)
+        symmetric_product(image, memory.minus_weights, memory.adjoint, size, False)
     else:
         # −W = I − ΦΦᵀ
         scatter(memory.whole, memory.adjoint, chosen)

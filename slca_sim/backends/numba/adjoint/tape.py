@@ -133,7 +133,8 @@ class ActivePart(NamedTuple):
     group_lam: Reals
     drive: Reals
     u: Reals
-    minus_weights: Reals
+    minus_weights: Reals  # its triangle
+    products: Ints  # one counter
     rows: Ints  # of every compact matrix here
     held_adjoints: Reals  # of the slope, at the last few evaluations
     held_codes: Reals
@@ -152,6 +153,7 @@ class ActivePart(NamedTuple):
             drive=aligned(size, dtype),
             u=aligned(size, dtype),
             minus_weights=aligned(size**2, dtype, zeroed=False),
+            products=integers(1),
             rows=integers(max(size, HELD)),
             held_adjoints=aligned(HELD * size, dtype, zeroed=False),
             held_codes=aligned(HELD * size, dtype, zeroed=False),

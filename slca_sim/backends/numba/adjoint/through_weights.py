@@ -5,18 +5,18 @@ They sum to a gradient with respect to `ΦΦᵀ`, which becomes one with respect
 
 from typing import NamedTuple
 
-from slca_sim.backends.numba.adjoint.active import gather_weights
 from slca_sim.backends.numba.adjoint.tape import HELD, ActivePart, Batch, Share
-from slca_sim.backends.numba.equation.convolution import add_active_rows, paint
+from slca_sim.backends.numba.equation.convolution import paint
 from slca_sim.backends.numba.equation.layer import LayerData
 from slca_sim.backends.numba.equation.relaxation import relax
 from slca_sim.backends.numba.equation.threshold import activate
 from slca_sim.backends.numba.linalg.groups import Selection, gather, neuron_in
 from slca_sim.backends.numba.linalg.matrix import Matrix, row
 from slca_sim.backends.numba.linalg.product import product
+from slca_sim.backends.numba.linalg.symmetric import gather_triangle, symmetric_product
 from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, count_nonzero
 from slca_sim.backends.numba.runtime.jit import routine, section
-from slca_sim.backends.numba.runtime.simd import at, load, splat, store, vector_length
+from slca_sim.backends.numba.runtime.simd import add_piece, at, load, piece_length, splat, store, vector_length
 from slca_sim.backends.numba.runtime.structs import Reals
 
 
@@ -34,8 +34,9 @@ def gather_active(layer: LayerData, batch: Batch, active: ActivePart, chosen: Se
     size = chosen.padded
     gather(active.group_lam, layer.group_lam, chosen)
     gather(active.drive, row(batch.inputs.drive, sample), chosen)
-    gather_weights(layer, Matrix(active.minus_weights, active.rows), chosen)
-    for index in range(HELD):
+    gather_triangle(active.minus_weights, layer.minus_weights, chosen)
+    active.products[0] = 0
+    for index in range(max(chosen.neurons, HELD)):
         active.rows[index] = index * size
     clear(active.of_drive, size)
     clear(active.of_lam, size)
@@ -49,7 +50,8 @@ def evaluate_active(system: ActiveSystem, count: int, u: Reals, a: Reals, slope:
     layer, share, chosen = system
     activate(layer.threshold, a, u, share.active.group_lam, chosen.padded)
     copy(slope, share.active.drive, chosen.padded)
-    _subtract_inhibition(share, chosen, slope, a)
+    if count_nonzero(a, chosen.padded):
+        _subtract_inhibition(share.active, chosen, slope, a)
     for i in range(0, chosen.padded, vector_length(u)):
         store(slope, i, relax(load(slope, i), load(u, i), splat(u, layer.rates[0])))
 
@@ -69,14 +71,15 @@ def back_through_weights(layer: LayerData, share: Share, chosen: Selection, held
     clear(out, size)
     if not count_nonzero(a, size):
         return False
-    _subtract_inhibition(share, chosen, out, of_slope)
+    _subtract_inhibition(active, chosen, out, of_slope)
     return True
 
 
 @routine
-def _subtract_inhibition(share: Share, chosen: Selection, out: Reals, values: Reals) -> None:
-    minus_weights = Matrix(share.active.minus_weights, share.active.rows)
-    add_active_rows(share.adjoints.scratch, out, values, minus_weights, chosen.neurons, chosen.padded)
+def _subtract_inhibition(active: ActivePart, chosen: Selection, out: Reals, values: Reals) -> None:
+    """Each product starts where the last one ended, which is still in the cache."""
+    active.products[0] += 1
+    symmetric_product(out, active.minus_weights, values, chosen.padded, active.products[0] % 2 == 1)
 
 
 @section
@@ -111,8 +114,12 @@ def scatter_sums(layer: LayerData, batch: Batch, share: Share, chosen: Selection
 
 @section
 def _add_spread(out: Reals, compact: Reals, chosen: Selection) -> None:
-    for group in range(chosen.groups):
-        target = at(out, chosen.first_neurons[group])
-        source = at(compact, group * chosen.members)
-        for member in range(chosen.members):
-            target[member] += source[member]
+    """Add a compact row to a whole one. A usual group is one piece."""
+    members = chosen.members
+    if members == piece_length(out):
+        for group in range(chosen.groups):
+            add_piece(at(out, chosen.first_neurons[group]), at(compact, group * members))
+    else:
+        for group in range(chosen.groups):
+            for member in range(members):
+                out[chosen.first_neurons[group] + member] += compact[group * members + member]

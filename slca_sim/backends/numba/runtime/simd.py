@@ -163,6 +163,18 @@ def copy_piece(typing: Typing, out: types.CPointer, source: types.CPointer) -> D
     return types.void(out, out), emitting(emit)
 
 
+@intrinsic
+def add_piece(typing: Typing, out: types.CPointer, source: types.CPointer) -> Definition:
+    """Add `PIECE_BYTES` of `source` to `out`."""
+    piece = ir.VectorType(VectorType(out.dtype).llvm.element, 8 * PIECE_BYTES // out.dtype.bitwidth)
+
+    def emit(builder: ir.IRBuilder, target: ir.Value, origin: ir.Value) -> None:
+        terms = (emit_load(builder, pointer, I64(0), piece) for pointer in (target, origin))
+        emit_store(builder, target, I64(0), builder.fadd(*terms))
+
+    return types.void(out, out), emitting(emit)
+
+
 def _reduction(combine: Operation) -> Compiled:
     """An intrinsic that combines all the elements of a vector into one float64."""
 
