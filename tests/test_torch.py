@@ -99,27 +99,28 @@ def test_training_saving_and_copying(problem, tmp_path):
         codes = module(x)
         return sum(a.square().sum() for a in (codes if isinstance(codes, tuple) else [codes]))
 
-    first = loss(module).item()
+    score = torch.no_grad()(loss)
+    first = score(module).item()
     for _ in range(5):
         optimiser.zero_grad()
         loss(module).backward()
         optimiser.step()
         module.project()
-    last = loss(module).item()
+    last = score(module).item()
     assert last < 0.9 * first
     for trained, original in zip(module.model.layers, model.layers, strict=True):
         assert trained.lam > original.lam and (trained.basis != original.basis).any()
         close(np.linalg.norm(trained.basis.reshape(*trained.basis.shape[:2], -1), axis=2).ravel()[0], 1.0, 1e-12)
 
     frozen = SLCA(model, **STEPS)
-    assert not list(frozen.parameters()) and loss(frozen).item() == first
+    assert not list(frozen.parameters()) and score(frozen).item() == first
     file = io.BytesIO()
     torch.save(module.state_dict(), file)
     frozen.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
     slca.save_model(module.model, tmp_path / "model.h5")
     stored = SLCA(slca.load_model(tmp_path / "model.h5"), **STEPS)
     for other in (frozen, stored, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
-        assert loss(other).item() == last
+        assert score(other).item() == last
 
 
 def test_dtypes_follow_the_module_and_the_input():

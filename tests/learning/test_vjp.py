@@ -134,7 +134,7 @@ def test_an_earlier_code_is_where_the_search_starts():
 @both_codes
 def test_a_back_end_of_the_release_serves_too(options, monkeypatch):
     class Plain:
-        name = "plain"
+        name = "numpy"  # under which `encode` finds it
 
     layer, x = random_problem()
     expected = slca.vjp(layer, x, np.ones((6, 2)), **options)

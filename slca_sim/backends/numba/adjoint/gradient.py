@@ -100,7 +100,7 @@ class Unroller:
                     first.active.of_gram.values[:] += share.active.of_gram.values
                 # `Φ` is in `ΦΦᵀ` twice.
                 one_sided = first.active.of_gram.values[:, : self.layer.neurons]
-                symmetric = Matrix.empty(*one_sided.shape, prepared.dtype)
+                symmetric = Matrix.empty(self.layer.neurons, self.layer.neurons, prepared.dtype)
                 np.add(one_sided, one_sided.T, out=symmetric.values[:, : self.layer.neurons])
                 of_atoms += multiply(symmetric, prepared.minus_atoms, taps, prepared.threads).values[:, :taps]
         return np.ascontiguousarray(of_atoms)
