@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 import slca_sim as slca
 from slca_sim.backends.numba.equation.preparation import PreparedLayer
+from slca_sim.backends.numba.stepping.filters import MOST_EVALUATIONS
+from slca_sim.integrators.tableau import TABLEAUS
 from tests.backends.numba.test_skipping import both, problems, seeded
 from tests.support.problems import ADAPTIVE, FIXED, THRESHOLDS, random_problem, unit_atoms
 
@@ -42,25 +44,32 @@ def test_rates_a_hundred_times_apart_are_followed_to_rounding(method, dt, dtype)
     np.testing.assert_allclose(fast.u, dense.u, rtol=0, atol=1e-12 if dtype == np.float64 else 5e-6)
 
 
+PERIOD = 0.2  # of the turning network, in time constants
+
+
 def turning_network(strength, tau):
     """Groups 0 and 1 circle each other without ever falling silent, and 0 drives group 2, which has no effect at first.
 
-    Once active, group 2 inhibits the others hard. It rests just below its threshold, where no forecast sees it rise.
+    Once active, group 2 inhibits the others hard. It starts at rest, and is back there after one turn.
     """
-    lateral = np.array([[-0.9, 3, 50], [-3, -0.9, 50], [-strength, 0, 0]])
+    speed = 2 * np.pi / PERIOD
+    lateral = np.array([[-0.9, speed, 50], [-speed, -0.9, 50], [-strength, 0, 0]])
     layer = slca.Layer(np.eye(3)[:, None], 1.0, tau=tau, threshold="nonnegative", lateral=lateral)
     rest = np.array([11, 11, 0.5])
     x = rest + lateral @ [10, 10, 0]
-    return layer, x, rest + [0, 1, 0]
+    return layer, x, rest - [0, 1, 0]
 
 
 @pytest.mark.parametrize("method", FIXED)
-@pytest.mark.parametrize("tau", [1.0, [1.0, 1.3, 0.4], [1.0, 0.8, 3.0]])
+@pytest.mark.parametrize("tau", [1.0, [1.0, 1.0, 0.8], [1.0, 1.0, 3.0]])
 def test_a_group_that_only_just_crosses_between_the_ends_of_a_block_is_caught(method, tau):
+    """The turn is one block, so that neither its ends nor a forecast show anything."""
+    dt = PERIOD * TABLEAUS[method].stages / MOST_EVALUATIONS
+
     def run(strength, backend):
         layer, x, u0 = turning_network(strength, tau)
-        options = {"method": method, "dt": 0.02, "save_at": "steps", "record": "u", "backend": backend}
-        return slca.simulate(layer, x, 3.0, u0=u0[:, None], **options)
+        options = {"method": method, "dt": dt, "save_at": "steps", "record": "u", "backend": backend}
+        return slca.simulate(layer, x, PERIOD, u0=u0[:, None], **options)
 
     # While it is silent, its height above its rest is in proportion to the strength.
     weak = 0.01
@@ -150,12 +159,12 @@ def test_noise_equals_the_dense_reference(problem, share, gram):
 
 @pytest.mark.parametrize("own", [False, True])
 def test_a_group_that_noise_alone_lifts_for_one_step_is_caught(own):
-    """Every group rests so far below its threshold that no forecast takes it, and only the tails reach over."""
-    layer = slca.Layer(unit_atoms(np.random.default_rng(4), 100, 1, 50), 1.0)
+    """Steps this long double the jitter that a forecast expects, so its tails reach over from outside the set."""
+    layer = slca.Layer(0.3 * unit_atoms(np.random.default_rng(4), 100, 1, 50), 1.0)
     if own:
         layer = replace(layer, lateral=np.triu(layer.weights(), 1))
-    options = {"method": "euler", "dt": 0.1, "noise": 0.35, "save_at": "steps", "record": "u"}
-    fast, dense = both(layer, np.zeros((20, 50)), 20.0, **options)
+    options = {"method": "euler", "dt": 1.5, "noise": 0.2, "save_at": "steps", "record": "u"}
+    fast, dense = both(layer, np.zeros((20, 50)), 150.0, **options)
     active = dense.sigma > 0
     assert np.count_nonzero(active[1:-1] & ~active[:-2] & ~active[2:]) > 10
     assert active.mean() < 1e-3

@@ -141,7 +141,9 @@ def advance(layers: Words, rule_words: Words, job_words: Words, tile_words: Word
             _plan_steps(layers, rule, job, tile, stages, count)
             take_network_stages(field, rule, stages, tile.steps, tile.lanes.rows, count)
             count = _keep_running_lanes(layers, rule, job, tile, stages, count, stepped=True)
-            stages, following = following, stages
+            taken = stages
+            stages = following
+            following = taken
 
 
 @section
