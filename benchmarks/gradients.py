@@ -5,7 +5,6 @@ Each time is that of a forward and a backward pass, for the gradients of the inp
 
 import argparse
 import itertools
-import time
 import tracemalloc
 import warnings
 from collections.abc import Callable
@@ -35,8 +34,8 @@ DT = 1 / 30
 STEP_AGREEMENT = 5e-3
 STEADY_AGREEMENT = 0.01
 LOOP_DTS = (0.4, 0.3, 0.2, 0.15, 0.1, 0.05)  # the long loop gets the longest that it can settle with
-LOOP_STEPS = [round(100 * 1.25**power) for power in range(18)]  # and the fewest of these that agree
-TAPE_NUMBERS = 2**27  # in the states of one batch of the long loop, whose graph is several times as large
+LOOP_STEPS = (125, 250, 500, 1000, 2000, 4000, 8000)
+TIMED_STEPS = 125  # of the long loop, whose whole graph would take many gigabytes
 TOLS = (1e-3, 1e-6, 1e-9, 1e-12)
 OUR_CALLS = 9
 PEER_CALLS = 3
@@ -90,14 +89,10 @@ class Gradients(NamedTuple):
 
 
 def by_autograd(work: Workload, cotangent: np.ndarray, form: Form, steps: int, dt: float) -> Gradients:
-    """A long loop takes the samples in batches, so that its graph fits in memory."""
     basis = torch.tensor(work.basis, requires_grad=True)
     lam = torch.tensor(work.lam, requires_grad=True)
     x = torch.tensor(work.x, requires_grad=True)
-    size = max(1, TAPE_NUMBERS // (steps * cotangent[0].size))
-    for start in range(0, len(x), size):
-        part = slice(start, start + size)
-        loop(basis, lam, x[part], form, steps, dt).backward(torch.from_numpy(cotangent[part]))
+    loop(basis, lam, x, form, steps, dt).backward(torch.from_numpy(cotangent))
     return Gradients(x.grad.numpy(), basis.grad.numpy())
 
 
@@ -136,8 +131,11 @@ def race_steps(work: Workload) -> Form:
     return best
 
 
-def shortest_loop(work: Workload, cotangent: np.ndarray, steady: Gradients) -> tuple[int, float]:
-    """Its steps and their length. They are found with `vjp`, which is quicker than the loop itself."""
+def longest_short_loop(work: Workload, cotangent: np.ndarray, steady: Gradients) -> tuple[int, float]:
+    """Steps that are too few to agree with the steady state, while twice as many are enough; and their length.
+
+    They are found with `vjp`, which `race_steps` has held to the loop, and which is quicker.
+    """
     for dt in LOOP_DTS:
         for steps in LOOP_STEPS:
             try:
@@ -146,20 +144,18 @@ def shortest_loop(work: Workload, cotangent: np.ndarray, steady: Gradients) -> t
             except slca.SlcaError:
                 break
             if max(map(relative_difference, (found.x, found.basis), steady)) <= STEADY_AGREEMENT:
-                return steps, dt
+                return (steps // 2 if steps > LOOP_STEPS[0] else 1), dt
     raise SystemExit(f"no loop of up to {LOOP_STEPS[-1]:,} steps agrees with the steady state's gradient")
 
 
 def race_steady_state(work: Workload, form: Form) -> None:
+    """The loop's time is a lower bound: that of too few steps, scaled up from a stretch of them."""
     cotangent = cotangent_of(work)
     ours = by_module(work, cotangent)
-    steady = ours()
-    steps, dt = shortest_loop(work, cotangent, steady)
-    start = time.perf_counter()
-    looped = by_autograd(work, cotangent, form, steps, dt)
-    theirs = time.perf_counter() - start
-    require_both("the long loop", steady, looped, STEADY_AGREEMENT + STEP_AGREEMENT)
-    report("steady state", work, seconds(ours, OUR_CALLS), f"{form}; {steps:,} steps of {dt:g}", theirs)
+    steps, dt = longest_short_loop(work, cotangent, ours())
+    theirs = seconds(partial(by_autograd, work, cotangent, form, TIMED_STEPS, dt), 1) * steps / TIMED_STEPS
+    peer = f"{form}; over {steps:,} steps of {dt:g}"
+    report("steady state, at least", work, seconds(ours, OUR_CALLS), peer, theirs)
 
 
 def peak_bytes(job: Callable[[], object]) -> int:
