@@ -110,7 +110,7 @@ def simulate(
             "euler" the default.
         backend: "numpy", "numba" or "cupy", which never fall back. "auto" takes NumPy for a brief job of a tiny
             network, else a working GPU, else Numba.
-            With `neuron` or `delay` it takes Numba.
+            With `neuron` or `delay` it never takes the GPU.
         dtype: float32 or float64; the basis's by default.
         threads: The most CPU threads to use; by default SLCA_NUM_THREADS, or every core.
         labels: One number or text a sample, kept with the run.
