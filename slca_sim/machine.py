@@ -32,6 +32,11 @@ def thread_count(threads: int | None = None) -> int:
             if not value.strip().isdecimal() or int(value) < 1:
                 raise ArgumentError(f"{name} must be a whole number of at least 1, not {value!r}")
             return int(value)
+    return core_count()
+
+
+def core_count() -> int:
+    """Those that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -6,7 +6,7 @@ from slca_sim.backends.numba.equation.layer import Geometry, LayerData, LinkData
 from slca_sim.backends.numba.linalg.groups import group_length
 from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, dot, round_up
 from slca_sim.backends.numba.runtime.jit import inlined, routine, section
-from slca_sim.backends.numba.runtime.simd import at, load, splat, sqrt, store, vector_length
+from slca_sim.backends.numba.runtime.simd import at, exceeds, load, splat, sqrt, store, vector_length
 from slca_sim.backends.numba.runtime.structs import Reals
 
 SUMMED_AT_ONCE = 512  # numbers
@@ -35,20 +35,34 @@ def link_amplitudes(link: LinkData, below: Geometry, channels: int, out: Reals, 
 
 @section
 def _add_pooled(pool: int, geometry: Geometry, channels: int, out: Reals, sigma: Reals) -> None:
-    """Each channel's mean over `pool` positions along each axis of the grid, which wraps round if it is periodic."""
+    """Each channel's mean over `pool` positions along each axis of the grid, which wraps round if it is periodic.
+
+    Each position adds to its neighbours, so that the many silent ones cost nothing.
+    """
     reach_across = pool // 2
     reach_down = reach_across if geometry.dims == 2 else 0
     weight = 1.0 / (pool * (2 * reach_down + 1))
     for down in range(geometry.rows):
         for across in range(geometry.cols):
-            target = at(out, (down * geometry.cols + across) * channels)
+            source = at(sigma, (down * geometry.cols + across) * channels)
+            if _is_blank(source, channels):
+                continue
             top, bottom = _neighbours(down, reach_down, geometry.rows, geometry.periodic)
             left, right = _neighbours(across, reach_across, geometry.cols, geometry.periodic)
             for near_down in range(top, bottom):
                 line = _wrapped(near_down, geometry.rows) * geometry.cols
                 for near_across in range(left, right):
-                    source = at(sigma, (line + _wrapped(near_across, geometry.cols)) * channels)
+                    target = at(out, (line + _wrapped(near_across, geometry.cols)) * channels)
                     add_scaled(target, target, weight, source, channels)
+
+
+@inlined
+def _is_blank(amplitudes: Reals, count: int) -> bool:
+    """Whether these are all zero, and any others in their last vector too."""
+    marks = 0
+    for i in range(0, count, vector_length(amplitudes)):
+        marks |= exceeds(load(amplitudes, i), splat(amplitudes, 0.0))
+    return marks == 0
 
 
 @inlined

@@ -46,8 +46,8 @@ class Plan:
         arena = Arena()
         regions: list[Region] = []
         for basis, places, common in zip(self.bases, self.places, shared, strict=True):
-            for place, picture in zip(places, common.pictures, strict=True):
-                regions.append(Region.fitting(place, basis, common, picture, reports[len(regions)], stages, arena))
+            for index, place in enumerate(places):
+                regions.append(Region.fitting(place, basis, common, index, reports[len(regions)], stages, arena))
         stairs = [self._stair(layer, shared[layer], shared[layer + 1]) for layer in range(len(shared) - 1)]
         board = Board(
             order=integers(SPACING),
@@ -64,9 +64,12 @@ class Plan:
     def _shared(self, layer: int) -> Shared:
         dtype = self.network.dtype
         operator = self.network.populations[layer].operator
+        regions = len(self.places[layer])
+        basis = self.bases[layer]
         feeds_link = layer + 1 < len(self.bases)
         return Shared(
-            pictures=aligned((len(self.places[layer]), self.bases[layer].canvas.size), dtype),
+            pictures=aligned((regions, basis.canvas.size), dtype),
+            velocities=aligned((regions, len(basis.position_rows) * basis.width), dtype, zeroed=False),
             feeds_link=feeds_link,
             sigma=aligned(operator.groups, dtype) if feeds_link else None,
             linked=aligned(operator.given_inputs, dtype) if layer else None,

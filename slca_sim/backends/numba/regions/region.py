@@ -55,9 +55,10 @@ class Place(NamedTuple):
 
 
 class Shared(NamedTuple):
-    """What the regions of a layer write for each other, and for the layer above."""
+    """What the regions of a layer have in common, and what they write for the layer above."""
 
     pictures: Reals  # a canvas for each region, with `Φᵀa` of its own set
+    velocities: Reals  # a row for each region; it is all written, so one large array is the quickest to get
     feeds_link: bool
     sigma: Reals  # of each group, if the layer feeds a link
     linked: Reals  # the layer's input, unless it is the lowest
@@ -103,8 +104,9 @@ class Region(NamedTuple):
 
     @classmethod
     def fitting(
-        cls, place: Place, basis: Basis, shared: Shared, picture: Reals, report: Doubles, stages: int, arena: Arena
+        cls, place: Place, basis: Basis, shared: Shared, index: int, report: Doubles, stages: int, arena: Arena
     ) -> "Region":
+        """`index` counts the regions of its layer."""
         dtype = shared.pictures.dtype
         capacity = _capacity(place.positions, basis, dtype)
         first_slot = numbers_per_vector(dtype) + basis.canvas.size
@@ -119,7 +121,7 @@ class Region(NamedTuple):
             cells=arena.take(capacity, np.int64),
         )
         outside = Outside(
-            velocity=arena.take(place.positions * basis.width, dtype),
+            velocity=shared.velocities[index],
             speeds=arena.take(place.positions, dtype),
             slack=arena.take(place.positions, dtype),
             watched=arena.take(first_slot, dtype),
@@ -134,7 +136,7 @@ class Region(NamedTuple):
             states=arena.take(STATE_ROWS * row_stride, dtype),
             slopes=arena.take((stages + 1) * row_stride, dtype),
             codes=arena.take(STATE_ROWS * row_stride, dtype),
-            picture=picture,
+            picture=shared.pictures[index],
             start_residual=arena.take(basis.canvas.size, dtype),
             mask=arena.take(basis.canvas.size, dtype),
             report=report,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from slca_sim import machine
 from slca_sim.backends.numba.equation.series import Series, varying
 from slca_sim.backends.numba.regions import kernel
 from slca_sim.backends.numba.regions.assignment import Itinerary, Seat
@@ -117,7 +118,7 @@ class RegionStepper:
             self._desks.append(Desk.fitting(plan.bases, dtype))
         arguments: list[list[Packed]] = []
         for bench in self._benches[:teams]:
-            team = Team.of(size, pieces=len(bench.regions.bundles))
+            team = Team.of(size, pieces=len(bench.regions.bundles), has_own_cores=teams * size <= machine.core_count())
             for member in range(size):
                 seat = Seat(
                     member=member,

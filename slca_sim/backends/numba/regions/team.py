@@ -6,7 +6,7 @@ costs nothing unless it holds a piece, and a leader alone does the whole round.
 
 from typing import NamedTuple
 
-from slca_sim.backends.numba.runtime.counters import add_to, publish, raise_to, read_counter, wait
+from slca_sim.backends.numba.runtime.counters import SPINS, add_to, publish, raise_to, read_counter, wait
 from slca_sim.backends.numba.runtime.jit import inlined, routine
 from slca_sim.backends.numba.runtime.llvm import CACHE_LINE
 from slca_sim.backends.numba.runtime.simd import at
@@ -14,21 +14,25 @@ from slca_sim.backends.numba.runtime.structs import Ints, integers
 from slca_sim.backends.numba.runtime.threads import is_set
 
 DISMISSED = -1  # in place of a round
+PATIENT_SPINS = 2**15  # longer than a piece takes, since a thread that has slept is late for the next round
+BRIEF_SPINS = 2**6  # with more threads than cores, the one that is waited for may need this core
 SPACING = CACHE_LINE // 8  # between counters, so that each has a cache line to itself
 
 
 class Team(NamedTuple):
     size: int  # threads
     pieces: int  # in each round
+    spins: int  # of a waiting thread, before it sleeps
     called: Ints  # the number of the latest round
     finished: Ints  # pieces, over all rounds
     claims: Ints  # for each piece, the latest round in which it was claimed
 
     @classmethod
-    def of(cls, size: int, pieces: int) -> "Team":
+    def of(cls, size: int, pieces: int, has_own_cores: bool) -> "Team":
         return cls(
             size=size,
             pieces=pieces,
+            spins=PATIENT_SPINS if has_own_cores else BRIEF_SPINS,
             called=integers(SPACING),
             finished=integers(SPACING),
             claims=integers(pieces * SPACING),
@@ -77,7 +81,7 @@ def finish_piece(team: Team) -> None:
 @routine
 def await_finish(team: Team, number: int) -> None:
     """The leader then sees all that the round has written."""
-    waits = 0
+    waits = SPINS - team.spins
     while read_counter(team.finished) < number * team.pieces:
         waits = wait(waits)
 
@@ -85,7 +89,7 @@ def await_finish(team: Team, number: int) -> None:
 @routine
 def await_round(team: Team, latest: int, stop: Ints) -> int:
     """The number of a round after `latest`, or DISMISSED. The flag `stop` ends the wait if no leader ever started."""
-    waits = 0
+    waits = SPINS - team.spins
     while not is_set(stop):
         number = read_counter(team.called)
         if number != latest:
