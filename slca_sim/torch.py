@@ -24,7 +24,7 @@ try:
     from torch import Tensor
     from torch.autograd.function import FunctionCtx
 except ImportError as error:
-    raise ImportError('slca_sim.torch needs PyTorch: pip install "slca_sim[torch]"') from error
+    raise ImportError("slca_sim.torch needs PyTorch: pip install torch") from error
 
 __all__ = ["SLCA"]
 

@@ -31,7 +31,7 @@ def write(excerpt: Excerpt, path: Path, report: Report) -> None:
     try:
         from pynwb import NWBHDF5IO
     except ImportError:
-        raise BackendError("out: writing .nwb needs pynwb: pip install 'slca_sim[nwb]'") from None
+        raise BackendError("out: writing .nwb needs pynwb: pip install pynwb") from None
     if excerpt.integers is not None:
         raise ArgumentError("variables has 'integers', which are not a recording; export them to .npz or .mat")
     variables = excerpt.variables()
