@@ -112,5 +112,5 @@ def test_an_export_that_has_no_meaning_leaves_no_file(neuron, name, options, mes
 
 def test_nwb_names_its_extra(run, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pynwb", None)
-    with pytest.raises(slca.SlcaError, match=r"slca_sim\[nwb\]"):
+    with pytest.raises(slca.SlcaError, match="pip install pynwb"):
         slca.export_run(run, tmp_path / "a.nwb")
