@@ -23,11 +23,14 @@ def learning(layer, x):
     slca.vjp(layer, x, np.ones((2, 2)), backend="numba")
 
 
-def in_both_dtypes(job):
-    for dtype in ("float32", "float64"):
-        job(slca.Layer(np.eye(4, dtype=dtype).reshape(2, 2, 4), lam=0.1), np.ones((64, 4), dtype))
+def everything(dtype):
+    """One process for each dtype, since its kernels share the routines that it has compiled."""
+    layer = slca.Layer(np.eye(4, dtype=dtype).reshape(2, 2, 4), lam=0.1)
+    x = np.ones((64, 4), dtype)
+    simulating(layer, x)
+    learning(layer, x)
 
 
 if __name__ == "__main__":
     with ProcessPoolExecutor(2) as pool:
-        list(pool.map(in_both_dtypes, [simulating, learning]))
+        list(pool.map(everything, ["float32", "float64"]))
