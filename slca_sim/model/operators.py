@@ -9,7 +9,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from slca_sim.model.arrays import Array, Shape, namespace
-from slca_sim.model.lanczos import largest_eigenvalue
+from slca_sim.model.lanczos import eigenvalue_bound, largest_eigenvalue
 
 BOUNDARIES = ("crop", "zeros", "periodic")
 
@@ -167,9 +167,17 @@ class Operator:
 
     @cached_property
     def lipschitz(self) -> float:
-        """`L = ‖Φ‖₂²`, rounded up."""
-        operator = self.double
-        return largest_eigenvalue(lambda x: operator.synthesise(operator.analyse(x)), self.inputs)
+        """An estimate of `L = ‖Φ‖₂²`, for steps that have room to spare. It may be a little short."""
+        return largest_eigenvalue(self.double.there_and_back, self.inputs)
+
+    @cached_property
+    def lipschitz_bound(self) -> float:
+        """No less than `L`. It is slower to find."""
+        return eigenvalue_bound(self.double.there_and_back, self.inputs)
+
+    def there_and_back(self, x: Array) -> Array:
+        """`ΦᵀΦx`."""
+        return self.synthesise(self.analyse(x))
 
     def _positions(self, axis: int) -> int:
         if self.periodic:

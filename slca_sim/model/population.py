@@ -9,7 +9,7 @@ import numpy as np
 
 from slca_sim.model.arrays import Array, namespace
 from slca_sim.model.features import Equation, Features
-from slca_sim.model.lanczos import largest_eigenvalue
+from slca_sim.model.lanczos import eigenvalue_bound, largest_eigenvalue
 from slca_sim.model.link import Link
 from slca_sim.model.operators import Operator
 from slca_sim.model.thresholds.activation import Activation, Lam
@@ -189,17 +189,24 @@ class Population:
 
     @cached_property
     def fastest_rate(self) -> float:
-        """A bound on the decay rate of any mode at any state: `max(1, L) / τ` in the ideal network.
+        """A quick estimate of `rate_bound`, for steps that have room to spare."""
+        return self._highest_rate(surely=False)
 
-        A mask only lowers `L`. A threshold whose slope passes 1 strengthens the coupling by as much.
-        """
+    @cached_property
+    def rate_bound(self) -> float:
+        """A bound on the decay rate of any mode at any state: `max(1, L) / τ` in the ideal network."""
+        return self._highest_rate(surely=True)
+
+    def _highest_rate(self, surely: bool) -> float:
+        """A mask only lowers `L`. A threshold whose slope passes 1 strengthens the coupling by as much."""
         steepest = self.threshold.steepest
         if self.weights is None:
-            gain = 1 + steepest * max(0.0, self.operator.lipschitz - 1)
+            lipschitz = self.operator.lipschitz_bound if surely else self.operator.lipschitz
+            gain = 1 + steepest * max(0.0, lipschitz - 1)
         else:
-            gain = 1 + steepest * max(0.0, _norm(self.lateral + np.eye(len(self.lateral))) - 1)
+            gain = 1 + steepest * max(0.0, _norm(self.lateral + np.eye(len(self.lateral)), surely) - 1)
             # Asymmetric weights make modes turn, and Euler follows one that turns at `ω` like one that decays at this.
-            gain = max(gain, 1 + (steepest * _norm(self.lateral - self.lateral.T) / 2) ** 2)
+            gain = max(gain, 1 + (steepest * _norm(self.lateral - self.lateral.T, surely) / 2) ** 2)
         return gain * float(self.rates.max())
 
     def _with_currents(self, drive: Array, given: Given) -> Array:
@@ -213,5 +220,6 @@ class Population:
         return error + self.threshold.penalty(self.grouped(a.astype(np.float64, copy=False)), self.lam)
 
 
-def _norm(matrix: np.ndarray) -> float:
-    return largest_eigenvalue(lambda rows: rows @ matrix.T @ matrix, len(matrix)) ** 0.5
+def _norm(matrix: np.ndarray, surely: bool) -> float:
+    top_of = eigenvalue_bound if surely else largest_eigenvalue
+    return top_of(lambda rows: rows @ matrix.T @ matrix, len(matrix)) ** 0.5

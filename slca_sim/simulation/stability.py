@@ -19,7 +19,10 @@ CHATTER = (
 
 
 def provably_stable(network: Network, table: ButcherTable, dt: float) -> bool:
-    return dt * network.fastest_rate < table.stability_limit
+    """The quick estimate can rule a step out, but only the bounds can vouch for one."""
+    if dt * network.fastest_rate >= table.stability_limit:
+        return False
+    return all(dt * population.rate_bound < table.stability_limit for population in network.populations)
 
 
 def advice(network: Network, table: ButcherTable) -> str:

@@ -121,6 +121,23 @@ def test_the_lipschitz_constant_is_tight_and_not_too_low(seed):
     assert exact * (1 - 1e-9) <= Experiment(layer, x).ideal.populations[0].operator.lipschitz <= exact * 1.01
 
 
+@pytest.mark.parametrize("size", [40, 300])
+def test_the_bound_holds_where_the_quick_estimate_finds_a_lower_eigenvalue(size):
+    # The top eigenvector is all but at right angles to the vector that the search starts from.
+    start = np.random.default_rng(0).standard_normal(size)
+    rng = np.random.default_rng(1)
+    axes = rng.standard_normal((size, size))
+    axes[:, 0] -= (1 - 1e-5) * start * (start @ axes[:, 0]) / (start @ start)
+    axes = np.linalg.qr(axes)[0]
+    values = np.r_[4.1, 4.0, np.linspace(0, 3, size - 2)]
+    layer = slca.Layer((axes * np.sqrt(values)).T[:, None], 0.0)
+    population = Experiment(layer, np.ones(size)).ideal.populations[0]
+    assert population.operator.lipschitz < 4.05
+    assert 4.1 - 1e-9 <= population.rate_bound <= 4.1 * 1.01 + 1e-9
+    with pytest.raises(slca.SlcaError, match="unstable for euler"):
+        slca.simulate(layer, axes[:, 0], 100.0, method="euler", dt=2 / 4.06, backend="numpy")
+
+
 def test_a_converted_operator_forgets_what_it_derived_from_the_old_atoms():
     operator = Operator(np.ones((1, 1, 2), np.float32))
     assert operator.double.atoms.sum() == 2
