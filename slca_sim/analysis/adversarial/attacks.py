@@ -39,7 +39,7 @@ class Attack:
 
     def __repr__(self) -> str:
         return (
-            f"Attack({self.norm} size {self.size:g} on {len(self.x):,} samples: "
+            f"Attack({self.norm} size {self.size:g} on {len(self.fooled):,} samples: "
             f"accuracy {self.clean_accuracy:.1%} before, {self.accuracy:.1%} after)"
         )
 

@@ -83,12 +83,13 @@ def descend(
     pending = np.arange(len(x))
     codes: Sequence[np.ndarray] | None = None
     for step in range(steps + 1):
-        encoded = classifier.encoder(point.astype(x.dtype).reshape(-1, *x.shape[1:]), codes)
+        shown = _rounded_inwards(origin[pending], point, x.dtype)
+        encoded = classifier.encoder(shown.reshape(-1, *x.shape[1:]), codes)
         scores = classifier.readout.scores(encoded.codes)
         margin, by_scores = _margin(scores, classes[pending])
         better = margin < least[pending]
         least[pending[better]] = margin[better]
-        worst[pending[better]] = point[better]
+        worst[pending[better]] = shown[better]
         going = _is_still_right(scores, margin, step) | (not early_stop)
         if step == steps or not going.any():
             break
@@ -106,6 +107,13 @@ def descend(
         stride = np.where(lost, 1, MEAN_STRIDE * (1 + np.cos(np.pi * step / steps)))
         point = budget.project(origin[pending], point + stride[:, None] * budget.steepest(direction))
     return worst.astype(x.dtype).reshape(x.shape)
+
+
+def _rounded_inwards(origin: np.ndarray, point: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The point in this dtype. Rounding to the nearest could take a value beyond the size."""
+    nearest = point.astype(dtype)
+    overshoots = np.abs(nearest - origin) > np.abs(point - origin)
+    return np.where(overshoots, np.nextafter(nearest, origin.astype(dtype)), nearest)
 
 
 def _margin(scores: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

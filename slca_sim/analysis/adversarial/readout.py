@@ -31,14 +31,14 @@ class Readout:
         if names is not None:
             if hasattr(given, "support_") and len(names) > 2:
                 raise ArgumentError("readout scores pairs of classes; use one that scores each, such as LinearSVC")
-            given = (getattr(given, "coef_", None), getattr(given, "intercept_", None))
+            given = (_weights_of(given), getattr(given, "intercept_", None))
         if not isinstance(given, tuple | list) or len(given) != 2 or given[0] is None:
             raise ArgumentError(
                 "readout must be a pair, (weights, bias), or a fitted linear classifier of scikit-learn"
             )
         weights = checks.frozen_array("readout's weights", given[0])
         bias = checks.frozen_array("readout's bias", given[1])
-        if weights.ndim < 2 or bias.shape not in ((), weights.shape[:1]):
+        if weights.ndim < 2 or not weights.size or bias.shape not in ((), weights.shape[:1]):
             raise ArgumentError(
                 f"readout has weights of shape {weights.shape} and a bias of shape {bias.shape}, "
                 "but they need (classes, features) and (classes,)"
@@ -83,3 +83,11 @@ class Readout:
 
     def _features(self, a: np.ndarray) -> np.ndarray:
         return a if self.reads == "a" else length(a)
+
+
+def _weights_of(classifier: object) -> np.ndarray | None:
+    """Its `coef_` may be a sparse matrix, or for two classes a bare vector."""
+    weights = getattr(classifier, "coef_", None)
+    if weights is None:
+        return None
+    return weights.toarray() if hasattr(weights, "toarray") else np.atleast_2d(weights)

@@ -43,9 +43,7 @@ def checked_samples(model: Model, x: Input, name: str = "x") -> np.ndarray:
     """`known_samples` where every value is needed, as it is to probe the pixels or to shift an image."""
     values, mask = known_samples(model, x, name=name)
     if mask is not None:
-        raise ArgumentError(
-            f"{name} has masked entries, but the controls and the disturbed copies need every value; fill them first"
-        )
+        raise ArgumentError(f"{name} has masked entries, but evaluations and attacks need every value; fill them first")
     return values
 
 

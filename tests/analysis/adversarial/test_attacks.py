@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.svm import SVC
 
 import slca_sim as slca
@@ -67,6 +67,31 @@ def test_a_classifier_of_scikit_learn_agrees_on_the_result(names, reads):
     assert 0 <= result.x.min() < result.x.max() <= 1
 
 
+@pytest.mark.parametrize("kind", ["ridge", "sparsified"])
+def test_a_classifier_may_hold_its_weights_as_a_vector_or_a_sparse_matrix(kind):
+    x = np.array([[3.0, 2.0, 0.0], [2.0, 3.0, 0.0]])
+    classifier = (RidgeClassifier() if kind == "ridge" else LogisticRegression()).fit(x[:, :2] - LAM, ["cat", "dog"])
+    if kind == "sparsified":
+        classifier.sparsify()
+    result = attack(AXES, x, ["cat", "dog"], classifier, size=0.6)
+    assert result.clean_accuracy == 1
+    assert_array_equal(result.predicted, ["dog", "cat"])
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_rounding_to_float32_never_takes_a_sample_beyond_the_size(norm):
+    layer = slca.Layer(AXES.basis.astype(np.float32), LAM)
+    x = np.array([[1003, 1002, 0]], np.float32)
+    result = attack(layer, x, [0], LARGER, size=1.6e-4, norm=norm, steps=5)
+    assert 0 < result.distance[0] <= 1.6e-4
+
+
+def test_a_lone_sample_keeps_its_shape_and_counts_as_one():
+    result = attack(AXES, [3.0, 2.0, 0.0], 0, LARGER, size=0.1, steps=2)
+    assert result.x.shape == (3,)
+    assert "on 1 sample" in repr(result)
+
+
 @pytest.mark.parametrize("kind", ["competing", "feed-forward"])
 def test_the_gradient_through_a_hierarchy_and_its_readout_is_true(kind):
     rng = np.random.default_rng(1)
@@ -122,6 +147,8 @@ def test_on_digits_the_attack_beats_noise_and_a_transferred_one_and_reaches_zero
     [
         ({"readout": np.eye(2)}, "must be a pair"),
         ({"readout": (np.eye(2), [0, 0, 0])}, "bias of shape"),
+        ({"readout": (np.zeros((0, 2)), 0)}, "weights of shape"),
+        ({"x": np.ma.masked_less([[3.0, 2.0, 0.0]], 1)}, "attacks need every value"),
         ({"readout": (np.eye(3), 0)}, "takes 3 features, but the model's sigma has 2"),
         ({"readout": SVC(kernel="linear").fit([[0, 0], [1, 0], [0, 1]], [0, 1, 2])}, "pairs of classes"),
         ({"model": slca.Layer(np.eye(3)[None, :2], LAM)}, "Pass reads='a'"),
