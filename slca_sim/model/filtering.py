@@ -63,7 +63,8 @@ class Filter:
         dims = kernel.ndim - 2
         if shape is None:
             raise ArgumentError("shape is needed, since a whitening_filter must know the size of a sample")
-        size = tuple(shape[:dims])
+        shape = tuple(checks.integer("shape", length) for length in np.ravel(np.array(shape, object)))
+        size = shape[:dims]
         if len(size) < dims or math.prod(shape) != features or math.prod(shape[dims:]) != kernel.shape[-1]:
             raise ArgumentError(
                 f"shape is {shape}, which does not fit samples of {features} values under a whitening_filter of shape "

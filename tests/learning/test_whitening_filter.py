@@ -143,6 +143,8 @@ EVEN = np.ones((3, 3, 1, 1))
         (lambda: slca.Layer(np.ones((1, 1, 4)), 1, preprocessing=conv_layer(EVEN).preprocessing), "for a ConvLayer"),
         (lambda: slca.Preprocessing(whitening=np.eye(2), whitening_filter=EVEN), "give one"),
         (lambda: conv_layer(EVEN).preprocessing.apply(np.ones((1, 9))), "shape is needed"),
+        (lambda: conv_layer(EVEN).preprocessing.apply(np.ones((1, 9)), shape=9), "does not fit"),
+        (lambda: conv_layer(EVEN).preprocessing.invert(np.ones((1, 9)), shape=(-3, -3)), "shape must be at least 1"),
         (lambda: slca.encode(conv_layer(EVEN), np.ones((4, 4)), mask=np.eye(4)), "mixes known values"),
         (lambda: slca.fit_whitening_filter(np.eye(4)[None], 5), "larger than the samples"),
         (lambda: slca.fit_whitening_filter(np.ones((1, 4, 4)), 3), "does not vary"),
