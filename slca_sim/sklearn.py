@@ -17,7 +17,7 @@ except ImportError as error:
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.learning.train import train
-from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model
+from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model, highest_acting_on
 from slca_sim.model.inputs import as_samples
 from slca_sim.model.masks import split_mask
 from slca_sim.model.thresholds.threshold import ThresholdChoice, as_threshold
@@ -53,6 +53,8 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     Attributes:
         model_: The model that `transform` uses.
     """
+
+    _layer = -1  # of `model_`, whose code is given
 
     def __init__(
         self,
@@ -91,10 +93,13 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         x = self._validated(X, reset=True)
         settings = {name: getattr(self, name) for name in _LEARNING_DEFAULTS if getattr(self, name) is not None}
         whole = self._learn(x, settings) if self.model is None else self._given(settings)
-        model = self._up_to_layer(whole)
+        count = len(whole.layers)
+        index = checks.integer("layer", self.layer, at_least=-count, at_most=count - 1) % count
+        model = self._up_to_layer(whole, index)
         network = build_network(model, _samples(model, x).shape[1:], x.dtype)
-        operator = network.populations[-1].operator
+        operator = network.populations[index].operator
         self.model_ = model
+        self._layer = index
         self._output = self.output
         self._n_features_out = operator.groups if self.output == "sigma" else operator.neurons
         return self
@@ -105,8 +110,8 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         x = _samples(self.model_, self._validated(X, reset=False))
         with whatever_the_size():  # so that a row's code does not depend on how many come with it
             codes = encode(self.model_, x, tol=self.tol, backend=self.backend, threads=self.threads, dtype=x.dtype)
-        top = codes[-1] if isinstance(codes, tuple) else codes
-        features = getattr(top, self._output).reshape(len(x), -1)
+        code = codes[self._layer] if isinstance(codes, tuple) else codes
+        features = getattr(code, self._output).reshape(len(x), -1)
         if features.shape[1] != self._n_features_out:
             raise ArgumentError(f"X has samples of shape {x.shape[1:]}, which is not the shape that fit was given")
         return features
@@ -141,14 +146,14 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             raise ArgumentError(f"{next(iter(learning))} is for a layer that fit learns, but a model was given")
         return load_model(self.model) if isinstance(self.model, str | os.PathLike) else check_model(self.model)
 
-    def _up_to_layer(self, model: Model) -> Model:
-        """Layers feed forward only, so those above the chosen one need not be solved."""
-        count = len(model.layers)
-        index = checks.integer("layer", self.layer, at_least=-count, at_most=count - 1) % count
-        top = replace(model.layers[index], **neurons) if (neurons := self._neurons()) else model.layers[index]
+    def _up_to_layer(self, model: Model, index: int) -> Model:
+        """Those above the chosen one need not be solved, unless they feed back to it."""
+        chosen = replace(model.layers[index], **neurons) if (neurons := self._neurons()) else model.layers[index]
         if not isinstance(model, Hierarchy):
-            return top
-        return Hierarchy([*model.layers[:index], top], links=model.links[:index], info=model.info)
+            return chosen
+        top = highest_acting_on(model, index)
+        layers = [*model.layers[:index], chosen, *model.layers[index + 1 : top + 1]]
+        return Hierarchy(layers, links=model.links[:top], info=model.info)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -27,6 +27,7 @@ _ONE_DENSE_LAYER = _SPARSE | _EVERY_NEURON | _CONDITIONS
 _BOUNDARIES = frozenset({Equation.ZERO_BOUNDARY, Equation.PERIODIC_BOUNDARY})
 _THROUGH_ATOMS = frozenset({Equation.MASK, Equation.CONVOLUTION, Equation.HIERARCHY})
 _ANY_LAYERS = _ONE_DENSE_LAYER | _THROUGH_ATOMS
+_ANY_STACK = _ANY_LAYERS | {Equation.FEEDBACK}
 _ANY_GEOMETRY = _BOUNDARIES | {Equation.POOLED_SIGNAL}
 _CONVEX_ENERGY = _CONVEX_THRESHOLDS | _UNLIKE_GROUPS | {Equation.UNEQUAL_TAU, Equation.CONVOLUTION, Equation.MASK}
 _ANY_MODEL = _SPARSE | _EVERY_NEURON | {Equation.CONVOLUTION, Equation.MASK}  # one layer, under no conditions
@@ -37,9 +38,9 @@ _ANY_WORKING_SET = _SPARSE | _CONDITIONS | {Equation.MASK, Equation.OWN_WEIGHTS}
 WORKING_SET = Path("working set", _ANY_WORKING_SET | _RUNGE_KUTTA | {Stepping.NOISE})
 FILTERED_WORKING_SET = Path("filtered working set", _ANY_WORKING_SET | {Equation.UNEQUAL_TAU, Stepping.FIXED})
 REGIONS = Path("regions", _SPARSE | _CONDITIONS | _ANY_GEOMETRY | _RUNGE_KUTTA | _THROUGH_ATOMS | {Stepping.RAMP})
-DENSE = Path("dense", _ANY_LAYERS | _ANY_GEOMETRY | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
+DENSE = Path("dense", _ANY_STACK | _ANY_GEOMETRY | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
 GPU_BLOCK = Path("block", _ONE_DENSE_LAYER | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
-GPU_ARRAY = Path("array", _ANY_LAYERS | _ANY_GEOMETRY | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
+GPU_ARRAY = Path("array", _ANY_STACK | _ANY_GEOMETRY | _RUNGE_KUTTA | {Stepping.NOISE, Stepping.RAMP})
 SCIPY_ACTIVE_COLUMNS = Path("scipy, active columns", _ONE_DENSE_LAYER | {Stepping.SCIPY})
 SCIPY = Path("scipy", _ANY_EQUATION | {Stepping.SCIPY, Stepping.RAMP})
 
@@ -57,14 +58,14 @@ SETTLING = Path("settling", _ANY_EQUATION)
 
 # Gradients through steps.
 SPARSE_ADJOINT = Path("sparse adjoint", _SPARSE | _BOUNDARIES | {Equation.CONVOLUTION, Equation.MASK})
-ARRAY_ADJOINT = Path("array adjoint", _ANY_MODEL | _ANY_GEOMETRY | {Equation.HIERARCHY})
+ARRAY_ADJOINT = Path("array adjoint", _ANY_MODEL | _ANY_GEOMETRY | {Equation.HIERARCHY, Equation.FEEDBACK})
 
 # Gradients at the steady state of one layer.
 SPARSE_IMPLICIT = Path("sparse implicit", SPARSE_ADJOINT.supports | {Equation.UNEQUAL_TAU})
 ARRAY_IMPLICIT = Path("array implicit", _ANY_MODEL | _BOUNDARIES)
 
 # The energy of saved states.
-SPARSE_ENERGY = Path("sparse energy", _ANY_LAYERS | _ANY_GEOMETRY)
+SPARSE_ENERGY = Path("sparse energy", _ANY_STACK | _ANY_GEOMETRY)
 ARRAY_ENERGY = Path("array energy", _ANY_EQUATION)
 
 ACTIVE_COLUMNS_NEURONS = range(128, 4097)  # where SciPy's solvers gain from `W` spelt out, at most 130 MB

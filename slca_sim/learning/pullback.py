@@ -11,19 +11,20 @@ from slca_sim import checks
 from slca_sim.backends import get_backend, limited_blas
 from slca_sim.backends.numpy.backend import NumpyBackend
 from slca_sim.backends.numpy.transposes import through_link
-from slca_sim.backends.protocol import SADDLE, SINGULAR, Derivatives, Differentiator, FixedSteps, Rest, Wanted
+from slca_sim.backends.protocol import SADDLE, SINGULAR, Backend, Derivatives, Differentiator, FixedSteps, Rest, Wanted
 from slca_sim.errors import ArgumentError, DivergenceError
 from slca_sim.learning.gradient import MOST_TRAINING_STEPS, fixed_step_table
+from slca_sim.learning.joint_rest import pull_back_jointly
 from slca_sim.machine import require_memory
 from slca_sim.model.arrays import Shape, length
 from slca_sim.model.experiment import Experiment
-from slca_sim.model.hierarchy import Hierarchy, Model, check_model
+from slca_sim.model.hierarchy import Hierarchy, Model, check_model, has_feedback
 from slca_sim.model.layers import BaseLayer
 from slca_sim.model.masks import split_mask
 from slca_sim.model.preprocessing import preprocessing_transposed
 from slca_sim.model.stimulus import Frames
 from slca_sim.simulation import stability
-from slca_sim.simulation.encode import Code, Start, encode
+from slca_sim.simulation.encode import Code, Start, encode, joint_rest, starting_codes, warn_of_joint_shortfall
 from slca_sim.simulation.method import MethodChoice, stable_dt
 from slca_sim.simulation.start import flat_states
 
@@ -194,8 +195,12 @@ def linearise(
     dtype = checks.float_dtype(check_model(model).dtype if options.dtype is None else options.dtype)
     engine = get_backend(options.backend, options.threads)
     differentiator = engine if isinstance(engine, Differentiator) else NumpyBackend()
-    if options.steps is None:
-        tol = options.tol or DEFAULT_TOLS[dtype.name]
+    tol = options.tol or DEFAULT_TOLS[dtype.name]
+    if options.steps is None and has_feedback(model):
+        experiment = Experiment(model, x, np.float64, mask=mask)
+        with limited_blas(options.threads):
+            a, pull_back = _at_joint_rest(engine, experiment, start, tol)
+    elif options.steps is None:
         codes = encode(
             model,  # type: ignore[arg-type]
             x,
@@ -276,6 +281,23 @@ def _at_rest(
         return Derivatives(found[0].x, atoms or None, lam or None), converged
 
     return a, pull_back
+
+
+def _at_joint_rest(
+    engine: Backend, experiment: Experiment, start: Start, tol: float
+) -> tuple[list[np.ndarray], _FlatPullBack]:
+    """Under feedback the layers rest together, as `encode` finds them."""
+    network = experiment.ideal
+    u, settled = joint_rest(experiment, starting_codes(experiment, start), tol, engine)
+    warn_of_joint_shortfall(network, settled, tol)
+    solve_tol = min(max(tol, FINEST_SOLVE), COARSEST_SOLVE)
+
+    def pull_back(cotangent: np.ndarray, wanted: Wanted) -> tuple[Derivatives, np.ndarray]:
+        found, outcomes = pull_back_jointly(network, u, experiment.x_at(0.0), cotangent, wanted, solve_tol)
+        return found, settled & _judged(outcomes, "")
+
+    a = network.activate(u)
+    return [a[:, part] for part in network.slices], pull_back
 
 
 _FAULTS = {

@@ -17,7 +17,7 @@ from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.learning import neurons
 from slca_sim.learning.gradient import LOSSES, MOST_TRAINING_STEPS, RULES
 from slca_sim.model.arrays import Shape
-from slca_sim.model.link import Link
+from slca_sim.model.link import Link, link_as_json
 from slca_sim.model.neurons import checked_values
 from slca_sim.model.operators import BOUNDARIES
 from slca_sim.model.thresholds.threshold import Threshold, activation_of
@@ -294,6 +294,8 @@ class Recipe(Section):
         settings = plain(asdict(self, dict_factory=lambda pairs: checks.given(**dict(pairs))))
         for table, layer in zip(settings["layers"], self.layers, strict=True):
             table["threshold"] = neurons.spelt_threshold(layer.threshold)
+            if layer.link:
+                table["link"] = link_as_json(layer.link)
         return settings
 
 

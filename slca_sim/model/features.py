@@ -22,6 +22,7 @@ class Equation(StrEnum):
     ZERO_BOUNDARY = "a boundary of zeros"
     PERIODIC_BOUNDARY = "a periodic boundary"  # round which a link's pooling wraps too
     HIERARCHY = "a hierarchy"
+    FEEDBACK = "feedback between layers"
     POOLED_SIGNAL = "pooling along a signal"
     LAM_BY_GROUP = "a lam for each group"
     FREE_GROUPS = "some groups whose lam is 0"

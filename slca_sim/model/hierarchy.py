@@ -13,6 +13,7 @@ from slca_sim.model.arrays import Shape
 from slca_sim.model.layers import BaseLayer, ConvLayer, Layer, population_of
 from slca_sim.model.link import Link, acting_link
 from slca_sim.model.network import Network
+from slca_sim.model.thresholds.threshold import activation_of
 
 PLACEMENT = ("stride", "padding", "boundary")  # of a convolution's atoms; flags and studies may change it
 
@@ -48,6 +49,11 @@ class Hierarchy:
     def dtype(self) -> np.dtype:
         return np.result_type(*(layer.dtype for layer in self.layers))
 
+    @property
+    def energy_weights(self) -> np.ndarray:
+        """Each layer's weight in the joint energy: the product of the feedbacks of the links below it."""
+        return np.cumprod([1.0, *(link.feedback for link in self.links)])
+
     def __repr__(self) -> str:
         return "Hierarchy(\n" + "".join(f"  {layer!r},\n" for layer in self.layers) + ")"
 
@@ -80,6 +86,27 @@ def with_placement(model: Model, placement: Mapping[str, Sequence[object]]) -> M
             changes[index][name] = value
     layers = [replace(layer, **change) for layer, change in zip(model.layers, changes, strict=True)]
     return Hierarchy(layers, links=model.links, info=model.info) if isinstance(model, Hierarchy) else layers[0]
+
+
+def with_feedback(model: Model, strengths: Sequence[Any]) -> Hierarchy:
+    """With another `feedback` in its links: one value for all of them, or one for each."""
+    if not isinstance(model, Hierarchy) or not model.links:
+        raise ArgumentError("feedback is for the links of a hierarchy, but the model has one layer")
+    if len(strengths) not in (1, len(model.links)):
+        raise ArgumentError(f"feedback needs one value, or one for each of the model's {len(model.links)} links")
+    links = [replace(link, feedback=strength) for link, strength in zip(model.links, cycle(strengths))]
+    return Hierarchy(model.layers, links=links, info=model.info)
+
+
+def has_feedback(model: Model) -> bool:
+    return isinstance(model, Hierarchy) and any(link.feedback for link in model.links)
+
+
+def highest_acting_on(model: Hierarchy, layer: int) -> int:
+    """The highest layer on which this one's dynamics depend. Those above it can be left out."""
+    while layer < len(model.links) and model.links[layer].feedback:
+        layer += 1
+    return layer
 
 
 def build_network(model: Model, shape: Shape, dtype: DTypeLike) -> Network:
@@ -116,6 +143,8 @@ def _check_joint(index: int, below: BaseLayer, link: Link, above: BaseLayer) -> 
         )
     if isinstance(above, ConvLayer) and isinstance(below, ConvLayer) and above.dims != below.dims:
         raise ArgumentError(f"layers[{index}] has dims={above.dims}, but the layer below has dims={below.dims}")
+    if link.feedback:
+        _check_can_be_fed_back(index - 1, below)
     if not isinstance(below, Layer):
         return
     if isinstance(above, ConvLayer) or link.pool > 1:
@@ -123,4 +152,19 @@ def _check_joint(index: int, below: BaseLayer, link: Link, above: BaseLayer) -> 
     if above.basis[0, 0].size != below.groups:
         raise ArgumentError(
             f"layers[{index}] takes {above.basis[0, 0].size} inputs, but the layer below has {below.groups} groups"
+        )
+
+
+def _check_can_be_fed_back(index: int, layer: BaseLayer) -> None:
+    """Wherever the feedback would jump, a group could chatter for ever."""
+    threshold = activation_of(layer.threshold)
+    if threshold.jumps:
+        raise ArgumentError(
+            f"feedback needs a threshold that does not jump in layers[{index}]: a group that switches on would be "
+            "switched off by its own residual, again and again. Use a continuous one, such as firm or scad."
+        )
+    if not np.all(threshold.silent_up_to * layer.lam):
+        raise ArgumentError(
+            f"feedback needs a silent zone in every group of layers[{index}], since without one it would jump at "
+            "u = 0, and a group could chatter there for ever. Use lam > 0 and a threshold that is 0 for weak input."
         )

@@ -21,12 +21,16 @@ class Link:
     3. `normalize`: division by `√(‖s‖² + soften²)`, for each sample.
 
     `soften` keeps the last two smooth at zero, where the ODE starts.
+
+    With `feedback=k`, the residual of the layer above acts back on the layer below, and the two descend the joint
+    energy `E_below + k·E_above`.
     """
 
     pool: int = 1
     power: float = 1.0
     normalize: bool = False
     soften: float = 0.01
+    feedback: float = 0.0
 
     def __post_init__(self) -> None:
         checks.set_fields(
@@ -35,6 +39,7 @@ class Link:
             power=checks.number("power", self.power, above=0),
             soften=checks.number("soften", self.soften, above=0),
             normalize=bool(self.normalize),
+            feedback=checks.number("feedback", self.feedback, at_least=0),
         )
         if self.pool % 2 == 0:
             raise ArgumentError(f"pool must be odd, so that a neighbourhood has a centre, not {self.pool}")
@@ -54,6 +59,11 @@ class WrappingLink(Link):
 def acting_link(link: Link, boundary: str) -> Link:
     """The link as it acts on the amplitudes of a layer with this boundary."""
     return WrappingLink(**asdict(link)) if boundary == "periodic" else link
+
+
+def link_as_json(link: Link) -> dict[str, object]:
+    """A feedback of 0 is left out, so that a release which has none can read it."""
+    return {name: value for name, value in asdict(link).items() if name != "feedback" or value}
 
 
 def pooled(link: Link, sigma: Array) -> Array:
@@ -85,14 +95,14 @@ def _neighbour_sums(values: Array, axis: int, reach: int, wraps: bool) -> Array:
     return total
 
 
-def link_derivative(link: Link, sigma: np.ndarray, changes: np.ndarray) -> np.ndarray:
-    """The link's derivative at one sample (1, ...), applied to each of `changes`."""
+def link_derivative(link: Link, sigma: Array, changes: Array) -> Array:
+    """The link's derivative at each sample, or at one (1, ...) for all, applied to each of `changes`."""
     smooth = pooled(link, sigma)
     result = pooled(link, changes) * link.power * (smooth + link.soften) ** (link.power - 1)
     if link.normalize:
         value = _raised(link, smooth)
-        square = (value * value).sum() + link.soften**2
-        result = (result - value * _sample_sums(result * value) / square) / np.sqrt(square)
+        square = _sample_sums(value * value) + link.soften**2
+        result = (result - value * _sample_sums(result * value) / square) / namespace(sigma).sqrt(square)
     return result
 
 
@@ -107,6 +117,26 @@ def link_transposed(link: Link, sigma: Array, by_output: Array) -> Array:
     if link.power != 1:
         result = result * link.power * (smooth + link.soften) ** (link.power - 1)
     return pooled(link, result)
+
+
+def link_curvature(link: Link, sigma: Array, by_output: Array, changes: Array) -> Array:
+    """How `link_transposed` changes with `sigma` while `by_output` is held: a Hessian, applied to each of `changes`."""
+    smooth = pooled(link, sigma)
+    smooth_changes = pooled(link, changes)
+    steepness = link.power * (smooth + link.soften) ** (link.power - 1)
+    bend = steepness * (link.power - 1) / (smooth + link.soften)
+    if not link.normalize:
+        return pooled(link, by_output * bend * smooth_changes)
+    value = _raised(link, smooth)
+    value_changes = steepness * smooth_changes
+    square = _sample_sums(value * value) + link.soften**2
+    overlap = _sample_sums(by_output * value) / square
+    growth = _sample_sums(value_changes * value) / square
+    crossing = _sample_sums(value_changes * by_output) / square
+    by_value = by_output - value * overlap
+    by_value_changes = value * (3 * overlap * growth - crossing) - by_output * growth - value_changes * overlap
+    result = by_value * bend * smooth_changes + by_value_changes * steepness
+    return pooled(link, result / namespace(sigma).sqrt(square))
 
 
 def _raised(link: Link, values: Array) -> Array:

@@ -1,5 +1,6 @@
 """All layers as one ODE, on flat arrays of (samples, neurons)."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,8 +8,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from slca_sim.model.arrays import Array, namespace
+from slca_sim.model.arrays import Array, batches, namespace
 from slca_sim.model.features import Equation, Features
+from slca_sim.model.feedback import Feedback
 from slca_sim.model.link import Link, link_derivative
 from slca_sim.model.population import Given, Population
 
@@ -29,7 +31,24 @@ class Network:
             features.add(Equation.HIERARCHY)
             if below.operator.dims == 1 and above.link and above.link.pool > 1:
                 features.add(Equation.POOLED_SIGNAL)
+        if self.fed_back:
+            features.add(Equation.FEEDBACK)
         return frozenset(features)
+
+    @cached_property
+    def fed_back(self) -> tuple[int, ...]:
+        """The layers on which the one above acts."""
+        return tuple(index for index, above in enumerate(self.populations[1:]) if above.link and above.link.feedback)
+
+    def coupled(self, layer: int) -> range:
+        """The layers that feedback joins with this one, itself included."""
+        first = layer
+        while first - 1 in self.fed_back:
+            first -= 1
+        last = layer
+        while last in self.fed_back:
+            last += 1
+        return range(first, last + 1)
 
     @cached_property
     def slices(self) -> tuple[slice, ...]:
@@ -57,7 +76,12 @@ class Network:
 
     @property
     def fastest_rate(self) -> float:
-        """The layers feed forward only, so the system's modes are those of its layers."""
+        """A bound at every state. Where the layers only feed forward, the system's modes are those of its layers.
+
+        Under feedback there is none: a silent group leaks at `(1 + k·g/lam) / τ`, and `g` grows with the residual.
+        """
+        if self.fed_back:
+            return math.inf
         return max(population.fastest_rate for population in self.populations)
 
     @property
@@ -119,10 +143,45 @@ class Network:
             target = population.target(code, self.input_of(index, u, x))
             slope[:, part] = population.slope(u[:, part], target)
             a[:, part] = code
+        for index in self.fed_back:
+            slope[:, self.slices[index]] += self.feedback(index, u, a).term * self.populations[index].rates
         return slope, a
 
+    def activate(self, u: Array) -> Array:
+        codes = [one.activate(u[:, part]) for one, part in zip(self.populations, self.slices, strict=True)]
+        return namespace(u).concatenate(codes, axis=1)
+
+    def feedback(self, index: int, u: Array, a: Array) -> Feedback:
+        """That which acts on layer `index`, one of `fed_back`, at these states and codes of the whole network."""
+        below, above = self.populations[index : index + 2]
+        assert above.link is not None
+        return Feedback(above.link, below, above, u[:, self.slices[index]], a[:, self.slices[index + 1]])
+
+    def derivative(self, u: np.ndarray, x: np.ndarray, changes: np.ndarray) -> np.ndarray:
+        """The Jacobian at one state (1, neurons), with the sample's row `x`, times each of `changes`."""
+        result = np.empty_like(changes)
+        for index, (population, part) in enumerate(zip(self.populations, self.slices, strict=True)):
+            code_changes = population.derivative(u[:, part], changes[:, part])
+            result[:, part] = -population.inhibition(code_changes, self.input_of(index, u, x)) - changes[:, part]
+            if population.link is not None:
+                below = self.populations[index - 1]
+                lower = self.slices[index - 1]
+                sigma_changes = below.sigma_derivative(u[:, lower], changes[:, lower])
+                result[:, part] += self._drive_changes(index, population.link, below.sigma(u[:, lower]), sigma_changes)
+        self._add_feedback_changes(result, u, changes)
+        return result * self.rates
+
+    def jacobian_among(self, u: np.ndarray, x: np.ndarray, neurons: np.ndarray) -> np.ndarray:
+        """These rows and columns of the Jacobian at one state (1, neurons), which may be too large to spell out."""
+        result = np.empty((len(neurons), len(neurons)))
+        for part in batches(len(neurons), self.footprint):
+            units = np.zeros((len(neurons[part]), self.size))
+            units[np.arange(len(units)), neurons[part]] = 1
+            result[:, part] = self.derivative(u, x, units)[:, neurons].T
+        return result
+
     def jacobian(self, u: np.ndarray, x: np.ndarray | None = None) -> np.ndarray:
-        """`∂(du/dt)/∂u` at one flat state, in float64. It is block lower triangular, with one block a layer.
+        """`∂(du/dt)/∂u` at one flat state, in float64. Without feedback it is block lower triangular, by layers.
 
         `x` is the sample's row (1, ...), which matters only under a mask.
         """
@@ -133,7 +192,21 @@ class Network:
             result[part, part] -= population.derivative(state[:, part], lateral)
             if population.link is not None:
                 result[part, self.slices[index - 1]] = self._drive_jacobian(index, population.link, state)
+        if self.fed_back:
+            self._add_feedback_changes(result.T, state, np.eye(self.size))
         return result * self.rates[:, None]
+
+    def _add_feedback_changes(self, targets: np.ndarray, u: np.ndarray, changes: np.ndarray) -> None:
+        """For each of the changes to one state."""
+        for index in self.fed_back:
+            lower, upper = self.slices[index : index + 2]
+            code_changes = self.populations[index + 1].derivative(u[:, upper], changes[:, upper])
+            targets[:, lower] += self.feedback(index, u, self.activate(u)).derivative(changes[:, lower], code_changes)
+
+    def _drive_changes(self, index: int, link: Link, sigma: np.ndarray, changes: np.ndarray) -> np.ndarray:
+        """Those of layer `index`, for each of the changes to the amplitudes below."""
+        operator = self.populations[index].operator
+        return operator.analyse(operator.extend(link_derivative(link, sigma, changes).reshape(len(changes), -1)))
 
     def _drive_jacobian(self, index: int, link: Link, state: np.ndarray) -> np.ndarray:
         """How the drive of layer `index` changes with the `u` of the layer below, by the chain rule through `σ`."""
@@ -142,7 +215,7 @@ class Network:
         u = state[:, self.slices[index - 1]]
         sigma = below.sigma(u)
         units = np.eye(sigma.size).reshape(sigma.size, *sigma.shape[1:])
-        by_sigma = operator.analyse(link_derivative(link, sigma, units).reshape(sigma.size, -1))
+        by_sigma = self._drive_changes(index, link, sigma, units)
 
         groups = below.grouped(u)[0]
         steepness = below.threshold.steepness(below.threshold.strength(groups), below.group_lam)

@@ -114,6 +114,13 @@ class Population:
         """`J v`, with `J = ∂a/∂u`."""
         return self.threshold.derivative(self.grouped(u), self.group_lam, self.grouped(vector)).reshape(vector.shape)
 
+    def sigma_derivative(self, u: Array, vector: Array) -> Array:
+        """`(∂σ/∂u) v`, in the natural shape of the amplitudes."""
+        groups = self.grouped(u)
+        steepness = self.threshold.steepness(self.threshold.strength(groups), self.group_lam)
+        along = (self.threshold.theta(groups) * self.grouped(vector)).sum(axis=-1)
+        return (steepness * along).reshape(len(vector), *self.operator.state_shape[:-1])
+
     def drive(self, x: Array) -> Array:
         """`Φx` and any current: where `u` is heading while no group is active."""
         given = self.given(x)

@@ -246,6 +246,9 @@ def _events(network: Network, conditions: Conditions, samples: int) -> list[Even
     operators = [population.operator for population in network.populations]
     for time, lams in conditions.lam_schedule:
         events += [Event(time, layer, lam=lam) for layer, lam in enumerate(_lam_of_each_layer(operators, lams))]
+    for event in events:
+        if event.layer in network.fed_back and not np.all(event.lam):
+            raise ArgumentError(f"lam_schedule has a lam of 0, but feedback needs a silent zone in layer {event.layer}")
     for lesion in conditions.lesions:
         groups = checks.indices("groups of a Lesion", lesion.groups, _target(network, lesion).operator.kernels)
         events += _span(lesion, Event(lesion.start, lesion.layer, lesioned=groups))

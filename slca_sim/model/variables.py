@@ -157,6 +157,9 @@ def total_variable(name: str, network: Network, layer: int, u: np.ndarray, x: np
     own = u[:, network.slices[layer]]
     if name == "active":
         return np.sign(population.sigma(own)).reshape(len(u), -1).sum(axis=1, dtype=np.float64)
+    if name == "gap" and layer in network.fed_back:
+        # The layer's own energy is not what it descends, and the joint one is not convex.
+        return np.full(len(u), np.nan)
     a = population.activate(own)
     seen = network.input_of(layer, u, x)
     if name == "residual":

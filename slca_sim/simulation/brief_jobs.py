@@ -54,7 +54,8 @@ def simulating_backend(name: str, threads: int | None, experiment: Experiment, m
 def encoding_backend(name: str, threads: int | None, experiment: Experiment) -> Backend:
     """Nobody can count how long the ODE takes to settle, so only a layer that is minimised directly can be brief."""
     network = experiment.ideal
-    if _may_be_brief(name, network) and _is_brief(network, DESCENT_EVALUATIONS, experiment.samples):
+    may_be_brief = _may_be_brief(name, network) and not network.fed_back
+    if may_be_brief and _is_brief(network, DESCENT_EVALUATIONS, experiment.samples):
         numpy = get_backend("numpy", threads)
         if all(paths.steady_path(numpy, population) is not paths.SETTLING for population in network.populations):
             return numpy

@@ -10,27 +10,22 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from slca_sim import checks
 from slca_sim.backends import limited_blas, paths
-from slca_sim.backends.protocol import SETTLED, Backend, Polar, Solution
+from slca_sim.backends.protocol import Backend, Polar, Solution
 from slca_sim.errors import ArgumentError
-from slca_sim.model.arrays import batches, length, ratio
-from slca_sim.model.experiment import Experiment
+from slca_sim.model.arrays import batches, length
+from slca_sim.model.experiment import EVERY_SAMPLE, Experiment
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import BaseLayer
 from slca_sim.model.link import Link
+from slca_sim.model.network import Network
 from slca_sim.model.population import Population
 from slca_sim.model.stimulus import Frames
 from slca_sim.progress import progress_bar
-from slca_sim.results.record import beginning
-from slca_sim.simulation import stability
+from slca_sim.simulation import settling, stability
 from slca_sim.simulation.brief_jobs import encoding_backend
-from slca_sim.simulation.driver import Driver
-from slca_sim.simulation.method import MethodOptions, resolve_method
 from slca_sim.simulation.start import flat_states
 
-SETTLING_HORIZON = 1e5  # in time constants
-SETTLING_STEPS = 10_000  # under a threshold that jumps, whose chatter would use up any number
-SMOOTH_SETTLING_STEPS = 100_000
-HIGHER_ORDER_BELOW = 1e-7  # for a finer `tol`, the default method would use up its steps on a smooth path
+HEAD_START_TOL = 1e-4
 BATCH_NUMBERS = 2**25
 CACHED_NUMBERS = 2**16
 
@@ -43,7 +38,7 @@ class Code:
     sigma: np.ndarray  # (samples, groups)
     theta: np.ndarray  # (samples, groups, members); a silent group has the direction of its `u`
     energy: np.ndarray  # (samples,)
-    gap: np.ndarray  # (samples,): bounds `(energy − least energy) / energy`; NaN if the energy is not convex
+    gap: np.ndarray  # (samples,): bounds `(energy − least energy) / energy`; NaN if it is not convex, or is fed back to
     converged: np.ndarray  # (samples,) bool
 
     def __repr__(self) -> str:
@@ -104,7 +99,8 @@ def encode(
 
     A convex energy is minimised directly, until the relative duality gap of the returned code, computed in float64, is
     at most `tol`. Under any other threshold, with `lateral` weights, or where some groups' `lam` is 0, the ODE is run
-    until `tau·‖du/dt‖ ≤ tol·‖Φx‖`. Samples that fall short are marked, and a warning says why.
+    until `tau·‖du/dt‖ ≤ tol·‖Φx‖`. So it is for all layers at once in a hierarchy with feedback.
+    Samples that fall short are marked, and a warning says why.
 
     `start` is a `Code` or an `a` to start from, such as that of a similar input; for a hierarchy, one a layer.
     The other options are those of `simulate`.
@@ -119,27 +115,37 @@ def encode(
             "lam is 0, where the duality gap certifies nothing; use lam > 0, or simulate with settle_tol"
         )
     engine = encoding_backend(backend, threads, experiment)
-    starts = _starting_codes(experiment, start)
+    starts = starting_codes(experiment, start)
     codes: dict[int, Code] = {}
-    by_settling = [paths.steady_path(engine, population) is paths.SETTLING for population in populations]
-    rows = experiment.x_at(0.0)
+    network = experiment.ideal
+    solve = _settle_jointly if network.fed_back else _solve_in_turn
     with limited_blas(threads), progress_bar(progress, "encoding") as report:
-        for part in batches(experiment.samples, 4 * experiment.ideal.size, BATCH_NUMBERS):
-            seen = rows[part]
-            for index, population in enumerate(populations):
-                if population.link is not None:
-                    seen = _linked(population.link, codes[index - 1].sigma[part])
-                first = None if starts is None else starts[part, experiment.ideal.slices[index]]
-                problem = _Problem(model.layers[index], population, seen, first, tol)
-                solution, converged = (_settle if by_settling[index] else _minimise)(problem, engine)
-                code = _code_of(population, solution, converged)
+        for part in batches(experiment.samples, 4 * network.size, BATCH_NUMBERS):
+            first = None if starts is None else starts[part]
+            for index, code in enumerate(solve(experiment, part, first, tol, engine)):
                 codes[index] = _gathered(codes.get(index), code, part, experiment.samples)
             report(part.stop / experiment.samples)
-    for index, (population, code) in enumerate(zip(populations, codes.values(), strict=True)):
-        if not code.converged.all():
-            cause = _why_unsettled(population) if by_settling[index] else _why_stalled(code)
-            _warn_of_shortfall(code, tol, f" in layer {index}" if len(codes) > 1 else "", cause)
+    if network.fed_back:
+        warn_of_joint_shortfall(network, codes[0].converged, tol)
+    else:
+        _warn_of_layers(populations, list(codes.values()), tol, engine)
     return tuple(codes.values()) if isinstance(model, Hierarchy) else codes[0]
+
+
+def _solve_in_turn(
+    experiment: Experiment, samples: slice, starts: np.ndarray | None, tol: float, backend: Backend
+) -> list[Code]:
+    """Each layer rests on the one below alone."""
+    network = experiment.ideal
+    seen = experiment.x_at(0.0)[samples]
+    codes: list[Code] = []
+    for layer, population, part in zip(experiment.model.layers, network.populations, network.slices, strict=True):
+        if population.link is not None:
+            seen = _linked(population.link, codes[-1].sigma)
+        problem = _Problem(layer, population, seen, None if starts is None else starts[:, part], tol)
+        solve = _settle if paths.steady_path(backend, population) is paths.SETTLING else _minimise
+        codes.append(_code_of(population, *solve(problem, backend)))
+    return codes
 
 
 class _Problem(NamedTuple):
@@ -162,7 +168,7 @@ def _lacks_a_penalty(population: Population) -> bool:
     return population.threshold.convex and population.weights is None and not np.any(population.lam)
 
 
-def _starting_codes(experiment: Experiment, start: Start) -> np.ndarray | None:
+def starting_codes(experiment: Experiment, start: Start) -> np.ndarray | None:
     """(samples, neurons), moved to the nearest codes that the thresholds can give."""
     if start is None:
         return None
@@ -195,41 +201,44 @@ def _settle(problem: _Problem, backend: Backend) -> tuple[Solution, np.ndarray]:
     mask = None if given.mask is None else operator.trim(given.mask).reshape(shape)
     bare = replace(layer, preprocessing=None, info={})
     experiment = Experiment(bare, operator.trim(given.x).reshape(shape), np.float64, mask=mask, warn=False)
-    double = experiment.ideal.populations[0]
-
-    span = SETTLING_HORIZON * float(np.max(layer.tau))
-    name = "rk45" if tol < HIGHER_ORDER_BELOW else None
-    method = resolve_method(
-        experiment, span, MethodOptions(name, settle_tol=tol, max_steps=_settling_steps(population))
-    )
-    # Settling is judged as from zero, wherever the samples start.
-    first = beginning(np.zeros((len(x), operator.neurons)))
-    if start is not None:
-        first = replace(first, u=_state_of(double, start.astype(np.float64), experiment.x_at(0.0)))
-    driver = Driver(experiment, method, backend, first, span)
-    driver.finish()
-    a = double.activate(driver.state.u).astype(x.dtype)
+    u, settled = settling.settle(experiment, start, tol, backend)
+    a = experiment.ideal.populations[0].activate(u).astype(x.dtype)
     energy, gap, _ = population.certificate(a, x)
     # With weights of its own, a silent group's `u` is not `Φr`.
-    return Solution(a, energy, gap, driver.state.u), driver.state.status == SETTLED
+    return Solution(a, energy, gap, u), settled
 
 
-def _state_of(population: Population, a: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """A `u` that gives this code. A silent group stands where the code drives it, if that keeps it silent."""
-    threshold = population.threshold
-    code = population.grouped(a)
-    target = population.grouped(population.target(a, x))
-    sigma = length(code)
-    shrinkage = np.maximum(threshold.marginal_cost(sigma, population.lam), 0)
-    stays_silent = threshold.sigma(target, population.group_lam) == 0
-    u = np.where(
-        sigma[..., None] > 0, code * ratio(sigma + shrinkage, sigma)[..., None], target * stays_silent[..., None]
-    )
-    return u.reshape(a.shape)
+def _settle_jointly(
+    experiment: Experiment, samples: slice, starts: np.ndarray | None, tol: float, backend: Backend
+) -> list[Code]:
+    """Feedback makes all layers one problem. It is not convex, so the ODE decides which of its minima is reached."""
+    experiment = experiment.subset(np.arange(experiment.samples)[samples])
+    u, settled = joint_rest(experiment.variant(np.float64), starts, tol, backend)
+    network = experiment.ideal
+    x = experiment.x_at(0.0)
+    codes = []
+    for index, (population, part) in enumerate(zip(network.populations, network.slices, strict=True)):
+        a = population.activate(u[:, part]).astype(x.dtype)
+        energy, gap, _ = population.certificate(a, network.input_of(index, u, x))
+        if index in network.fed_back:
+            gap = np.full_like(gap, np.nan)
+        codes.append(_code_of(population, Solution(a, energy, gap, u[:, part]), settled.copy()))
+    return codes
 
 
-def _settling_steps(population: Population) -> int:
-    return SETTLING_STEPS if population.threshold.jumps else SMOOTH_SETTLING_STEPS
+def joint_rest(
+    experiment: Experiment, starts: np.ndarray | None, tol: float, backend: Backend
+) -> tuple[np.ndarray, np.ndarray]:
+    """The flat state at which a hierarchy with feedback rests, and which samples reached `tol`.
+
+    A link that normalises gives the faintest code a whole residual, so from zero its feedback can hold the layer below
+    all but silent. With such a link, the ODE starts from the code that the layers have without feedback.
+    """
+    links = [population.link for population in experiment.ideal.populations]
+    if starts is None and any(link and link.feedback and link.normalize for link in links):
+        codes = _solve_in_turn(experiment, EVERY_SAMPLE, None, HEAD_START_TOL, backend)
+        starts = np.hstack([code.a.reshape(experiment.samples, -1) for code in codes])
+    return settling.settle(experiment, starts, tol, backend)
 
 
 def _code_of(population: Population, solution: Solution, converged: np.ndarray) -> Code:
@@ -281,7 +290,7 @@ def _lengths(rows: np.ndarray) -> np.ndarray:
 
 
 def _why_unsettled(population: Population) -> str:
-    cause = f"They had not settled after {_settling_steps(population):,} steps."
+    cause = f"They had not settled after {settling.most_steps(population.threshold.jumps):,} steps."
     if population.threshold.jumps:
         return f"{cause} {stability.CHATTER}"
     return (
@@ -296,9 +305,23 @@ def _why_stalled(code: Code) -> str:
     return f"The largest gap is {code.gap.max():.1e}, where progress stopped in {code.a.dtype}; {fix}."
 
 
-def _warn_of_shortfall(code: Code, tol: float, where: str, cause: str) -> None:
-    short = np.flatnonzero(~code.converged)
+def _warn_of_layers(populations: Sequence[Population], codes: list[Code], tol: float, backend: Backend) -> None:
+    for index, (population, code) in enumerate(zip(populations, codes, strict=True)):
+        if not code.converged.all():
+            by_settling = paths.steady_path(backend, population) is paths.SETTLING
+            cause = _why_unsettled(population) if by_settling else _why_stalled(code)
+            _warn_of_shortfall(code.converged, tol, f" in layer {index}" if len(codes) > 1 else "", cause)
+
+
+def warn_of_joint_shortfall(network: Network, settled: np.ndarray, tol: float) -> None:
+    if not settled.all():
+        cause = f"Under feedback, they had not settled after {settling.most_steps(network.can_chatter):,} steps."
+        _warn_of_shortfall(settled, tol, "", f"{cause} {stability.CHATTER}" if network.can_chatter else cause)
+
+
+def _warn_of_shortfall(converged: np.ndarray, tol: float, where: str, cause: str) -> None:
+    short = np.flatnonzero(~converged)
     checks.warn(
-        f"tol: {short.size} of {len(code.a)} samples{where} are not converged to {tol:g} "
+        f"tol: {short.size} of {len(converged)} samples{where} are not converged to {tol:g} "
         f"(the first is sample {short[0]}). {cause}"
     )

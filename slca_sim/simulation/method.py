@@ -102,6 +102,11 @@ def as_table(method: MethodChoice) -> ButcherTable | None:
 
 def stable_dt(network: Network, table: ButcherTable) -> float:
     """A round step that is stable at every state with room to spare, and at most a tenth of the shortest `tau`."""
+    if network.fed_back:
+        raise ArgumentError(
+            "dt must be given for a hierarchy with feedback, under which no step is stable at every state. "
+            "Or use an adaptive method."
+        )
     stable = 0.55 * table.stability_limit / network.fastest_rate
     accurate = 0.1 / float(network.rates.max())
     most = min(stable, accurate) * (1 + 1e-6)  # so that float32's rounding of a rate does not lose a round number

@@ -26,6 +26,8 @@ def provably_stable(network: Network, table: ButcherTable, dt: float) -> bool:
 
 
 def advice(network: Network, table: ButcherTable) -> str:
+    if network.fed_back:
+        return "Use a smaller dt, or an adaptive method: under feedback, no step is stable at every state."
     return f"Use dt={stable_dt(network, table):g}, which is stable at every state of this model."
 
 

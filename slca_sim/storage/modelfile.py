@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,9 @@ import numpy as np
 
 from slca_sim.errors import ArgumentError, MissingFileError
 from slca_sim.model.arrays import image_axes
-from slca_sim.model.hierarchy import Hierarchy, Model, check_model
+from slca_sim.model.hierarchy import Hierarchy, Model, check_model, has_feedback
 from slca_sim.model.layers import BaseLayer, ConvLayer, Layer
-from slca_sim.model.link import Link
+from slca_sim.model.link import Link, link_as_json
 from slca_sim.model.preprocessing import Preprocessing
 from slca_sim.model.thresholds.threshold import threshold_as_json
 from slca_sim.storage import files, hdf5
@@ -64,7 +63,7 @@ def load_model(name_or_path: files.FilePath) -> Any:  # noqa: ANN401 (the file d
 
 def model_version(model: Model) -> int:
     """The oldest version that can hold the model."""
-    return 2 if any(map(_needs_version_2, model.layers)) else 1
+    return 2 if has_feedback(model) or any(map(_needs_version_2, model.layers)) else 1
 
 
 def _needs_version_2(layer: BaseLayer) -> bool:
@@ -84,7 +83,7 @@ def write_model(root: Labelled, model: Model, group_axes: list[str] | None = Non
     """Store a model, a layer in the root and a hierarchy with a group a layer, and return where each layer went."""
     settings: dict[str, Any] = {"layers": [_settings(layer) for layer in model.layers]}
     if isinstance(model, Hierarchy):
-        settings |= {"links": [asdict(link) for link in model.links], "info": model.info}
+        settings |= {"links": [link_as_json(link) for link in model.links], "info": model.info}
     try:
         root.group.attrs["model"] = json.dumps(settings, default=lambda value: value.tolist())
     except (AttributeError, TypeError, ValueError) as error:

@@ -42,6 +42,7 @@ SETUPS = {
     Equation.ZERO_BOUNDARY: {"problem": lambda: bounded_problem("zeros")},
     Equation.PERIODIC_BOUNDARY: {"problem": lambda: bounded_problem("periodic")},
     Equation.HIERARCHY: {"problem": hierarchy_problem},
+    Equation.FEEDBACK: {"problem": lambda: hierarchy_problem(link=slca.Link(feedback=0.3))},
     Equation.POOLED_SIGNAL: {"problem": signal_hierarchy_problem},
     Equation.UNEQUAL_LAM: {"mismatch": {"thresholds": 0.3}},
     Equation.LAM_BY_GROUP: {"lam": lambda layer: layer.lam * np.linspace(0.6, 1.3, layer.groups)},
@@ -59,6 +60,7 @@ SETUPS = {
     Stepping.NOISE: {"method": "euler", "dt": 0.1, "noise": 0.2},
     Stepping.RAMP: {"ramp": True},
 }
+NEVER_FED_BACK = {Equation.HARD, Equation.NEVER_SILENT, Equation.FREE_GROUPS}
 LAYER_OPTIONS = ("lam", "tau", "group_sizes")
 PATHS = {name: path for name, path in vars(paths).items() if isinstance(path, Path)}
 T_END = 1.5
@@ -81,6 +83,8 @@ def orthonormal(basis):
 def job_with(features):
     """None if the features rule each other out."""
     if {Equation.MASK, Equation.OWN_WEIGHTS} <= set(features):
+        return None
+    if Equation.FEEDBACK in features and NEVER_FED_BACK & set(features):
         return None
     setup = {}
     for feature in features:

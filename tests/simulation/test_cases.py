@@ -122,7 +122,7 @@ def test_chatter_is_capped_and_called_chatter(backend, method):
 
 
 def test_encode_stops_on_chatter(backend, monkeypatch):
-    monkeypatch.setattr("slca_sim.simulation.encode.SETTLING_STEPS", 150)
+    monkeypatch.setattr("slca_sim.simulation.settling.SETTLING_STEPS", 150)
     with pytest.warns(slca.SlcaWarning, match="chatter") as caught:
         code = slca.encode(*problems.chattering(), backend=backend)
     assert not code.converged.any() and "unstable" not in str(caught[0].message)

@@ -1,6 +1,7 @@
 """Small problems that many tests share, and the equations written out again without the package's help."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import scipy
@@ -71,6 +72,14 @@ def hierarchy_problem(seed=0, *, link=None, samples=2):
         slca.Layer(unit_atoms(rng, 4, 2, 2, 2, 3), lam=0.15, tau=1.25),
     ]
     return slca.Hierarchy(layers, links=[link, link]), rng.standard_normal((samples, 6, 5))
+
+
+def feedback_problem(strengths, **stages):
+    """With this feedback and these stages in its two links, and a lower `lam` above, for what those stages weaken."""
+    model, x = hierarchy_problem()
+    lowest, middle, top = model.layers
+    layers = [lowest, replace(middle, lam=0.05), replace(top, lam=0.01)]
+    return slca.Hierarchy(layers, links=[slca.Link(feedback=k, **stages) for k in strengths]), x
 
 
 def bounded_problem(boundary):

@@ -9,7 +9,7 @@ import numpy as np
 from slca_sim.backends.numpy.transposes import through_link
 from slca_sim.learning.pullback import INPUT_ALONE, Differentiation, linearise
 from slca_sim.model.experiment import Experiment
-from slca_sim.model.hierarchy import Hierarchy, Model
+from slca_sim.model.hierarchy import Hierarchy, Model, has_feedback
 from slca_sim.model.preprocessing import preprocessing_transposed
 from slca_sim.model.thresholds.threshold import activation_of
 
@@ -43,6 +43,8 @@ class Competing:
     @property
     def _has_one_rest(self) -> bool:
         """Elsewhere a head start could lead to a code that the input, shown afresh, would not get."""
+        if has_feedback(self.model):
+            return False
         return all(activation_of(layer.threshold).convex and layer.lateral is None for layer in self.model.layers)
 
     def _as_taken(self, by_layer: Sequence[np.ndarray]) -> np.ndarray | list[np.ndarray]:
@@ -51,7 +53,7 @@ class Competing:
 
 @dataclass(frozen=True)
 class Feedforward:
-    """The same basis, threshold and links, but no lateral weights: each code is the thresholded drive."""
+    """The same basis, threshold and links, but no lateral weights nor feedback: each code is the thresholded drive."""
 
     model: Model
 

@@ -39,7 +39,9 @@ class Approaches:
         self.path = path
         self.tol = tol
         self.relaxation = Relaxation(path) if path.faithful else Relaxation(path, path.method.rtol)
-        self.neurons = self.relaxation.network.slices[layer]
+        network = self.relaxation.network
+        self.neurons = network.slices[layer]
+        self._acting = slice(network.slices[network.coupled(layer)[-1]].stop)  # all must rest before the layer does
 
     def of(self, index: int) -> Approach:
         """That of the replay's sample at `index`."""
@@ -56,7 +58,7 @@ class Approaches:
         if not np.isfinite(final).all():
             return Approach(unknown, failure=CAPPED_EARLY)
         goal = float(np.clip(REST_SPEED_OVER_TOL * self.tol, *REST_SPEEDS))
-        rest = self.relaxation.follow(index, final, goal, slice(self.neurons.stop))
+        rest = self.relaxation.follow(index, final, goal, self._acting)
         if rest.failure:
             return Approach(unknown, failure=rest.failure)
 

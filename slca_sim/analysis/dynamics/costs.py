@@ -66,6 +66,8 @@ def synaptic_cost(run: RunOrPath, *, sample: int = 0, dt: float | None = None) -
     run = open_run(run)
     layer = own_layer(run)
     replay = Replay(run, one_sample(run, sample))
+    if len(replay.experiment.ideal.coupled(layer)) > 1:
+        raise ArgumentError("run has feedback to or from this layer, and the operations of feedback are not counted")
     dt = _hardware_step(replay) if dt is None else checks.number("dt", dt, above=0)
     end = float(replay.ends[0])
     steps = (end - replay.t_start) / dt

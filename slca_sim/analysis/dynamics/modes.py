@@ -6,7 +6,7 @@ A silent group sends nothing, so its neurons only leak, and the eigenproblem hol
 import numpy as np
 
 from slca_sim.analysis.dynamics.resolution import rounding_error
-from slca_sim.analysis.dynamics.synapses import Synapses, real_neurons
+from slca_sim.analysis.dynamics.synapses import Synapses, in_double, real_neurons
 from slca_sim.errors import ArgumentError, ResourceError
 from slca_sim.model.arrays import batches, length, ratio
 from slca_sim.model.network import Network
@@ -28,8 +28,7 @@ def decay_rates(network: Network, layer: int, u: np.ndarray, x: np.ndarray) -> n
     gains = _gains(population, u)
     sending = np.abs(gains).max(axis=(1, 2)) > 0
     awake = np.repeat(sending, population.operator.members)
-    if awake.sum() > MOST_ACTIVE:
-        raise ResourceError(f"the state has {awake.sum():,} active neurons; a spectrum takes at most {MOST_ACTIVE:,}")
+    _check_size(awake)
     if not awake.any():
         return population.rates[real]
     part = _active_part(synapses, sending)
@@ -46,6 +45,37 @@ def decay_rates(network: Network, layer: int, u: np.ndarray, x: np.ndarray) -> n
         _check_flat_is_not_slow(population.operator)
     eigenvalues[flat] = 0
     return np.concatenate([-eigenvalues, population.rates[real & ~awake]])
+
+
+def coupled_rates(network: Network, layers: range, u: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The same for layers that feedback joins, at the whole network's state. It changes how silent groups leak."""
+    populations = [network.populations[layer] for layer in layers]
+    flat_share = max(map(_flat_share, populations))
+    network = Network(tuple(map(in_double, network.populations)))
+    awake = np.zeros(network.size, bool)
+    counted = np.zeros(network.size, bool)
+    leaks = np.ones_like(u)
+    for layer in layers:
+        population = network.populations[layer]
+        part = network.slices[layer]
+        counted[part] = real_neurons(population)
+        sending = np.abs(_gains(population, u[:, part])).max(axis=(1, 2)) > 0
+        awake[part] = np.repeat(sending, population.operator.members) & counted[part]
+        if layer in network.fed_back:
+            leaks[:, part] += network.feedback(layer, u, network.activate(u)).extra_leak(np.ones_like(u[:, part]))
+    _check_size(awake)
+    eigenvalues = np.linalg.eigvals(network.jacobian_among(u, x, np.flatnonzero(awake)))
+    flat = np.abs(eigenvalues) < flat_share * np.abs(eigenvalues).max(initial=network.rates[counted].max())
+    if flat.any():
+        for population in populations:
+            _check_flat_is_not_slow(population.operator)
+    eigenvalues[flat] = 0
+    return np.concatenate([-eigenvalues, (leaks[0] * network.rates)[counted & ~awake]])
+
+
+def _check_size(awake: np.ndarray) -> None:
+    if awake.sum() > MOST_ACTIVE:
+        raise ResourceError(f"the state has {awake.sum():,} active neurons; a spectrum takes at most {MOST_ACTIVE:,}")
 
 
 def _flat_share(population: Population) -> float:

@@ -16,7 +16,7 @@ from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.model.arrays import batches
 from slca_sim.model.conditions import Conditions
 from slca_sim.model.experiment import Experiment, Segment
-from slca_sim.model.hierarchy import Hierarchy
+from slca_sim.model.hierarchy import Hierarchy, highest_acting_on
 from slca_sim.model.network import Network
 from slca_sim.model.noise import sample_keys
 from slca_sim.model.variables import total_variable
@@ -157,7 +157,7 @@ class Replay:
     def exact(self, rtol: float = EXACT_RTOL) -> "Replay":
         """The ODE itself, without noise, in float64 at a tight tolerance, as far as the run went.
 
-        Its states may end with the run's own layer, since those above do not act on it.
+        Its states may end with the run's own layer, or with the highest that feeds back to it.
         """
         atol = ATOL_OVER_RTOL * rtol * self.faintest
         method = Method("rk45", TABLEAUS["rk45"], rtol=rtol, atol=atol, max_steps=self._exact_cap())
@@ -271,10 +271,11 @@ class Replay:
         experiment = self.experiment
         model = experiment.model
         conditions = experiment.conditions
-        top = contents_of(self.run).layer
-        if not isinstance(model, Hierarchy) or top is None or top == len(model.layers) - 1:
+        layer = contents_of(self.run).layer
+        if not isinstance(model, Hierarchy) or layer is None:
             return self
-        if any(event.layer > top for event in conditions.events):
+        top = highest_acting_on(model, layer)
+        if top == len(model.layers) - 1 or any(event.layer > top for event in conditions.events):
             return self
         lower = Hierarchy(model.layers[: top + 1], links=model.links[:top])
         schedule = tuple((time, lams[: top + 1]) for time, lams in conditions.lam_schedule)

@@ -228,6 +228,11 @@ def _clock_notes(run: Run) -> list[str]:
 def _model_notes(run: Run) -> list[str]:
     layers = run.model.layers
     notes = []
+    if contents_of(run).experiment.ideal.fed_back:
+        notes.append(
+            "Layers that feedback joins descend one joint energy, which is not convex, and share one spectrum. Each "
+            "shows its own energy, which may rise. A layer that is fed back to has no duality gap."
+        )
     if any(layer.lateral is not None for layer in layers):
         notes.append(
             "With lateral weights of its own, a layer need not descend any energy, nor come to rest. Energy and gap "

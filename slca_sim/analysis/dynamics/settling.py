@@ -33,7 +33,7 @@ class Convergence:
     t: np.ndarray
     samples: np.ndarray
     energy: np.ndarray
-    gap: np.ndarray  # NaN unless the energy is convex
+    gap: np.ndarray  # NaN unless the energy is convex, and in a layer that is fed back to
     active: np.ndarray
     distance: np.ndarray  # ‖u − u*‖ over the larger of ‖u*‖ and ‖u‖ at `last_change`; NaN without a steady state
     settling_time: np.ndarray  # (samples,): from here on `distance ≤ tol`; NaN if the run ends before that

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.analysis.dynamics.arguments import RunOrPath, one_sample, open_run
-from slca_sim.analysis.dynamics.modes import decay_rates
+from slca_sim.analysis.dynamics.modes import coupled_rates, decay_rates
 from slca_sim.analysis.dynamics.relaxation import Relaxation
 from slca_sim.analysis.dynamics.replay import Replay
 from slca_sim.errors import ArgumentError
@@ -45,7 +45,7 @@ class Spectrum:
     fastest_rate: float
     stiffness: float  # their ratio; infinite unless every mode decays
     stable_dt: dict[str, float]  # each explicit method's largest step that is stable at this state
-    safe_dt: dict[str, float]  # the same from a bound that holds at every state: ideally `max(1, L) / τ`
+    safe_dt: dict[str, float]  # the same from a bound that holds at every state: ideally `max(1, L) / τ`; 0 if none
     active: int  # groups
 
 
@@ -81,10 +81,10 @@ def spectrum(
 ) -> Spectrum:
     """The spectrum at one sample of a run at `time` (by default its end), or of a model at the state `u`.
 
-    Under a run's conditions it is that of the network as it acts, lesions and imperfections included. A hierarchy
-    feeds forward, so its spectrum is the union of its layers'; `run.layers[k]` gives one of them. A hierarchy with
-    a convolutional layer, given as a model, needs an input `x` to tell its size. A model's `mask` is as in
-    `simulate`, and a run brings its own.
+    Under a run's conditions it is that of the network as it acts, lesions and imperfections included. A hierarchy's
+    spectrum is the union of its layers', and `run.layers[k]` gives one of them. Layers that feedback joins share their
+    modes, so each gives those of all. A hierarchy with a convolutional layer, given as a model, needs an input `x` to
+    tell its size. A model's `mask` is as in `simulate`, and a run brings its own.
     """
     if isinstance(source, BaseLayer | Hierarchy):
         if u is None or time is not None:
@@ -104,14 +104,14 @@ def decay_rate(run: RunOrPath, *, sample: int = 0) -> DecayRate:
 
     The slowest mode dominates only after the last switch and long after most runs end. So the ODE is followed from
     the run's last change, in float64 and without noise, and the fit is to `‖du/dt‖` as it falls from 1e-8 to 1e-10 of
-    the drive. A layer of a hierarchy is taken together with those below it, which drive it.
+    the drive. A layer of a hierarchy is taken together with those that drive it, from below or by feedback.
     """
     run = open_run(run)
     replay = Replay(run, one_sample(run, sample))
     relaxation = Relaxation(replay)
     network = relaxation.network
     layer = contents_of(run).layer
-    top = len(network.populations) - 1 if layer is None else layer
+    top = len(network.populations) - 1 if layer is None else network.coupled(layer)[-1]
     start = replay.state_at(relaxation.origin)[0]
     if not np.isfinite(start).all():
         raise ArgumentError(f"run reached max_steps in sample {sample} before its last change, so it has no decay")
@@ -176,12 +176,13 @@ def _run_point(run: Run, sample: int, time: float | None) -> _Point:
 
 def _spectrum(point: _Point, layers: Iterable[int]) -> Spectrum:
     network = point.network
-    states = {layer: point.u[None, network.slices[layer]] for layer in layers}
-    rates = np.concatenate([decay_rates(network, layer, u, point.x) for layer, u in states.items()])
+    blocks = dict.fromkeys(map(network.coupled, layers))
+    states = {layer: point.u[None, network.slices[layer]] for block in blocks for layer in block}
+    rates = np.concatenate([_rates(point, block) for block in blocks])
     fastest = float(np.abs(rates).max())
     rates = np.sort(rates.real if np.abs(rates.imag).max() <= REAL * fastest else rates)
     slowest = float(rates[0].real)
-    bound = max(network.populations[layer].fastest_rate for layer in states)
+    bound = max(network.populations[block[0]].fastest_rate if len(block) == 1 else np.inf for block in blocks)
     tables = _explicit_methods()
     return Spectrum(
         eigenvalues=-rates,
@@ -192,6 +193,14 @@ def _spectrum(point: _Point, layers: Iterable[int]) -> Spectrum:
         safe_dt={name: table.stability_limit / bound for name, table in tables.items()},
         active=sum(int(np.count_nonzero(network.populations[layer].sigma(u))) for layer, u in states.items()),
     )
+
+
+def _rates(point: _Point, layers: range) -> np.ndarray:
+    """Of one layer, or of several that feedback joins."""
+    network = point.network
+    if len(layers) > 1:
+        return coupled_rates(network, layers, point.u[None], point.x)
+    return decay_rates(network, layers[0], point.u[None, network.slices[layers[0]]], point.x)
 
 
 def _explicit_methods() -> dict[str, ButcherTable]:

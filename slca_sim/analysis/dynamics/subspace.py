@@ -26,7 +26,7 @@ class GroupPath:
     t: np.ndarray
     u: np.ndarray
     radius: np.ndarray  # (times,) where the group's silent zone ends; infinite while it is lesioned
-    drive: np.ndarray  # Φx/τ, with any injected current
+    drive: np.ndarray  # Φx/τ, with any injected current and any feedback from the layer above
     inhibition: np.ndarray  # −W a/τ
     leak: np.ndarray  # −u/τ
     rivals: np.ndarray  # the other groups that ever act on it, the most inhibiting first
@@ -139,12 +139,15 @@ def _follow(replay: Replay, layer: int, index: int, times: np.ndarray) -> Iterat
             seen = network.input_of(layer, states[rows, 0], x.astype(np.float64))
             u = states[rows, 0, network.slices[layer]]
             a = population.activate(u)
+            drive = population.drive(seen)
+            if layer in network.fed_back:
+                drive = drive + network.feedback(layer, states[rows, 0], network.activate(states[rows, 0])).term
             zero = np.zeros_like(u)
             along_theta = population.threshold.theta(u[:, neurons]) * population.rates[neurons]
             yield _Course(
                 u=u[:, neurons],
                 radius=np.full(len(u), silent_radius(population.threshold, population.group_lam)[index]),
-                drive=population.slope(zero, population.drive(seen))[:, neurons],
+                drive=population.slope(zero, drive)[:, neurons],
                 inhibition=population.slope(zero, -synapses.inhibition(a))[:, neurons],
                 leak=population.slope(u, zero)[:, neurons],
                 by_group=population.grouped(along_theta @ synapses.incoming(neurons) * a).sum(axis=2),

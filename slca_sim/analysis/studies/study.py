@@ -42,6 +42,7 @@ MODEL_SETTINGS = (
     "atoms",
     "dims",
     *PLACEMENT,
+    "feedback",
     *SPREAD["random_basis"],
 )
 READER_SETTINGS = ("grey", "divide_by", "sample_axis", "columns", "label_column")

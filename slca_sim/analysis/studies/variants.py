@@ -9,7 +9,7 @@ import numpy as np
 from slca_sim import checks
 from slca_sim.analysis.studies.study import NEURON_SETTINGS, among
 from slca_sim.errors import ArgumentError
-from slca_sim.model.hierarchy import PLACEMENT, Hierarchy, Model, with_placement
+from slca_sim.model.hierarchy import PLACEMENT, Hierarchy, Model, with_feedback, with_placement
 from slca_sim.model.layers import BaseLayer
 from slca_sim.model.neurons import grouped_atoms, is_real
 from slca_sim.storage.settings import Table
@@ -29,6 +29,9 @@ def variant(model: Model, settings: Table, read: ArrayReader) -> Model:
         changes[0] |= _regrouping(model, settings, read)
     layers = [replace(layer, **change) for layer, change in zip(model.layers, changes, strict=True)]
     changed = Hierarchy(layers, links=model.links, info=model.info) if isinstance(model, Hierarchy) else layers[0]
+    if "feedback" in settings:
+        strengths = settings["feedback"]
+        changed = with_feedback(changed, strengths if isinstance(strengths, list) else [strengths])
     placement = {name: _by_convolution(model, given) for name, given in among(settings, PLACEMENT).items()}
     return with_placement(changed, placement)
 

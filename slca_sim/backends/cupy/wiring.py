@@ -134,6 +134,8 @@ class GeneralWiring:
         network = self.network
         for index, (population, part) in enumerate(zip(network.populations, network.slices, strict=True)):
             out[:, part] = population.target(a[:, part], network.input_of(index, u, source))
+        for index in network.fed_back:
+            out[:, network.slices[index]] += network.feedback(index, u, a).term
 
 
 Wiring: TypeAlias = DenseWiring | GeneralWiring

@@ -12,7 +12,8 @@ import numpy as np
 
 from slca_sim.backends.protocol import Derivatives, Wanted
 from slca_sim.model.arrays import Array, length, namespace, ratio
-from slca_sim.model.link import Link, link_transposed
+from slca_sim.model.feedback import Feedback
+from slca_sim.model.link import Link, link_derivative, link_transposed
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
 
@@ -95,6 +96,30 @@ def through_link(link: Link, below: Population, a: Array, by_input: Array) -> Ar
     return (ratio(groups, sigma[..., None]) * by_sigma[..., None]).reshape(a.shape)
 
 
+def through_feedback(feedback: Feedback, by_term: Array, lower: Sums, upper: Sums) -> tuple[Array, Array]:
+    """The transpose of `Feedback.term`. Adds the parameters' shares, and returns those of `u` below and `a` above."""
+    below = feedback.below
+    along = (below.grouped(by_term) * feedback.direction).sum(axis=-1)
+    if lower.lam is not None:
+        # A silent group's direction is its `u` over a multiple of `lam`.
+        is_silent = feedback.sigma.reshape(along.shape) == 0
+        shares = is_silent * along * feedback.shift[..., 0] / below.group_lam
+        lower.lam += shares.astype(np.float64, copy=False).sum(axis=0)
+
+    by_error = -feedback.link.feedback * along.reshape(feedback.sigma.shape)
+    by_residual = link_derivative(feedback.link, feedback.sigma, by_error)
+    # `g` is a gradient with respect to `σ`, so its derivative is its own transpose.
+    by_sigma = feedback.error_changes(by_error, by_residual).reshape(feedback.shift.shape)
+    by_code = (feedback.direction * by_sigma).reshape(by_term.shape)
+    by_u = through_threshold(below, feedback.u, by_code, lower) - feedback.extra_leak(by_term)
+
+    operator = feedback.above.operator
+    by_drawn = -operator.extend(by_residual.reshape(len(by_term), -1))
+    if upper.atoms is not None:
+        upper.atoms += operator.outer(feedback.a, by_drawn)
+    return by_u, operator.analyse(by_drawn)
+
+
 def through_network(network: Network, u: Array, x: Array, by_slope: Array, sums: Sequence[Sums]) -> tuple[Array, Array]:
     """The transpose of `Network.evaluate`. Adds the parameters' shares, and returns those of `u` and the input."""
     populations = network.populations
@@ -112,4 +137,11 @@ def through_network(network: Network, u: Array, x: Array, by_slope: Array, sums:
         by_u[:, part] = through_threshold(population, states[index], by_code, sums[index]) - by_target
         if population.link is not None:
             from_above = through_link(population.link, populations[index - 1], codes[index - 1], by_input)
+    for index in network.fed_back:
+        lower, upper = network.slices[index : index + 2]
+        feedback = network.feedback(index, u, namespace(u).concatenate(codes, axis=1))
+        by_term = by_slope[:, lower] * populations[index].rates
+        by_lower, by_code = through_feedback(feedback, by_term, sums[index], sums[index + 1])
+        by_u[:, lower] += by_lower
+        by_u[:, upper] += through_threshold(populations[index + 1], states[index + 1], by_code, sums[index + 1])
     return by_u, by_input

@@ -31,7 +31,7 @@ from slca_sim.data.loading import load_data
 from slca_sim.errors import ArgumentError
 from slca_sim.model.hierarchy import Model
 from slca_sim.model.thresholds.threshold import activation_of
-from slca_sim.simulation.encode import SETTLING_STEPS
+from slca_sim.simulation.settling import SETTLING_STEPS
 
 EXAMPLES = """
   slca evaluate mnist-lch digits --out curves.png

@@ -10,14 +10,14 @@ import numpy as np
 from slca_sim.cli.flags.arrays import by_layer, entry_list, one_a_layer, read_vector
 from slca_sim.cli.flags.general import given
 from slca_sim.cli.flags.layers import once_a_layer
-from slca_sim.cli.flags.values import name_list, placed, whole_number
+from slca_sim.cli.flags.values import name_list, number_list, placed, whole_number
 from slca_sim.cli.paths import kind_named
 from slca_sim.data.loading import load_stored
 from slca_sim.data.sources import split_source
 from slca_sim.data.user_basis import load_basis, load_kernels
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Shape
-from slca_sim.model.hierarchy import PLACEMENT, Hierarchy, Model, with_placement
+from slca_sim.model.hierarchy import PLACEMENT, Hierarchy, Model, with_feedback, with_placement
 from slca_sim.model.layers import BaseLayer, ConvLayer, Layer
 from slca_sim.model.neurons import grouped_atoms
 from slca_sim.model.operators import BOUNDARIES
@@ -44,6 +44,7 @@ def add_model(parser: argparse.ArgumentParser) -> argparse.Action:
     add(
         "--lateral", action="append", type=weights, metavar="[LAYER=]FILE", help="your own lateral weights, W[to, from]"
     )
+    add("--feedback", type=number_list, metavar="K", help="a hierarchy's feedback: one value, or one for each link")
     either = group.add_mutually_exclusive_group().add_argument
     either("--group-size", type=whole_number, metavar="N", help="your own basis: the atoms in each group")
     either("--groups", metavar="A,A,B|FILE", help="your own basis: each atom's group, for groups of any sizes")
@@ -78,6 +79,8 @@ def _thresholds(text: str) -> list[Threshold]:
 def read_model(args: argparse.Namespace, x: np.ndarray | Frames) -> Model:
     """The data `x` tells whether a bare basis has its atoms in rows or columns."""
     model = _own_layer(args, x) if _is_bare_basis(args.model) else _stored_model(args)
+    if args.feedback is not None:
+        model = with_feedback(model, args.feedback)
     return with_placement(model, given(args, *PLACEMENT))
 
 

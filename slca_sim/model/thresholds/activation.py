@@ -122,6 +122,23 @@ class Activation(ABC):
         # At `u = 0` a threshold that is never silent has its slope in every direction.
         return along, namespace(u).where(strength[..., None] == 0, along, self._gain(strength, lam)[..., None])
 
+    def subgradient(self, u: Array, lam: Lam) -> Array:
+        """`∂σ/∂a`, which is `θ`. For a silent group any shorter vector is one: it takes `u` over its zone's radius."""
+        return self.rectify(u) / namespace(u).maximum(self.strength(u), self._silent_radius(lam))[..., None]
+
+    def subgradient_derivative(self, u: Array, lam: Lam, vector: Array) -> Array:
+        """The symmetric derivative of `subgradient` with respect to `u`, times `vector`."""
+        strength = self.strength(u)
+        radius = self._silent_radius(lam)
+        theta = self.theta(u) * (strength > radius)[..., None]
+        if self.nonnegative:
+            vector = vector * (u > 0)
+        across = vector - theta * (theta * vector).sum(axis=-1, keepdims=True)
+        return across / namespace(u).maximum(strength, radius)[..., None]
+
+    def _silent_radius(self, lam: Lam) -> Lam:
+        return float(self.silent_up_to) * lam
+
     def penalty(self, a: Array, lam: Lam) -> Array:
         """The sparsity term of the energy, summed over the groups."""
         return self.cost(length(a), lam).sum(axis=-1)

@@ -58,7 +58,7 @@ def _panels(view: View, sample: int | None) -> list[Panel]:
         panels += [partial(draw, view.run, sample=sample) for draw in (spike_raster, spike_rates)]
     if view.has("energy"):
         panels.append(partial(energy, view.run))
-    if view.has("gap") and view.population.threshold.convex:
+    if view.has("gap") and view.population.threshold.convex and not view.is_fed_back:
         panels.append(partial(gap, view.run))
     return panels
 

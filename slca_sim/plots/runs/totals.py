@@ -35,6 +35,8 @@ def gap(run: Run, *, samples: Indices | None = None, layer: int = 0, ax: Axes | 
     if not view.population.threshold.convex:
         threshold = view.run.model.layers[0].threshold
         raise ArgumentError(f"run has the {threshold} threshold, whose energy is not convex and has no duality gap")
+    if view.is_fed_back:
+        raise ArgumentError(f"run has feedback to layer {view.layer}, so that layer has no duality gap")
     columns = view.columns(samples, MOST_LINES)
     values = telling(view.run.gap[view.rows[:, None], columns])
     figure, ax = style.one_panel(ax)

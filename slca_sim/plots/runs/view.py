@@ -66,6 +66,11 @@ class View:
         return self.experiment.ideal.populations[self.layer]
 
     @property
+    def is_fed_back(self) -> bool:
+        """Whether the layer above acts on this one."""
+        return self.layer in self.experiment.ideal.fed_back
+
+    @property
     def changes_midway(self) -> bool:
         """Whether the input or a condition changes after the start."""
         return len(self.experiment.changes) > 1

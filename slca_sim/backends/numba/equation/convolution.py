@@ -52,6 +52,14 @@ def paint_from_below(geometry: Geometry, canvas: Reals, linked: Reals) -> None:
 
 
 @routine
+def read_for_below(geometry: Geometry, canvas: Reals, out: Reals) -> None:
+    """The transpose of `paint_from_below`."""
+    for line in range(geometry.given_height):
+        source = at(canvas, geometry.given_start + line * geometry.canvas_line)
+        copy(at(out, line * geometry.given_line), source, geometry.given_line)
+
+
+@routine
 def clear_border(geometry: Geometry, canvas: Reals, first_line: int, last_line: int) -> None:
     """Zero the border again, from `first_line` of the canvas up to `last_line`."""
     top, left = divmod(geometry.image_start, geometry.canvas_line)

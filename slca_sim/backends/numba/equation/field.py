@@ -18,6 +18,7 @@ from slca_sim.backends.numba.equation.convolution import (
     paint_from_below,
     subtract_code,
 )
+from slca_sim.backends.numba.equation.feedback import FeedbackMemory, add_feedback
 from slca_sim.backends.numba.equation.inhibition import Inhibition, inhibit
 from slca_sim.backends.numba.equation.inputs import Inputs
 from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
@@ -55,6 +56,7 @@ class FieldMemory(NamedTuple):
     overlay: Reals  # a canvas for the lowest layer's mask or ramp
     sigma: Reals  # of the layer below
     linked: Reals  # the input that the link makes of it
+    feedback: FeedbackMemory
     inhibition: Inhibition  # of the lowest layer
     scratch: Scratch
 
@@ -67,6 +69,7 @@ class FieldMemory(NamedTuple):
             overlay=aligned(canvas_size, dtype),
             sigma=aligned(below, dtype),
             linked=aligned(below, dtype),
+            feedback=FeedbackMemory.fitting(layers, dtype),
             inhibition=Inhibition.of_silence(layers[0], dtype),
             scratch=Scratch.fitting(layers, dtype),
         )
@@ -116,6 +119,23 @@ def evaluate(field: Field, count: int, u: Reals, a: Reals, slope: Reals) -> None
                 add_scaled(out, out, 1.0, current, layer.padded)
             for i in range(0, layer.padded, vector_length(u)):
                 store(out, i, relax(load(out, i) + load(layer.current, i), load(state, i), load(layer.rates, i)))
+        if layer.link.feedback:
+            _feed_back(field, index, count, u, a, slope)
+
+
+@routine
+def _feed_back(field: Field, index: int, count: int, u: Reals, a: Reals, slope: Reals) -> None:
+    """From layer `index` to the one below. Its canvases hold its residuals, or if it has a `W`, its inputs."""
+    memory = field.memory
+    layer = unpack_layer(field.layers, index, u)
+    below = unpack_layer(field.layers, index - 1, u)
+    for lane in range(count):
+        canvas = row(memory.canvases, lane)
+        own = field.lanes.rows[lane]
+        if layer.has_weights:
+            subtract_code(layer, memory.scratch, canvas, at(a, own + layer.start))
+        lower = own + below.start
+        add_feedback(layer, below, memory.feedback, canvas, at(slope, lower), at(u, lower), at(a, lower))
 
 
 @section

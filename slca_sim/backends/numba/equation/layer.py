@@ -87,10 +87,13 @@ class LinkData(NamedTuple):
     power: float
     normalize: bool
     soften: float
+    feedback: float
 
     @classmethod
     def of(cls, link: Link) -> "LinkData":
-        return cls(pool=link.pool, power=link.power, normalize=link.normalize, soften=link.soften)
+        return cls(
+            pool=link.pool, power=link.power, normalize=link.normalize, soften=link.soften, feedback=link.feedback
+        )
 
 
 class LayerData(NamedTuple):

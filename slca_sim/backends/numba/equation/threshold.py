@@ -197,6 +197,15 @@ def _apply_jacobian_by_table(
 
 
 @routine
+def subgradient(threshold: ThresholdData, out: Reals, u: Reals, group_lam: Reals, padded: int) -> None:
+    """`θ` for an active group, and for a silent one, `u` over the radius of its silent zone."""
+    squared_strengths(threshold, out, u, padded)
+    for i in range(0, padded, vector_length(out)):
+        reach = larger(sqrt(load(out, i)), silent_strengths(threshold, group_lam, i))
+        store(out, i, _rectified(threshold, u, i) / reach)
+
+
+@routine
 def add_lam_gradient(
     threshold: ThresholdData, out: Reals, by_code: Reals, u: Reals, group_lam: Reals, padded: int, scratch: Reals
 ) -> None:
