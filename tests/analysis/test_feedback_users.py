@@ -142,3 +142,15 @@ def test_the_pytorch_module_has_the_gradient_of_vjp(problem):
     top.sum().backward()
     close(given.grad, slca.vjp(model, x, [None, None, np.ones(top.shape)]).x, 1e-8)
     assert given.grad.any()
+
+
+def test_an_attack_is_judged_by_the_joint_code(problem):
+    model, x = problem
+
+    def features(inputs):
+        return np.hstack([code.sigma.reshape(len(x), -1) for code in slca.encode(model, inputs, tol=1e-8)])
+
+    weights = features(x)  # each sample is its own class
+    found = analysis.attack(model, x, [0, 1], (weights, np.zeros(2)), size=0.05, steps=2)
+    own_score = [(features(inputs) @ weights.T) @ [1, -1] * [1, -1] for inputs in (x, found.x)]
+    assert (own_score[1] < own_score[0]).all()
