@@ -9,13 +9,11 @@ import argparse
 import math
 import multiprocessing
 import resource
-import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-import numba
 import numpy as np
 from harness import milliseconds, print_hardware, print_row, seconds
 from workloads import Workload, load_workload
@@ -24,13 +22,10 @@ import slca_sim as slca
 from slca_sim.backends.numba.linalg.matrix import Matrix
 from slca_sim.backends.numba.linalg.multiply import Multiplication, unpack_multiplication
 from slca_sim.backends.numba.linalg.product import product
-from slca_sim.backends.numba.runtime.jit import inlined
+from slca_sim.backends.numba.runtime.jit import inlined, kernel
 from slca_sim.backends.numba.runtime.simd import Vector, fma, load, numbers_per_vector, total
 from slca_sim.backends.numba.runtime.structs import Packed, Prototype, Reals, Words
 
-SMALL = (
-    "import numpy as np, slca_sim as s; s.simulate(s.Layer(np.eye(4).reshape(2, 2, 4), 1.0), [3, 4, 0.3, 0.4], 10.0)"
-)
 DT = 0.025
 DIGIT_SIDE = 28
 CHAINS = 12  # in `repeat_fma`
@@ -68,10 +63,10 @@ def measure(case: Callable[[Workload], Callable[[], object]], work: Workload) ->
     return duration, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_PER_MEGABYTE
 
 
-@numba.njit
-def repeat_product(words: Words, prototype: Prototype, repeats: int) -> None:
+@kernel
+def repeat_product(words: Words, prototype: Prototype, repeats: np.ndarray) -> None:
     job = unpack_multiplication(words, 0, prototype)
-    for _ in range(repeats):
+    for _ in range(repeats[0]):
         product(job.out, job.left, job.columns, job.right, job.queue.length, job.terms, job.width)
 
 
@@ -90,22 +85,22 @@ def _advance(chains: tuple[Vector, ...], factor: Vector) -> tuple[Vector, ...]:
     )
 
 
-@numba.njit
-def repeat_fma(words: Words, prototype: Prototype, repeats: int) -> float:
+@kernel
+def repeat_fma(words: Words, prototype: Prototype, repeats: np.ndarray) -> None:
     """Independent chains of multiply-adds in registers: all that the core can do."""
-    data = unpack_multiplication(words, 0, prototype).right.values
+    job = unpack_multiplication(words, 0, prototype)
+    data = job.right.values
     factor = load(data, 0)
     first = _four_chains(data, 1)
     second = _four_chains(data, 5)
     third = _four_chains(data, 9)
-    for _ in range(repeats):
+    for _ in range(repeats[0]):
         first = _advance(first, factor)
         second = _advance(second, factor)
         third = _advance(third, factor)
-    summed = 0.0
+    # Unless it is stored, the compiler drops the work.
     for chain in first + second + third:
-        summed += total(chain)
-    return summed
+        job.out.values[0] += total(chain)
 
 
 def product_rate(rows: int, terms: int, width: int, loop: Callable[..., object] = repeat_product) -> float:
@@ -117,7 +112,7 @@ def product_rate(rows: int, terms: int, width: int, loop: Callable[..., object] 
     packed = Packed(np.float32, job)
     multiply_adds = rows * terms * width
     repeats = TIMED_MULTIPLY_ADDS // multiply_adds
-    duration = seconds(lambda: loop(packed.words, np.empty(0, np.float32), repeats), 5)
+    duration = seconds(lambda: loop(packed.words, np.empty(0, np.float32), np.array([repeats])), 5)
     return 2e-9 * repeats * multiply_adds / duration
 
 
@@ -143,8 +138,7 @@ def main() -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             duration, memory = pool.submit(measure, case, work).result()
         print_row(name, milliseconds(duration), f"{memory:,.0f} MB")
-    started = seconds(lambda: subprocess.run([sys.executable, "-c", SMALL], check=True), 3)
-    print(f"\nA new process that imports the package and runs a small simulation: {started:.2f} s\n")
+    print()
 
     peak = product_rate(1, CHAINS, numbers_per_vector(np.float32), repeat_fma)
     shapes = {
