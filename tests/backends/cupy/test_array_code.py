@@ -19,8 +19,11 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
-def each_feature(path):
-    return pytest.mark.parametrize("features", [one for one in claims(path) if len(one) == 1], ids=names)
+def each_feature(path, *, stacked=False):
+    """Those that one layer has, or else those that need a hierarchy."""
+    single = [one for one in claims(path) if len(one) == 1]
+    chosen = [one for one in single if isinstance(job_with(one).model, slca.Hierarchy) == stacked]
+    return pytest.mark.parametrize("features", chosen, ids=names)
 
 
 @each_feature(paths.PROXIMAL_DESCENT)
@@ -44,6 +47,18 @@ def test_the_gradient_is_the_references(cupy_backend, dtype, features, loss):
     assert found[0] == pytest.approx(expected[0], rel=tolerance)
     assert expected[1].any()
     close(found[1], expected[1], tolerance)
+
+
+@each_feature(paths.ARRAY_ADJOINT, stacked=True)
+def test_a_hierarchys_gradient_is_the_references(cupy_backend, features):
+    job = job_with(features)
+    cotangents = [np.ones((layer.groups, layer.members)) for layer in job.model.layers]
+    options = {"steps": 6, "dt": 0.1} | job.options
+    found, expected = (slca.vjp(job.model, job.x, cotangents, backend=name, **options) for name in ("cupy", "numpy"))
+    close(found.x, expected.x, 1e-10)
+    for found_basis, expected_basis in zip(found.basis, expected.basis, strict=True):
+        assert expected_basis.any()
+        close(found_basis, expected_basis, 1e-10)
 
 
 def test_a_start_that_is_good_enough_is_returned(cupy_backend):
