@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from slca_sim.backends.numba.adjoint.tape import HELD, Batch, Share
 from slca_sim.backends.numba.adjoint.through_atoms import back_through_atoms
-from slca_sim.backends.numba.adjoint.through_weights import back_through_weights, sum_held
+from slca_sim.backends.numba.adjoint.through_weights import back_through_weights, held_adjoint, sum_held
 from slca_sim.backends.numba.equation.layer import LayerData
 from slca_sim.backends.numba.equation.threshold import add_lam_gradient, apply_jacobian
 from slca_sim.backends.numba.linalg.groups import Selection, gather
@@ -63,7 +63,7 @@ def carry_back(layer: LayerData, rule: Rule, batch: Batch, share: Share, taped: 
         for stage in range(rule.stages - 1, -1, -1):
             u = state_at(layer, share, taped, step * rule.stages + stage)
             out = row(adjoints.of_stages, stage)
-            of_slope = at(active.held_adjoints, held * size) if layer.has_weights else adjoints.of_slope
+            of_slope = held_adjoint(active, held) if layer.has_weights else adjoints.of_slope
             # This stage's slope went into every later stage.
             weights = at(batch.later_weights, stage * (rule.stages + 1) + stage + 1)
             later = Slopes(first=row(adjoints.of_stages, stage + 1), stride=layer.padded, terms=rule.stages - stage)
@@ -75,9 +75,9 @@ def carry_back(layer: LayerData, rule: Rule, batch: Batch, share: Share, taped: 
             through_threshold(layer, batch, share, size, u, out)
             add_scaled(out, out, -1.0, of_slope, size)
             if held == HELD:
-                sum_held(layer, active, chosen, held)
+                sum_held(layer, share, chosen, held)
                 held = 0
         for stage in range(rule.stages):
             add_scaled(carried, carried, 1.0, row(adjoints.of_stages, stage), size)
     if held:
-        sum_held(layer, active, chosen, held)
+        sum_held(layer, share, chosen, held)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from slca_sim.backends.numba.adjoint import sharing
+from slca_sim.backends.numba.adjoint.gram import Triangles, add_to_atoms
 from slca_sim.backends.numba.adjoint.kernel import run_batch
 from slca_sim.backends.numba.adjoint.tape import (
     LOSS,
@@ -15,8 +17,6 @@ from slca_sim.backends.numba.adjoint.tape import (
 )
 from slca_sim.backends.numba.equation.inputs import Inputs
 from slca_sim.backends.numba.equation.preparation import PreparedLayer
-from slca_sim.backends.numba.linalg.matrix import ABSENT, Matrix
-from slca_sim.backends.numba.linalg.multiply import multiply
 from slca_sim.backends.numba.runtime.structs import Packed, integers
 from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
 from slca_sim.backends.numba.stepping.rule import Rule
@@ -24,7 +24,7 @@ from slca_sim.backends.protocol import FixedSteps, Gradient, Unrolling, Wanted
 from slca_sim.integrators.control import Control
 from slca_sim.model.population import Population
 
-MOST_GRAM_GRADIENT = 4096  # neurons; each thread holds a gradient the size of `W`
+MOST_GRAM_GRADIENT = 4096  # neurons; each thread holds a gradient half the size of `W`
 NOTHING = Wanted(x=False, basis=False, lam=False)
 
 
@@ -58,7 +58,6 @@ class Unroller:
             wanted=wanted,
             inputs=self._inputs,
             queue=Queue.of(self.samples),
-            threads=min(self.prepared.threads, self.samples),
             steps=self.steps.steps,
             span=span,
             spans=(self.steps.steps + span - 1) // span,
@@ -72,14 +71,24 @@ class Unroller:
         """Each thread's sums."""
         dtype = self.prepared.dtype
         stages = self.steps.table.stages
+        threads = min(self.prepared.threads, self.samples)
+        if batch.firing.present:
+            samples_by_thread = sharing.by_firing(batch.firing, batch.steps, threads)
+        else:
+            samples_by_thread = sharing.in_turn(self.samples, threads)
+        needs_gram = self.layer.has_weights and batch.goes_back and batch.wanted.basis
+        of_gram = Triangles.fitting(self.layer, threads, dtype) if needs_gram else Triangles()
         shares = [
             Share(
                 thread=thread,
+                samples=samples,
+                sample_count=len(samples),
                 tape=Tape.fitting(self.layer, batch, stages, dtype),
                 adjoints=Adjoints.fitting(self.layer, batch.wanted, stages, dtype),
                 active=ActivePart.fitting(self.layer, batch, dtype),
+                of_gram=of_gram,
             )
-            for thread in range(batch.threads)
+            for thread, samples in enumerate(samples_by_thread)
         ]
         shared = [Packed(dtype, self.layer), Packed(dtype, self._rule), Packed(dtype, batch)]
         run_kernel(run_batch, dtype, [[*shared, Packed(dtype, share)] for share in shares], batch.queue)
@@ -87,22 +96,15 @@ class Unroller:
 
     def of_atoms(self, shares: list[Share]) -> np.ndarray:
         """The gradient with respect to the atoms. It is summed in the first share's arrays."""
-        prepared = self.prepared
-        taps = prepared.geometry.taps
+        taps = self.layer.geometry.taps
         first, *others = shares
+        if first.of_gram.count:
+            add_to_atoms(self.layer, first.of_gram, [share.adjoints.of_atoms for share in shares])
         of_atoms = first.adjoints.of_atoms.values[:, :taps]
         # An unstable run overflows before it is reported as such.
         with np.errstate(over="ignore", invalid="ignore"):
             for share in others:
                 of_atoms += share.adjoints.of_atoms.values[:, :taps]
-            if first.active.of_gram is not ABSENT:
-                for share in others:
-                    first.active.of_gram.values[:] += share.active.of_gram.values
-                # `Φ` is in `ΦΦᵀ` twice.
-                one_sided = first.active.of_gram.values[:, : self.layer.neurons]
-                symmetric = Matrix.empty(self.layer.neurons, self.layer.neurons, prepared.dtype)
-                np.add(one_sided, one_sided.T, out=symmetric.values[:, : self.layer.neurons])
-                of_atoms += multiply(symmetric, prepared.minus_atoms, taps, prepared.threads).values[:, :taps]
         return np.ascontiguousarray(of_atoms)
 
 

@@ -7,6 +7,7 @@ stages of a whole run would not fit in memory, it keeps a checkpoint for each sp
 from slca_sim.backends.numba.adjoint.active import select_active
 from slca_sim.backends.numba.adjoint.backward import Taped, carry_back, state_at, through_threshold
 from slca_sim.backends.numba.adjoint.forward import tape_active_groups, tape_whole_layer
+from slca_sim.backends.numba.adjoint.gram import triangle_of
 from slca_sim.backends.numba.adjoint.tape import (
     LOSS,
     PULL_BACK,
@@ -17,7 +18,7 @@ from slca_sim.backends.numba.adjoint.tape import (
     unpack_share,
 )
 from slca_sim.backends.numba.adjoint.through_atoms import read_image, through_loss
-from slca_sim.backends.numba.adjoint.through_weights import ActiveSystem, evaluate_active, gather_active, scatter_sums
+from slca_sim.backends.numba.adjoint.through_weights import gather_active, scatter_sums
 from slca_sim.backends.numba.equation.convolution import paint
 from slca_sim.backends.numba.equation.field import Field, evaluate
 from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
@@ -40,7 +41,9 @@ def run_batch(layers: Words, rule_words: Words, batch_words: Words, share_words:
     tape = share.tape
     field = Field(layers=layers, inputs=batch.inputs, lanes=tape.lanes, memory=tape.memory)
     of_code = row(share.adjoints.of_stages, rule.stages)
-    for sample in range(share.thread, batch.queue.length, batch.threads):
+    clear(triangle_of(share.of_gram, share.thread), share.of_gram.size)
+    for place in range(share.sample_count):
+        sample = share.samples[place]
         tape.lanes.samples[0] = sample
         if layer.masked:
             paint(layer.geometry, share.adjoints.mask, batch.inputs.mask, sample)
@@ -142,10 +145,7 @@ def _begin_backward(layer: LayerData, rule: Rule, batch: Batch, share: Share, st
         gather(active.u, carried, chosen)
         copy(carried, active.u, size)
     if taped.compact:
-        clear(states, size)
-        system = ActiveSystem(layer=layer, share=share, chosen=chosen)
-        evaluate_active(system, 1, states, share.tape.codes, share.tape.slopes)
-        tape_active_groups(system, rule, share.tape, states, size, steps, batch.queue.stop)
+        tape_active_groups(layer, rule, share, chosen, states, steps, batch.queue.stop)
     clear(share.adjoints.of_input, layer.geometry.canvas_size)
     through_threshold(layer, batch, share, size, state_at(layer, share, taped, steps * rule.stages), carried)
     return taped

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from slca_sim.backends.numba.adjoint.gram import Triangles
 from slca_sim.backends.numba.equation.convolution import Scratch
 from slca_sim.backends.numba.equation.field import FieldMemory, Lanes
 from slca_sim.backends.numba.equation.inputs import Inputs
 from slca_sim.backends.numba.equation.layer import LayerData
 from slca_sim.backends.numba.linalg.matrix import ABSENT, Matrix
+from slca_sim.backends.numba.runtime.simd import numbers_per_vector
 from slca_sim.backends.numba.runtime.structs import Doubles, Ints, Reals, aligned, integers, unpacker
 from slca_sim.backends.numba.runtime.threads import Queue
 from slca_sim.backends.numba.stepping.job import Firing
@@ -18,7 +20,8 @@ from slca_sim.backends.numba.stepping.stages import Steps
 from slca_sim.backends.protocol import FixedSteps, Wanted
 
 TAPE_BYTES = 2**26  # for each thread, before it turns to recomputing
-HELD = 64  # evaluations whose outer products are summed in one matrix product
+HELD = 128  # evaluations whose outer products are summed in one matrix product
+SUMMED_ROWS = 16  # of that product at a time, or the next whole number of groups
 
 # What a kernel is to do with each sample.
 FORWARD = 0  # take its steps, and keep them if there is room
@@ -47,7 +50,6 @@ class Batch(NamedTuple):
     wanted: Wanted
     inputs: Inputs
     queue: Queue  # of samples; it only stops the threads, which have fixed shares
-    threads: int
     steps: int
     span: int  # steps that are taped at once
     spans: int
@@ -135,42 +137,46 @@ class ActivePart(NamedTuple):
     u: Reals
     minus_weights: Reals  # its triangle
     products: Ints  # one counter
-    rows: Ints  # of every compact matrix here
-    held_adjoints: Reals  # of the slope, at the last few evaluations
-    held_codes: Reals
-    outer_products: Reals  # of those two, summed over the sample's evaluations
+    rows: Ints  # of `held` and `outer_products`
+    partner_rows: Ints  # of `held`, with each pair swapped
+    held: Reals  # a pair of rows for each of the last few evaluations: the slope's adjoint, and the code
+    outer_products: Reals  # a few rows of their sum
     of_drive: Reals  # the derivative of the sample's loss
     of_lam: Reals
-    of_gram: Matrix  # not compact: minus the gradient with respect to ΦΦᵀ, for this thread
+    atom_rows: Ints
 
     @classmethod
     def fitting(cls, layer: LayerData, batch: Batch, dtype: DTypeLike) -> "ActivePart":
-        needed = layer.has_weights and batch.goes_back
-        size = layer.padded if needed else 0
+        size = layer.padded if layer.has_weights and batch.goes_back else 0
+        stride = size + numbers_per_vector(dtype)
+        summed_rows = SUMMED_ROWS + layer.members
         return cls(
             first_neurons=integers(layer.padded),
             group_lam=aligned(size, dtype),
             drive=aligned(size, dtype),
             u=aligned(size, dtype),
-            minus_weights=aligned(size**2, dtype, zeroed=False),
+            minus_weights=aligned(size * stride // 2, dtype, zeroed=False),
             products=integers(1),
-            rows=integers(max(size, HELD)),
-            held_adjoints=aligned(HELD * size, dtype, zeroed=False),
-            held_codes=aligned(HELD * size, dtype, zeroed=False),
-            outer_products=aligned(size**2 if batch.wanted.basis else 0, dtype, zeroed=False),
+            rows=integers(max(2 * HELD, summed_rows)),
+            partner_rows=integers(2 * HELD),
+            held=aligned(2 * HELD * stride, dtype, zeroed=False),
+            outer_products=aligned(summed_rows * stride, dtype, zeroed=False),
             of_drive=aligned(size, dtype),
             of_lam=aligned(size, dtype),
-            of_gram=_zeros_like(layer.minus_weights) if needed and batch.wanted.basis else ABSENT,
+            atom_rows=integers(size),
         )
 
 
 class Share(NamedTuple):
-    """Thread k takes every `threads`-th sample from k on, so that its sums repeat bit for bit."""
+    """One thread's samples and memory."""
 
     thread: int
+    samples: Ints
+    sample_count: int
     tape: Tape
     adjoints: Adjoints
     active: ActivePart
+    of_gram: Triangles  # minus the gradient with respect to ΦΦᵀ, plus its transpose
 
 
 def _zeros_like(matrix: Matrix) -> Matrix:
