@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
-from slca_sim.backends.numba.adjoint import tape, unrolled
+from slca_sim.backends.numba.adjoint import gram, sharing, tape, unrolled
 from slca_sim.backends.numba.equation.preparation import PreparedLayer
+from slca_sim.backends.numba.stepping.job import Firing
 from slca_sim.backends.numpy import adjoint, implicit
 from slca_sim.learning import pullback
 from slca_sim.learning.pullback import INPUT_ALONE, Differentiation, linearise
@@ -50,6 +51,15 @@ def test_a_member_that_is_exactly_zero_in_an_active_group(backend, options, spel
     share = 1 - 0.875**10 if options else 1
     found = slca.vjp(problems.p_layer(), [5, 0, 0, 0], [[0, 1], [0, 0]], backend=backend, **options)
     close(found.x, [0, share - 1 / 5, 0, 0], 1e-10)
+
+
+def test_a_member_that_is_exactly_zero_passes_on_the_loss_of_a_convolution(backend):
+    """One step gives `a = (1.5, 0)`. The atoms overlap, so that the second still sees the residual."""
+    basis = np.array([[1, 0, 0, 0], [0.5, 1, 0, 0]]).reshape(1, 2, 2, 2, 1)
+    x = np.array([5, -2.5, 0, 0]).reshape(1, 2, 2, 1)
+    _, gradient = slca.basis_gradient(slca.ConvLayer(basis, lam=1.0), x, steps=1, dt=0.5, backend=backend)
+    # The residual (3.5, -2.5) gives the second member a cotangent of 0.75, and J shrinks that by 1.5 / 2.5.
+    close(gradient[0, 1], 0.75 * 0.6 * 0.5 * x[0], 1e-12)
 
 
 @both_codes
@@ -112,6 +122,29 @@ def test_the_working_set_names_the_groups_and_crowded_samples_do_without(monkeyp
     found, expected = (slca.vjp(layer, x, cotangent, steps=30, dt=0.1, backend=name) for name in ("numba", "numpy"))
     assert (noted[0].steps == 30).tolist() == [False, True] * 3 and 0 < noted[0].neurons[1].mean() < 0.5
     close(flat(found), flat(expected), 5 * problems.rounding(dtype))
+
+
+@pytest.mark.parametrize(("groups", "members"), [(150, 1), (75, 2), (50, 3), (37, 4), (7, 20), (3, 70)])
+def test_bands_of_groups_on_several_threads(groups, members, dtype, monkeypatch):
+    """The steps have more evaluations than are held at once, and the layer has several bands."""
+    monkeypatch.setattr(gram, "LEAST_SHARED_WORK", 0)
+    layer, x = random_problem(groups=groups, members=members, features=90, samples=5, dtype=dtype, lam=members**0.5)
+    x[1] = 0
+    cotangent = cotangent_for(layer, x)
+    options = {"steps": tape.HELD, "dt": 0.03, "method": "heun"}
+    expected = slca.vjp(layer, x, cotangent, backend="numpy", **options)
+    assert expected.basis.any(axis=(1, 2)).mean() > 0.5
+    for threads in (1, 3):
+        found, again = (slca.vjp(layer, x, cotangent, backend="numba", threads=threads, **options) for _ in range(2))
+        close(flat(found), flat(expected), 5 * problems.rounding(dtype))
+        assert np.array_equal(flat(found), flat(again))
+
+
+def test_a_crowded_sample_gets_a_thread_to_itself():
+    neurons = np.zeros((6, 1000))
+    neurons[:, :50] = 1
+    firing = Firing(present=True, neurons=neurons, steps=np.array([9, 9, 4, 9, 9, 9]))
+    assert [share.tolist() for share in sharing.by_firing(firing, steps=9, threads=2)] == [[2], [0, 1, 3, 4, 5]]
 
 
 @both_codes
