@@ -1,6 +1,6 @@
 """Derivatives that pass through `Φ` itself. They visit only the atoms and positions that are active."""
 
-from slca_sim.backends.numba.adjoint.active import correlate, select_active
+from slca_sim.backends.numba.adjoint.active import select_active
 from slca_sim.backends.numba.adjoint.tape import Adjoints, Batch
 from slca_sim.backends.numba.equation.convolution import paint, read_patch, subtract_code
 from slca_sim.backends.numba.equation.energy import reconstruction_error
@@ -28,9 +28,8 @@ def through_loss(layer: LayerData, batch: Batch, adjoints: Adjoints, sample: int
         weighted = adjoints.image
         weigh(weighted, adjoints.residual, adjoints.mask, canvas_size)
         loss = 0.5 * dot(weighted, adjoints.residual, canvas_size)
-    _add_outer(layer, adjoints, a, -1.0, weighted)
     clear(out, size)
-    _correlate_active(layer, adjoints, a, weighted, out)
+    _visit_active(layer, batch, adjoints, a, -1.0, weighted, out)
     for i in range(layer.neurons):
         out[i] = -out[i]
     if batch.penalised:
@@ -52,14 +51,13 @@ def back_through_atoms(layer: LayerData, batch: Batch, adjoints: Adjoints, sampl
     clear(adjoints.image, canvas_size)
     _subtract_masked(layer, adjoints, adjoints.image, of_slope)
     copy(out, of_slope, layer.padded)
-    _correlate_active(layer, adjoints, a, adjoints.image, out)
+    _visit_active(layer, batch, adjoints, a, 1.0, adjoints.image, out)
     if batch.wanted.x:
         add_scaled(adjoints.of_input, adjoints.of_input, -1.0, adjoints.image, canvas_size)
     if batch.wanted.basis:
         paint(layer.geometry, adjoints.residual, batch.inputs.x, sample)
         _subtract_masked(layer, adjoints, adjoints.residual, a)
-        _add_outer(layer, adjoints, of_slope, 1.0, adjoints.residual)
-        _add_outer(layer, adjoints, a, 1.0, adjoints.image)
+        _add_outer(layer, adjoints, of_slope, adjoints.residual)
 
 
 @routine
@@ -80,15 +78,33 @@ def _subtract_masked(layer: LayerData, adjoints: Adjoints, canvas: Reals, code: 
 
 
 @routine
-def _correlate_active(layer: LayerData, adjoints: Adjoints, a: Reals, canvas: Reals, out: Reals) -> None:
-    """For whole groups, since a member whose code happens to be 0 still passes a change on."""
+def _visit_active(
+    layer: LayerData, batch: Batch, adjoints: Adjoints, a: Reals, sign: float, canvas: Reals, out: Reals
+) -> None:
+    """Add `Φ·canvas` to `out`, and `sign · a ⊗ canvas` to the atoms' gradient, from one reading of each patch.
+
+    It visits whole groups, since a member whose code happens to be 0 still passes a change on.
+    """
+    geometry = layer.geometry
     chosen = select_active(a, adjoints.scratch.active, layer.neurons, layer.members)
-    correlate(layer, adjoints.scratch, chosen, canvas, out)
+    patch = canvas
+    position = -1
+    for group in range(chosen.groups):
+        first = chosen.first_neurons[group]
+        if first >= (position + 1) * geometry.atoms:
+            position = first // geometry.atoms
+            patch = read_patch(geometry, canvas, position, adjoints.scratch.patch)
+        for neuron in range(first, first + chosen.members):
+            atom = neuron - position * geometry.atoms
+            out[neuron] -= dot(row(layer.minus_atoms, atom), patch, geometry.padded_taps)
+            if batch.wanted.basis:
+                of_atom = row(adjoints.of_atoms, atom)
+                add_scaled(of_atom, of_atom, sign * a[neuron], patch, geometry.padded_taps)
 
 
 @routine
-def _add_outer(layer: LayerData, adjoints: Adjoints, weights: Reals, sign: float, canvas: Reals) -> None:
-    """Add `sign · weights ⊗ canvas` to the atoms' gradient, for the neurons whose weight is not zero."""
+def _add_outer(layer: LayerData, adjoints: Adjoints, weights: Reals, canvas: Reals) -> None:
+    """Add `weights ⊗ canvas` to the atoms' gradient, for the neurons whose weight is not zero."""
     geometry = layer.geometry
     scratch = adjoints.scratch
     patch = canvas
@@ -99,4 +115,4 @@ def _add_outer(layer: LayerData, adjoints: Adjoints, weights: Reals, sign: float
             position = neuron // geometry.atoms
             patch = read_patch(geometry, canvas, position, scratch.patch)
         of_atom = row(adjoints.of_atoms, neuron - position * geometry.atoms)
-        add_scaled(of_atom, of_atom, sign * weights[neuron], patch, geometry.padded_taps)
+        add_scaled(of_atom, of_atom, weights[neuron], patch, geometry.padded_taps)
