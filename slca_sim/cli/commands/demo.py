@@ -4,12 +4,10 @@ It needs no network. Its files all start with "demo", and running it again repla
 """
 
 import argparse
-import multiprocessing
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -92,8 +90,10 @@ def _meanwhile(job: Callable[[], ParseTree]) -> Iterator[Callable[[], ParseTree]
     if thread_count() == 1:
         yield job
         return
+    import loky  # unlike the standard library's workers, its own don't run the caller's script again
+
     deaf_to_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), deaf_to_ctrl_c) as pool:
+    with loky.ProcessPoolExecutor(1, initializer=deaf_to_ctrl_c) as pool:
         yield pool.submit(job).result
 
 

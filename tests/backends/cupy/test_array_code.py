@@ -52,8 +52,8 @@ def test_the_gradient_is_the_references(cupy_backend, dtype, features, loss):
 @each_feature(paths.ARRAY_ADJOINT, stacked=True)
 def test_a_hierarchys_gradient_is_the_references(cupy_backend, features):
     job = job_with(features)
-    cotangents = [np.ones((layer.groups, layer.members)) for layer in job.model.layers]
-    options = {"steps": 6, "dt": 0.1} | job.options
+    cotangents = [np.ones_like(layer.final_u) for layer in slca.simulate(job.model, job.x, 0, backend="numpy").layers]
+    options = {"steps": 20, "dt": 0.125} | job.options
     found, expected = (slca.vjp(job.model, job.x, cotangents, backend=name, **options) for name in ("cupy", "numpy"))
     close(found.x, expected.x, 1e-10)
     for found_basis, expected_basis in zip(found.basis, expected.basis, strict=True):
