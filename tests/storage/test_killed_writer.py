@@ -102,7 +102,12 @@ def test_ctrl_c_leaves_a_valid_file(engine, tmp_path):
     run = slca.load_run(path)
     assert run.status == "interrupted" and list(tmp_path.iterdir()) == [path]
     assert_true_rows(run)
-    assert any((run.final_u == row).all() for row in run.u[-30:])
+    # A working set stops each sample where its own last block of steps ended.
+    assert (run.final_u == run.u[-30:]).all(axis=(2, 3)).any(axis=0).all()
+    t_end = run.t[-1] + 2
+    resumed = slca.simulate(*random_problem(), t_end, resume=run, backend=engine, save_at="steps")
+    assert resumed.t[0] <= run.t[-1]
+    close(resumed.final_u, slca.simulate(*random_problem(), t_end, backend="numpy", **OPTIONS).final_u, 1e-10)
 
 
 def test_a_file_is_read_while_another_thread_writes_it(tmp_path, monkeypatch):

@@ -123,7 +123,7 @@ def _simulate(task: Task) -> Outcome:
         "record_samples": None,
         "record_groups": None,
     }
-    is_clocked = Conditions.from_options(lean).clocked
+    is_clocked = Conditions.from_options(checks.given(**lean)).clocked
     if is_clocked:
         lean |= {"save_at": 1, "record": ("a", *TOTALS)}
     run, seconds = timed_run(problem.model, problem.x, task.t_end, lean)

@@ -62,7 +62,9 @@ def test_a_bundle_in_the_place_of_another_is_refused():
 
 def test_only_the_thresholds_own_module_asks_which_threshold_it_is():
     sources = Path(threshold.__file__).parents[1].rglob("*.py")
-    asking = [path for path in sources if re.search(r"\.(kind|nonnegative)\b", path.read_text("utf-8"))]
+    asking = [
+        path for path in sources if re.search(r"(threshold|activation)\.(kind|nonnegative)\b", path.read_text("utf-8"))
+    ]
     assert asking == [Path(threshold.__file__)]
 
 

@@ -137,8 +137,8 @@ class EventEngine:
 
 def _integers(neurons: IntegerNeurons, population: Population) -> Integers:
     return Integers(
-        hard=population.threshold.kind == Equation.HARD,
-        nonnegative=population.threshold.nonnegative,
+        hard=Equation.HARD in population.features,
+        nonnegative=Equation.NONNEGATIVE in population.features,
         most=neurons.most,
         weight_scale=2.0**-neurons.weight_shift,
         step_scale=2.0**-neurons.step_shift,

@@ -286,6 +286,12 @@ def rectify(threshold: ThresholdData, values: Reals, count: int) -> None:
 
 
 @inlined
+def counted_part(threshold: ThresholdData, value: float) -> float:
+    """`rectify` for one number."""
+    return max(value, 0.0) if threshold.nonnegative else value
+
+
+@inlined
 def _group_strength(threshold: ThresholdData, group: Reals) -> float:
     """`ρ` of one group."""
     square = 0.0

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from slca_sim.backends.numba.equation.threshold import ThresholdData, cost_change, proximal_gain, rectify
+from slca_sim.backends.numba.equation.threshold import ThresholdData, cost_change, counted_part, proximal_gain, rectify
 from slca_sim.backends.numba.linalg.groups import group_length
 from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, round_up
 from slca_sim.backends.numba.runtime.jit import inlined, routine
@@ -97,8 +97,7 @@ def step_group(threshold: ThresholdData, members: int, values: Reals, a: Reals, 
     """Turn a group's correlation into its code after one proximal step, and return the squared length of the move."""
     square = 0.0
     for member in range(members):
-        value = a[member] + step * values[member]
-        values[member] = max(value, 0.0) if threshold.nonnegative else value
+        values[member] = counted_part(threshold, a[member] + step * values[member])
         square += values[member] ** 2
     gain = proximal_gain(threshold, math.sqrt(square), lam, step)
     squared_move = 0.0
