@@ -42,7 +42,7 @@ def evaluation(result: Evaluation) -> Figure:
     if result.attacks:
         for ax, (norm, attack_curves) in zip(grid[:, -1], result.attacks.items(), strict=True):
             _attacks(ax, norm, attack_curves)
-        style.legend(grid[1, -1], fontsize=7)
+        style.legend(grid[1, -1], fontsize=7, handlelength=3, loc="upper center", bbox_to_anchor=(0.5, -0.2))
     return figure
 
 
