@@ -60,7 +60,7 @@ def _probes(ax: Axes, result: Evaluation) -> None:
         for source, by_features in result.probe.items()
     }
     _accuracy(ax, result.settings["label_counts"], scores)
-    ax.set_xscale("log")
+    style.logarithmic(ax, result.settings["label_counts"], axis="x")
     style.caption(ax, "Linear probe", "labels", "accuracy")
     style.legend(ax, fontsize=7, loc="lower right")
 
