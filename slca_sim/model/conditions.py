@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
-from slca_sim.model.arrays import batches
 from slca_sim.model.clocked.choices import FixedPoint, NeuronChoice, Spiking, as_neuron
 from slca_sim.model.features import Clocked, Equation, Features, Stepping
+from slca_sim.model.imperfections import ImperfectWeights
 from slca_sim.model.interventions import Current, Lesion, Mismatch
 from slca_sim.model.network import Network
 from slca_sim.model.noise import fixed_draws
@@ -21,7 +21,6 @@ from slca_sim.model.times import increasing_times
 
 # Imperfect synapses need W spelt out: at this size, 2 GB in float64.
 MOST_IMPERFECT_NEURONS = 16_384
-CACHED_WEIGHTS = 2**14  # are worked on at a time, so that the passes over them stay in the cache
 # Each layer has one stream of draws for each kind of mismatch. Stored runs rest on this order.
 MISMATCH_STREAMS = ("weights", "thresholds", "taus")
 
@@ -111,46 +110,44 @@ class Conditions:
         """What mismatch multiplies each group's `lam` by, or without any, one 1 for them all."""
         if not self.mismatch.thresholds:
             return np.ones(1)
-        return np.exp(self._mismatch_draws(layer, "thresholds", groups)[0])
+        return np.exp(self._mismatch_draws(layer, "thresholds", groups))
 
     def _as_built(self, layer: int, population: Population) -> Population:
         dtype = population.rates.dtype
         if self.alters_synapses:
-            population = replace(population, weights=self._imperfect_weights(layer, population))
+            population = replace(population, own_weights=self._imperfect_weights(layer, population))
         if self.mismatch.taus:
-            factors = np.exp(self._mismatch_draws(layer, "taus", population.operator.neurons)[0])
+            factors = np.exp(self._mismatch_draws(layer, "taus", population.operator.neurons))
             population = replace(population, rates=(1 / (population.tau * factors)).astype(dtype))
         return population
 
-    def _mismatch_draws(self, layer: int, kind: str, count: int, rows: slice = slice(0, 1)) -> np.ndarray:
-        """`spread·ξ` for one kind of mismatch: (rows, count)."""
-        stream = len(MISMATCH_STREAMS) * layer + MISMATCH_STREAMS.index(kind)
-        return getattr(self.mismatch, kind) * fixed_draws(self.seed, stream, np.arange(rows.start, rows.stop), count)
+    def _mismatch_draws(self, layer: int, kind: str, count: int) -> np.ndarray:
+        """`spread·ξ` for one kind of mismatch."""
+        return getattr(self.mismatch, kind) * fixed_draws(self.seed, _stream(layer, kind), np.arange(1), count)[0]
 
-    def _imperfect_weights(self, layer: int, population: Population) -> np.ndarray:
+    def _imperfect_weights(self, layer: int, population: Population) -> ImperfectWeights:
         if population.operator.neurons > MOST_IMPERFECT_NEURONS:
             raise ArgumentError(
                 f"weight_bits and mismatch in weights need every synapse spelt out, which is done for up to "
                 f"{MOST_IMPERFECT_NEURONS:,} neurons a layer, not {population.operator.neurons:,}"
             )
-        ideal = population.lateral
-        if population.real is not None:
-            ideal = ideal * population.real  # padding is not built, and must not set the quantum
-        quantum = 0.0
-        if self.weight_bits is not None:
-            quantum = max(ideal.max(), -ideal.min()) / (2 ** (self.weight_bits - 1) - 1)
-        weights = np.empty(ideal.shape, population.rates.dtype)
-        for rows in batches(len(ideal), len(ideal), CACHED_WEIGHTS):
-            band = ideal[rows]
-            if quantum:
-                band = np.round(band / quantum) * quantum
-            if self.mismatch.weights:
-                band = band * (1 + self._mismatch_draws(layer, "weights", len(ideal), rows))
-            weights[rows] = band
-        return weights
+        return ImperfectWeights(
+            operator=population.operator,
+            lateral=population.weights,
+            real=population.real,
+            dtype=population.rates.dtype,
+            bits=self.weight_bits,
+            spread=self.mismatch.weights,
+            seed=self.seed,
+            stream=_stream(layer, "weights"),
+        )
 
 
 CONDITION_OPTIONS = tuple(field.name for field in fields(Conditions))
+
+
+def _stream(layer: int, kind: str) -> int:
+    return len(MISMATCH_STREAMS) * layer + MISMATCH_STREAMS.index(kind)
 
 
 def _events(kind: type[Intervention], name: str, value: object) -> tuple[Intervention, ...]:

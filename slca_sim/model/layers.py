@@ -344,6 +344,6 @@ def population_of(layer: BaseLayer, shape: Shape, dtype: DTypeLike) -> Populatio
         tau=tau,
         group_lam=np.full(operator.groups, lam, dtype),
         rates=np.full(operator.neurons, 1 / tau, dtype),
-        weights=None if layer.lateral is None else layer.lateral.astype(dtype),
+        own_weights=None if layer.lateral is None else layer.lateral.astype(dtype),
         real=None if real.all() else np.tile(real, positions).astype(dtype),
     )

@@ -28,8 +28,16 @@ def fixed_draws(seed: int, stream: int, rows: np.ndarray, columns: int) -> np.nd
     A stored run draws its mismatch again when it is read, so this can't rest on NumPy's generators, whose
     streams may change between releases.
     """
-    key = _hash(_hash(np.ones(1, np.uint64), np.array([seed])), np.array([stream]))
-    return gaussian(key, rows, columns)
+    return gaussian(_stream_key(seed, stream), rows, columns)
+
+
+def fixed_keys(seed: int, stream: int, rows: np.ndarray) -> np.ndarray:
+    """The key of each row of `fixed_draws`, for a back end that makes the draws itself."""
+    return _hash(_stream_key(seed, stream), rows)
+
+
+def _stream_key(seed: int, stream: int) -> np.ndarray:
+    return _hash(_hash(np.ones(1, np.uint64), np.array([seed])), np.array([stream]))
 
 
 def gaussian(keys: np.ndarray, steps: np.ndarray, neurons: int) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from slca_sim.model.arrays import Array, namespace
 from slca_sim.model.features import Equation, Features
+from slca_sim.model.imperfections import ImperfectWeights
 from slca_sim.model.lanczos import eigenvalue_bound, largest_eigenvalue
 from slca_sim.model.link import Link
 from slca_sim.model.operators import Operator
@@ -52,7 +53,7 @@ class Population:
     group_lam: Array  # (groups,); infinite for a lesioned group
     rates: Array  # (neurons,) 1/τ
     current: Array | None = None  # (neurons,) added to the drive
-    weights: Array | None = None  # (neurons, neurons), target first: own or imperfect synapses in place of ΦΦᵀ − I
+    own_weights: Array | ImperfectWeights | None = None  # in place of ΦΦᵀ − I
     link: Link | None = None  # makes this layer's input from the amplitudes below
     real: Array | None = None  # (neurons,) 1, but 0 for the padding of smaller groups, which nothing may move
     masked: bool = False
@@ -75,9 +76,14 @@ class Population:
             Equation.CURRENT: self.current is not None,
             Equation.SAMPLE_CURRENT: self.has_sample_current,
             Equation.MASK: self.masked,
-            Equation.OWN_WEIGHTS: self.weights is not None,
+            Equation.OWN_WEIGHTS: self.own_weights is not None,
         }
         return self.threshold.features | {feature for feature, needed in present.items() if needed}
+
+    @property
+    def weights(self) -> Array | None:
+        """Any own or imperfect synapses, spelt out: (neurons, neurons), target first."""
+        return self.own_weights.matrix if isinstance(self.own_weights, ImperfectWeights) else self.own_weights
 
     @property
     def input_width(self) -> int:
@@ -178,7 +184,7 @@ class Population:
             group_lam=convert(self.group_lam),
             rates=convert(self.rates),
             current=None if self.current is None else convert(self.current),
-            weights=None if self.weights is None else convert(self.weights),
+            own_weights=None if self.weights is None else convert(self.weights),
             real=None if self.real is None else convert(self.real),
         )
 

@@ -62,7 +62,7 @@ class ArrayEngine:
         with self.device.memory_guard():
             if self._integer_weights is not None:
                 group_lam = self.device.upload(population.group_lam)
-                population = replace(population, group_lam=group_lam, weights=self._integer_weights)
+                population = replace(population, group_lam=group_lam, own_weights=self._integer_weights)
             for part in batches(len(state), population.operator.footprint):
                 events += self._advance(state, stretch, population, part)
         return Events.joined(events)

@@ -117,7 +117,7 @@ class Linearisation:
     def polish(self, x: np.ndarray, a: np.ndarray) -> np.ndarray:
         """As in `protocol.AtRest`. Newton's matrix is the transpose of the adjoint's."""
         population = self.population
-        transposed = population if population.weights is None else replace(population, weights=population.weights.T)
+        transposed = population if population.weights is None else replace(population, own_weights=population.weights.T)
         results = []
         with self.device.memory_guard():
             for part in batches(len(x), population.operator.footprint):

@@ -1,5 +1,6 @@
 """Laying out a layer's arrays for the kernels."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from slca_sim.backends.numba.equation.layer import Geometry, LayerData, LinkData
 from slca_sim.backends.numba.equation.threshold import ThresholdData
 from slca_sim.backends.numba.linalg.matrix import ABSENT, Matrix, part, row
 from slca_sim.backends.numba.linalg.multiply import multiply
+from slca_sim.backends.numba.linalg.transpose import negated_transpose, transpose
 from slca_sim.backends.numba.linalg.vectors import dot
 from slca_sim.backends.numba.runtime.jit import kernel, section
 from slca_sim.backends.numba.runtime.simd import numbers_per_vector, whole_vectors
@@ -23,7 +25,6 @@ MOST_GRAM_BYTES = 2**30
 FREE_GRAM_NEURONS = 512  # up to here, `W` is so cheap that even one sample gets it
 GRAM_NEURONS_PER_SAMPLE = 150  # `W` costs as much as one sample that works from `Φ`, for every so many neurons
 COMPARED_NUMBERS = 2**15  # at a time, so that the first difference ends the comparison
-TRANSPOSED_BAND = 16  # atoms at a time: they fill a cache line of each row
 
 
 class PreparedLayer:
@@ -39,14 +40,32 @@ class PreparedLayer:
         self.transposed_atoms = Matrix.empty(self.geometry.taps, self.geometry.atoms, dtype)
         self.minus_weights: Matrix | None = None
         self.is_symmetric = True
-        if weights is not None:
-            self.minus_weights = Matrix.of(weights.T, dtype, negated=True)
-            self.is_symmetric = _equals_negated(weights, self.minus_weights)
         self.group_norms = aligned(self.padded, dtype)
-        self.has_own_weights = weights is not None
+        self.has_own_weights = False
         self.unmasked_weights = ABSENT  # −W, for a layer whose samples each have their own
         self._every_column = np.arange(max(operator.neurons, self.geometry.taps) + numbers_per_vector(dtype))
         self._derive_from_atoms()
+        if weights is not None:
+            minus_weights = negated_transpose(weights, self.dtype)
+            self.adopt_weights(minus_weights, is_symmetric=_equals_negated(weights, minus_weights))
+
+    def adopt_weights(self, minus_weights: Matrix, *, is_symmetric: bool) -> None:
+        """Take `−Wᵀ` of a `W` that is not `ΦΦᵀ − I`."""
+        self.minus_weights = minus_weights
+        self.is_symmetric = is_symmetric
+        self.has_own_weights = True
+
+    @cached_property
+    def block_norms(self) -> Matrix:
+        """The Frobenius norm of the weights from each group to each, source first."""
+        groups = self.operator.groups
+        members = self.operator.members
+        by_source = (self.minus_weights or self.ideal_weights()).values.reshape(groups, members, -1)
+        to_neurons = np.einsum("gmn,gmn->gn", by_source, by_source)
+        # NumPy's sum is slow along a short axis.
+        with np.errstate(over="ignore"):  # an infinite bound proves nothing, and so is safe
+            squares = sum(to_neurons[:, member : groups * members : members] for member in range(members))
+        return Matrix.of(np.sqrt(squares), self.dtype)
 
     def gram_pays(self, samples: int) -> bool:
         """Whether to spell out `W` for so many samples."""
@@ -144,11 +163,7 @@ def _transpose_and_bound(basis_words: Words, prototype: Prototype) -> None:
     """Fill `transposed_atoms`, and `group_norms` at the first position."""
     basis = _unpack_basis(basis_words, 0, prototype)
     atoms = basis.geometry.atoms
-    for first in range(0, atoms, TRANSPOSED_BAND):
-        for tap in range(basis.geometry.taps):
-            transposed = row(basis.transposed_atoms, tap)
-            for atom in range(first, min(first + TRANSPOSED_BAND, atoms)):
-                transposed[atom] = -row(basis.minus_atoms, atom)[tap]
+    transpose(basis.transposed_atoms, basis.minus_atoms, atoms, basis.geometry.taps, -1.0)
     for first in range(0, atoms, basis.members):
         bound = _norm_bound(part(basis.minus_atoms, first, 0), basis.members, basis.geometry.padded_taps)
         for atom in range(first, first + basis.members):

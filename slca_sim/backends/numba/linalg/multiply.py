@@ -7,6 +7,7 @@ import numpy as np
 
 from slca_sim.backends.numba.linalg.matrix import Matrix, part, row
 from slca_sim.backends.numba.linalg.product import product
+from slca_sim.backends.numba.linalg.transpose import transpose
 from slca_sim.backends.numba.linalg.vectors import clear
 from slca_sim.backends.numba.runtime.jit import kernel
 from slca_sim.backends.numba.runtime.structs import Ints, Packed, Prototype, Words, unpacker
@@ -73,7 +74,4 @@ def _multiply(job_words: Words, prototype: Prototype) -> None:
             band, part(job.left, first, 0), job.columns, part(job.right, 0, skipped), last - first, job.terms, width
         )
         if job.symmetric:
-            for column in range(last, job.width):
-                mirrored = row(job.out, column)
-                for index in range(first, last):
-                    mirrored[index] = row(job.out, index)[column]
+            transpose(part(job.out, last, first), part(job.out, first, last), last - first, job.width - last, 1.0)

@@ -30,6 +30,7 @@ from slca_sim.backends.numba.runtime.simd import (
     vector_length,
 )
 from slca_sim.backends.numba.runtime.structs import Reals
+from slca_sim.backends.numba.stepping.couplings import bound_inhibition
 from slca_sim.backends.numba.stepping.jitter import add_to_set, widen_bounds
 from slca_sim.backends.numba.stepping.rule import Rule
 from slca_sim.backends.numba.stepping.workspace import (
@@ -82,7 +83,7 @@ def measure_deviation(
     else:
         scale = 1.0
         bounds = whole.bounds
-        typical = _bound_each_group(layer, work, chosen.padded, evaluations, terms)
+        typical = _bound_each_group(layer, work, chosen, evaluations, terms)
     if rule.noise:
         widen_bounds(work.jitter, whole.bounds, scale, bounds, layer.padded)
         return Deviation(triangle=triangle, scale=1.0, bounds=whole.bounds, typical=typical)
@@ -154,19 +155,23 @@ def _longest_image(history: History, compact: Compact, size: int, evaluations: i
 
 
 @routine
-def _bound_each_group(layer: LayerData, work: Workspace, size: int, evaluations: int, terms: int) -> float:
+def _bound_each_group(layer: LayerData, work: Workspace, chosen: Selection, evaluations: int, terms: int) -> float:
     """Fill `bounds` from `|W e| ≤ |W| |e|`, which holds for any weights and rates. Returns their mean.
 
     A neuron with its own rate also strays by `(g − s·g_end)·f⁰`.
     """
     whole = work.whole
     results = work.results
+    size = chosen.padded
     envelope = work.history.envelope
     _trace_envelope(work.history, size, evaluations)
     for i in range(0, layer.padded, vector_length(envelope)):
         store(whole.bounds, i, load(envelope, size) * _magnitude(whole.velocity, i))
     image_length = 0.0
-    if layer.has_weights:
+    clear(whole.scratch, layer.padded)
+    if work.couplings.present:
+        bound_inhibition(layer, work.couplings, whole.scratch, envelope, chosen)
+    elif layer.has_weights:
         _add_magnitudes(whole.bounds, envelope, layer.minus_weights.values, results, terms, layer.padded)
     else:
         for term in range(terms):
@@ -174,7 +179,8 @@ def _bound_each_group(layer: LayerData, work: Workspace, size: int, evaluations:
     group_squares(whole.squares, whole.bounds, layer.padded, layer.members)
     summed = splat(envelope, 0.0)
     for i in range(0, layer.padded, vector_length(envelope)):
-        bound = fma(splat(envelope, image_length), load(layer.group_norms, i), sqrt(load(whole.squares, i)))
+        bound = sqrt(load(whole.squares, i)) + load(whole.scratch, i)
+        bound = fma(splat(envelope, image_length), load(layer.group_norms, i), bound)
         store(whole.bounds, i, bound)
         summed = summed + bound
     return total(summed) / layer.neurons

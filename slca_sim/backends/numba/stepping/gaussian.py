@@ -18,6 +18,7 @@ from slca_sim.backends.numba.runtime.llvm import (
     Definition,
     Typing,
     VectorType,
+    emit_load,
     emit_math,
     emit_splat,
     emitting,
@@ -42,19 +43,37 @@ def hashed(typing: Typing, key: types.Integer, counter: types.Integer) -> Defini
 def gaussians(typing: Typing, pointer: types.CPointer, key: types.Integer, first: types.Integer) -> Definition:
     """The draws of the neurons from `first` on, under a step's key. The pointer only gives the dtype."""
     vector = VectorType(pointer.dtype)
-    real = np.dtype(pointer.dtype.name)
 
     def emit(builder: ir.IRBuilder, _: ir.Value, step_key: ir.Value, first_neuron: ir.Value) -> ir.Value:
         places = ir.Constant(ir.VectorType(I64, vector.count), list(range(vector.count)))
         neurons = builder.add(emit_splat(builder, first_neuron, vector.count), places)
-        bits = _emit_hash(builder, emit_splat(builder, step_key, vector.count), neurons)
-        halves = ir.VectorType(I32, vector.count)
-        upper = builder.trunc(builder.lshr(bits, _constant(bits.type, HALF_BITS)), halves)
-        logarithm = _emit_logarithm(builder, upper, vector.llvm, real)
-        radius = emit_math(builder, "sqrt", builder.fmul(logarithm, _constant(vector.llvm, -2.0)))
-        return builder.fmul(radius, _emit_cosine(builder, builder.trunc(bits, halves), vector.llvm, real))
+        return _emit_draws(builder, _emit_hash(builder, emit_splat(builder, step_key, vector.count), neurons), vector)
 
     return vector(pointer, types.int64, types.int64), emitting(emit)
+
+
+@intrinsic
+def gaussians_by_key(
+    typing: Typing, pointer: types.CPointer, keys: types.CPointer, neuron: types.Integer
+) -> Definition:
+    """One neuron's draws under each of the next keys."""
+    vector = VectorType(pointer.dtype)
+
+    def emit(builder: ir.IRBuilder, _: ir.Value, first_key: ir.Value, counter: ir.Value) -> ir.Value:
+        own_keys = emit_load(builder, first_key, I64(0), ir.VectorType(I64, vector.count))
+        return _emit_draws(builder, _emit_hash(builder, own_keys, emit_splat(builder, counter, vector.count)), vector)
+
+    return vector(pointer, keys, types.int64), emitting(emit)
+
+
+def _emit_draws(builder: ir.IRBuilder, bits: ir.Value, vector: VectorType) -> ir.Value:
+    """Box-Muller, on the two halves of each hash."""
+    real = np.dtype(vector.dtype.name)
+    halves = ir.VectorType(I32, vector.count)
+    upper = builder.trunc(builder.lshr(bits, _constant(bits.type, HALF_BITS)), halves)
+    logarithm = _emit_logarithm(builder, upper, vector.llvm, real)
+    radius = emit_math(builder, "sqrt", builder.fmul(logarithm, _constant(vector.llvm, -2.0)))
+    return builder.fmul(radius, _emit_cosine(builder, builder.trunc(bits, halves), vector.llvm, real))
 
 
 def _constant(kind: ir.Type, value: float) -> ir.Constant:

@@ -17,6 +17,7 @@ from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
 from slca_sim.backends.numba.stepping import dense, working_set
 from slca_sim.backends.numba.stepping.course_tables import CourseTables, brief_segments
 from slca_sim.backends.numba.stepping.crowding import TRIANGLE_GAIN, has_triangle
+from slca_sim.backends.numba.stepping.imperfect_weights import prepare_layer
 from slca_sim.backends.numba.stepping.job import CROWDED, Firing, Job, Progress, Saves
 from slca_sim.backends.numba.stepping.masking import MOST_MASKED_BYTES
 from slca_sim.backends.numba.stepping.rule import Rule
@@ -179,8 +180,7 @@ class NumbaStepper:
         self._dtype = network.dtype
         self._rule = Packed(self._dtype, Rule.of(self.control, self._dtype))
         self._prepared = self._prepared or [
-            PreparedLayer(population.operator, self._dtype, self.threads, population.weights)
-            for population in network.populations
+            prepare_layer(population, self._dtype, self.threads) for population in network.populations
         ]
         if self.control.table.adaptive:
             # Adaptive steps magnify rounding, so a small batch takes the same route as a modest one.

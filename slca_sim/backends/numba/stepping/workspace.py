@@ -12,6 +12,7 @@ from slca_sim.backends.numba.linalg.matrix import Matrix
 from slca_sim.backends.numba.runtime.jit import inlined
 from slca_sim.backends.numba.runtime.simd import numbers_per_vector, vector_length, whole_vectors
 from slca_sim.backends.numba.runtime.structs import STAGGER, Doubles, Ints, Reals, aligned, integers, unpacker
+from slca_sim.backends.numba.stepping.couplings import Couplings
 from slca_sim.backends.numba.stepping.crowding import MOST_SET_NEURONS, has_triangle
 from slca_sim.backends.numba.stepping.filters import Filters
 from slca_sim.backends.numba.stepping.jitter import Jitter
@@ -171,6 +172,7 @@ class Workspace(NamedTuple):
     results: Results
     masking: Masking
     jitter: Jitter
+    couplings: Couplings
     own_weights: bool  # `W` is not ΦΦᵀ − I
     triangle_share: float  # of a set; once more than this is active, its `W` is kept as a triangle
 
@@ -187,6 +189,7 @@ class Workspace(NamedTuple):
             results=Results.fitting(layer, filters, capacity, stages, dtype),
             masking=Masking.fitting(layer, prepared.unmasked_weights, dtype),
             jitter=Jitter.fitting(layer, filters.most_steps, control.noise, dtype),
+            couplings=Couplings.fitting(prepared),
             own_weights=prepared.has_own_weights,
             triangle_share=TRIANGLE_SHARE if has_triangle(layer, prepared.is_symmetric) else math.inf,
         )
