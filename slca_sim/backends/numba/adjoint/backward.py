@@ -7,9 +7,9 @@ from slca_sim.backends.numba.adjoint.through_atoms import back_through_atoms
 from slca_sim.backends.numba.adjoint.through_weights import back_through_weights, held_adjoint, sum_held
 from slca_sim.backends.numba.equation.layer import LayerData
 from slca_sim.backends.numba.equation.threshold import add_lam_gradient, apply_jacobian
-from slca_sim.backends.numba.linalg.groups import Selection, gather
+from slca_sim.backends.numba.linalg.groups import Selection, gather, scatter
 from slca_sim.backends.numba.linalg.matrix import row
-from slca_sim.backends.numba.linalg.vectors import add_scaled
+from slca_sim.backends.numba.linalg.vectors import add_scaled, clear
 from slca_sim.backends.numba.runtime.jit import routine
 from slca_sim.backends.numba.runtime.simd import at
 from slca_sim.backends.numba.runtime.structs import Reals
@@ -51,6 +51,27 @@ def through_threshold(layer: LayerData, batch: Batch, share: Share, size: int, u
 
 
 @routine
+def _through_active_thresholds(
+    layer: LayerData, batch: Batch, share: Share, chosen: Selection, u: Reals, values: Reals
+) -> None:
+    """The same for whole rows in which only the chosen groups are active. It spares the others a root and quotients."""
+    active = share.active
+    scratch = share.adjoints.jacobian_scratch
+    gather(active.u, u, chosen)
+    gather(active.group_lam, layer.group_lam, chosen)
+    gather(active.of_code, values, chosen)
+    if batch.wanted.lam:
+        gather(active.of_lam, share.adjoints.of_lam, chosen)
+        add_lam_gradient(
+            layer.threshold, active.of_lam, active.of_code, active.u, active.group_lam, chosen.padded, scratch
+        )
+        scatter(share.adjoints.of_lam, active.of_lam, chosen)
+    apply_jacobian(layer.threshold, active.of_code, active.u, active.group_lam, chosen.padded, scratch)
+    clear(values, layer.padded)
+    scatter(values, active.of_code, chosen)
+
+
+@routine
 def carry_back(layer: LayerData, rule: Rule, batch: Batch, share: Share, taped: Taped) -> None:
     """Carry the adjoint of the last state back through the taped steps."""
     adjoints = share.adjoints
@@ -68,11 +89,13 @@ def carry_back(layer: LayerData, rule: Rule, batch: Batch, share: Share, taped: 
             weights = at(batch.later_weights, stage * (rule.stages + 1) + stage + 1)
             later = Slopes(first=row(adjoints.of_stages, stage + 1), stride=layer.padded, terms=rule.stages - stage)
             combine(of_slope, adjoints.zeros, rule.dt * layer.rates[0], weights, later, size)
-            if not layer.has_weights:
-                back_through_atoms(layer, batch, adjoints, taped.sample, u, out)
-            elif back_through_weights(layer, share, chosen, held, u, out) and batch.wanted.basis:
-                held += 1
-            through_threshold(layer, batch, share, size, u, out)
+            if layer.has_weights:
+                if back_through_weights(layer, share, chosen, held, u, out) and batch.wanted.basis:
+                    held += 1
+                through_threshold(layer, batch, share, size, u, out)
+            else:
+                active_now = back_through_atoms(layer, batch, adjoints, taped.sample, u, out)
+                _through_active_thresholds(layer, batch, share, active_now, u, out)
             add_scaled(out, out, -1.0, of_slope, size)
             if held == HELD:
                 sum_held(layer, share, chosen, held)

@@ -25,13 +25,18 @@ def tape_whole_layer(field: Field, rule: Rule, tape: Tape, states: Reals, size: 
         tape.stage_rows[stage] = stage * size
     unstable_steps = 0
     tape.step.lengths[0] = rule.dt
+    # Steps go up and down the rows of codes and slopes in turn, so that each starts where the last one ended.
+    first = 0
+    stride = size
     for step in range(steps):
+        for stage in range(rule.stages + 1):
+            tape.code_rows[stage] = first + stage * stride
         stages = Stages(
             states=Matrix(at(states, step * rule.stages * size), tape.stage_rows),
-            codes=Matrix(tape.codes, tape.stage_rows),
-            slopes=tape.slopes,
-            slope_stride=size,
-            noiseless_slope=tape.slopes,
+            codes=Matrix(tape.codes, tape.code_rows),
+            slopes=at(tape.slopes, first),
+            slope_stride=stride,
+            noiseless_slope=at(tape.slopes, first),
             width=size,
             neurons=size,
         )
@@ -41,10 +46,13 @@ def tape_whole_layer(field: Field, rule: Rule, tape: Tape, states: Reals, size: 
             a = row(stages.codes, stage)
             for i in range(0, size, vector_length(a)):
                 store(tape.activity, i, fma(load(a, i), load(a, i), load(tape.activity, i)))
-        copy(tape.codes, row(stages.codes, rule.stages), size)
-        copy(tape.slopes, at(tape.slopes, rule.stages * size), size)
+        first += rule.stages * stride
+        stride = -stride
         if is_set(stop):
             break
+    if first:
+        copy(tape.codes, at(tape.codes, first), size)
+        copy(tape.slopes, at(tape.slopes, first), size)
     return unstable_steps
 
 

@@ -72,6 +72,7 @@ class Tape(NamedTuple):
     codes: Reals  # one for each stage of a step
     slopes: Reals
     stage_rows: Ints  # where each stage lies, from the start of its step
+    code_rows: Ints  # likewise for `codes`, which a step may take in either order
     activity: Reals  # positive for a neuron that has been active
     lanes: Lanes  # a single one
     step: Steps
@@ -86,6 +87,7 @@ class Tape(NamedTuple):
             codes=aligned((stages + 1) * size, dtype),
             slopes=aligned((stages + 1) * size, dtype),
             stage_rows=np.arange(stages + 1) * size,
+            code_rows=integers(stages + 1),
             activity=aligned(size, dtype),
             lanes=Lanes.fitting(1),
             step=Steps.fitting(1),
@@ -129,20 +131,22 @@ class Adjoints(NamedTuple):
 
 
 class ActivePart(NamedTuple):
-    """For a layer with `W`: compact rows over the groups that were ever active."""
+    """Compact rows: for a layer with `W` over the groups that were ever active, and else over those active now."""
 
     first_neurons: Ints
     group_lam: Reals
-    drive: Reals
     u: Reals
+    of_code: Reals  # the derivative of the sample's loss
+    of_lam: Reals
+    # The rest serves only a layer with `W`.
+    drive: Reals
     minus_weights: Reals  # its triangle
     products: Ints  # one counter
     rows: Ints  # of `held` and `outer_products`
     partner_rows: Ints  # of `held`, with each pair swapped
     held: Reals  # a pair of rows for each of the last few evaluations: the slope's adjoint, and the code
     outer_products: Reals  # a few rows of their sum
-    of_drive: Reals  # the derivative of the sample's loss
-    of_lam: Reals
+    of_drive: Reals
     atom_rows: Ints
 
     @classmethod
@@ -152,9 +156,11 @@ class ActivePart(NamedTuple):
         summed_rows = SUMMED_ROWS + layer.members
         return cls(
             first_neurons=integers(layer.padded),
-            group_lam=aligned(size, dtype),
+            group_lam=aligned(layer.padded, dtype),
+            u=aligned(layer.padded, dtype),
+            of_code=aligned(layer.padded, dtype),
+            of_lam=aligned(layer.padded, dtype),
             drive=aligned(size, dtype),
-            u=aligned(size, dtype),
             minus_weights=aligned(size * stride // 2, dtype, zeroed=False),
             products=integers(1),
             rows=integers(max(2 * HELD, summed_rows)),
@@ -162,7 +168,6 @@ class ActivePart(NamedTuple):
             held=aligned(2 * HELD * stride, dtype, zeroed=False),
             outer_products=aligned(summed_rows * stride, dtype, zeroed=False),
             of_drive=aligned(size, dtype),
-            of_lam=aligned(size, dtype),
             atom_rows=integers(size),
         )
 

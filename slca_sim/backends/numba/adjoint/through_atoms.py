@@ -6,6 +6,7 @@ from slca_sim.backends.numba.equation.convolution import paint, read_patch, subt
 from slca_sim.backends.numba.equation.energy import reconstruction_error
 from slca_sim.backends.numba.equation.layer import Geometry, LayerData
 from slca_sim.backends.numba.equation.threshold import activate, add_penalty_gradient, penalty
+from slca_sim.backends.numba.linalg.groups import Selection
 from slca_sim.backends.numba.linalg.matrix import row
 from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, dot, list_nonzero, weigh
 from slca_sim.backends.numba.runtime.jit import routine, section
@@ -39,10 +40,12 @@ def through_loss(layer: LayerData, batch: Batch, adjoints: Adjoints, sample: int
 
 
 @section
-def back_through_atoms(layer: LayerData, batch: Batch, adjoints: Adjoints, sample: int, u: Reals, out: Reals) -> None:
+def back_through_atoms(
+    layer: LayerData, batch: Batch, adjoints: Adjoints, sample: int, u: Reals, out: Reals
+) -> Selection:
     """For one evaluation of the target `Φ(x − Φᵀa) + a`: add to the gradients, and put the derivative by `a` in `out`.
 
-    That is right only for the active groups, but the Jacobian removes the others.
+    That is right only for the active groups, which it returns.
     """
     canvas_size = layer.geometry.canvas_size
     a = adjoints.a
@@ -50,14 +53,14 @@ def back_through_atoms(layer: LayerData, batch: Batch, adjoints: Adjoints, sampl
     activate(layer.threshold, a, u, layer.group_lam, layer.padded)
     clear(adjoints.image, canvas_size)
     _subtract_masked(layer, adjoints, adjoints.image, of_slope)
-    copy(out, of_slope, layer.padded)
-    _visit_active(layer, batch, adjoints, a, 1.0, adjoints.image, out)
     if batch.wanted.x:
         add_scaled(adjoints.of_input, adjoints.of_input, -1.0, adjoints.image, canvas_size)
     if batch.wanted.basis:
         paint(layer.geometry, adjoints.residual, batch.inputs.x, sample)
         _subtract_masked(layer, adjoints, adjoints.residual, a)
         _add_outer(layer, adjoints, of_slope, adjoints.residual)
+    copy(out, of_slope, layer.padded)
+    return _visit_active(layer, batch, adjoints, a, 1.0, adjoints.image, out)
 
 
 @routine
@@ -80,10 +83,11 @@ def _subtract_masked(layer: LayerData, adjoints: Adjoints, canvas: Reals, code: 
 @routine
 def _visit_active(
     layer: LayerData, batch: Batch, adjoints: Adjoints, a: Reals, sign: float, canvas: Reals, out: Reals
-) -> None:
+) -> Selection:
     """Add `Φ·canvas` to `out`, and `sign · a ⊗ canvas` to the atoms' gradient, from one reading of each patch.
 
-    It visits whole groups, since a member whose code happens to be 0 still passes a change on.
+    It visits whole groups, since a member whose code happens to be 0 still passes a change on. It returns
+    them, listed in the scratch memory.
     """
     geometry = layer.geometry
     chosen = select_active(a, adjoints.scratch.active, layer.neurons, layer.members)
@@ -100,6 +104,7 @@ def _visit_active(
             if batch.wanted.basis:
                 of_atom = row(adjoints.of_atoms, atom)
                 add_scaled(of_atom, of_atom, sign * a[neuron], patch, geometry.padded_taps)
+    return chosen
 
 
 @routine
