@@ -76,7 +76,7 @@ class Network:
 
     @property
     def fastest_rate(self) -> float:
-        """A bound at every state. Where the layers only feed forward, the system's modes are those of its layers.
+        """An estimate, over all states. Where the layers only feed forward, the modes are those of the layers.
 
         Under feedback there is none: a silent group leaks at `(1 + k·g/lam) / τ`, and `g` grows with the residual.
         """

@@ -17,7 +17,7 @@ def test_the_demo_runs_offline_over_its_own_files_and_its_advice_works(shell, mo
     assert status == 0
 
     run = slca.load_run("runs/demo.h5")
-    assert (run.status, run.config["backend"], run.config["dtype"]) == ("finished", "numba", "float32")
+    assert (run.status, run.config["backend"], run.config["dtype"]) == ("finished", "numpy", "float32")
     energy = run.energy[:].mean(axis=1)
     assert (np.diff(energy) < 1e-4).all() and energy[-1] < energy[0] / 2
     assert f"{energy[-1]:.3f} at the end" in out

@@ -134,6 +134,7 @@ def test_the_bound_holds_where_the_quick_estimate_finds_a_lower_eigenvalue(size)
     population = Experiment(layer, np.ones(size)).ideal.populations[0]
     assert population.operator.lipschitz < 4.05
     assert 4.1 - 1e-9 <= population.rate_bound <= 4.1 * 1.01 + 1e-9
+    assert slca.analysis.spectrum(layer, np.ones((size, 1))).safe_dt["euler"] <= 2 / 4.1 + 1e-9
     with pytest.raises(slca.SlcaError, match="unstable for euler"):
         slca.simulate(layer, axes[:, 0], 100.0, method="euler", dt=2 / 4.06, backend="numpy")
 

@@ -10,6 +10,8 @@ import slca_sim as slca
 def simulating(layer, x):
     slca.simulate(layer, x, t_end=0.1, backend="numba")
     slca.simulate(layer, x, t_end=0.1, mismatch={"taus": 0.1}, backend="numba")
+    large = slca.Layer(np.eye(256, dtype=x.dtype)[:, None], layer.lam)
+    slca.simulate(large, np.ones(256, x.dtype), t_end=0.1, weight_bits=8, mismatch={"weights": 0.1}, backend="numba")
     slca.simulate(layer, x, t_end=0.1, neuron=slca.Spiking("delta"), backend="numba")
     slca.simulate(layer, slca.Frames([x] * 20, np.arange(20) / 100), t_end=0.2, backend="numba")
     convolution = slca.ConvLayer(layer.basis.reshape(2, 2, 2, 2, 1), layer.lam)

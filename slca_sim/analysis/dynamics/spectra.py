@@ -182,7 +182,7 @@ def _spectrum(point: _Point, layers: Iterable[int]) -> Spectrum:
     fastest = float(np.abs(rates).max())
     rates = np.sort(rates.real if np.abs(rates.imag).max() <= REAL * fastest else rates)
     slowest = float(rates[0].real)
-    bound = max(network.populations[block[0]].fastest_rate if len(block) == 1 else np.inf for block in blocks)
+    bound = max(network.populations[block[0]].rate_bound if len(block) == 1 else np.inf for block in blocks)
     tables = _explicit_methods()
     return Spectrum(
         eigenvalues=-rates,

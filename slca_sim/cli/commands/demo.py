@@ -1,15 +1,11 @@
-"""Simulate twenty shipped MNIST digits on the Numba back end, draw the result, and parse a 7 into its parts.
+"""Simulate twenty shipped MNIST digits, draw the result, and parse a 7 into its parts.
 
-It needs no network. Its files all start with "demo", and running it again replaces them.
+It needs no network, and compiles nothing. Its files all start with "demo", and running it again replaces them.
 """
 
 import argparse
-import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +19,6 @@ from slca_sim.cli.flags.general import (
     add_json,
 )
 from slca_sim.cli.printing import report, shown
-from slca_sim.machine import thread_count
 from slca_sim.results.run import Run
 from slca_sim.storage.files import as_path, check_target
 from slca_sim.text_tables import table
@@ -54,23 +49,22 @@ def run(args: argparse.Namespace) -> None:
     assert labels is not None
     x = images[:DIGITS]
 
-    with _meanwhile(partial(_parse, _typical(images[labels == 7]))) as parsed:
-        _note(f"Simulating {DIGITS} digits with {LAYER} ...")
-        result = slca.simulate(
-            layer,
-            x,
-            SPAN * layer.layers[0].tau,
-            rtol=RTOL,
-            save_at=SAVED_TIMES,
-            backend="numba",
-            labels=labels[:DIGITS],
-            out=folder / "demo.h5",
-            overwrite=True,
-        )
-        _note(f"Finding their steady states, and parsing a 7 with {HIERARCHY} ...")
-        # NumPy solves so few samples in less time than more kernels would take to compile.
-        steady = slca.encode(layer, x, start=result.a[-1], backend="numpy")
-        tree = parsed()
+    # NumPy does so little work in less time than the kernels would take to compile.
+    _note(f"Simulating {DIGITS} digits with {LAYER} ...")
+    result = slca.simulate(
+        layer,
+        x,
+        SPAN * layer.layers[0].tau,
+        rtol=RTOL,
+        save_at=SAVED_TIMES,
+        backend="numpy",
+        labels=labels[:DIGITS],
+        out=folder / "demo.h5",
+        overwrite=True,
+    )
+    _note(f"Finding their steady states, and parsing a 7 with {HIERARCHY} ...")
+    steady = slca.encode(layer, x, start=result.a[-1], backend="numpy")
+    tree = slca.parse(slca.load_model(HIERARCHY), _typical(images[labels == 7]), backend="numpy")
     _note("Drawing ...")
     written = {folder / "demo.h5": "the trajectories, for h5py, xarray or MATLAB"} | _draw(folder, result, tree)
 
@@ -78,23 +72,6 @@ def run(args: argparse.Namespace) -> None:
     listing = table(((shown(path), about) for path, about in written.items()), indent=2)
     paragraphs = [_story(facts), f"Wrote, in {facts['seconds']:.0f} s\n{listing}", _next_steps(folder)]
     report(args, facts, "\n" + "\n\n".join(paragraphs))
-
-
-def _parse(image: np.ndarray) -> ParseTree:
-    return slca.parse(slca.load_model(HIERARCHY), image, backend="numpy", threads=1)
-
-
-@contextmanager
-def _meanwhile(job: Callable[[], ParseTree]) -> Iterator[Callable[[], ParseTree]]:
-    """Start the job on another core, if there is one, since compiling keeps this Python busy. Yields its getter."""
-    if thread_count() == 1:
-        yield job
-        return
-    import loky  # unlike the standard library's workers, its own don't run the caller's script again
-
-    deaf_to_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
-    with loky.ProcessPoolExecutor(1, initializer=deaf_to_ctrl_c) as pool:
-        yield pool.submit(job).result
 
 
 def _note(text: str) -> None:

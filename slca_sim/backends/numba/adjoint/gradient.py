@@ -98,7 +98,7 @@ class Unroller:
         """The gradient with respect to the atoms. It is summed in the first share's arrays."""
         taps = self.layer.geometry.taps
         first, *others = shares
-        if first.of_gram.count:
+        if first.of_gram.copies:
             add_to_atoms(self.layer, first.of_gram, [share.adjoints.of_atoms for share in shares])
         of_atoms = first.adjoints.of_atoms.values[:, :taps]
         # An unstable run overflows before it is reported as such.

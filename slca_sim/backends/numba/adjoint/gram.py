@@ -28,7 +28,7 @@ class Triangles(NamedTuple):
     The rows of a band are all as long as its last, with zeros in the tiles above the diagonal.
     """
 
-    count: int = 0
+    copies: int = 0
     size: int = 0  # numbers in each
     band: int = 0  # rows, in whole groups
     values: Reals = None
@@ -45,7 +45,7 @@ class Triangles(NamedTuple):
         ends = np.cumsum(lengths)
         size = whole_vectors(int(ends[-1]), dtype)
         return cls(
-            count=count,
+            copies=count,
             size=size,
             band=band,
             values=aligned(count * size, dtype, zeroed=False),
@@ -135,7 +135,7 @@ def _total_band(triangles: Triangles, members: int, first: int, end: int) -> Non
     """Sum these rows in the first triangle. The tiles on the diagonal are halved, since both products have them."""
     start = triangles.rows[first]
     summed = at(triangles.values, start)
-    for thread in range(1, triangles.count):
+    for thread in range(1, triangles.copies):
         add_scaled(summed, summed, 1.0, at(triangle_of(triangles, thread), start), triangles.rows[end] - start)
     for neuron in range(first, end, members):
         tile = at(triangles.values, triangles.rows[neuron] + triangles.columns[neuron])
