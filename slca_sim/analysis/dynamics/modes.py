@@ -117,7 +117,7 @@ def _active_part(synapses: Synapses, sending: np.ndarray) -> Population:
         tau=1 / population.rates[neurons],
         group_lam=population.group_lam[sending],
         rates=population.rates[neurons],
-        weights=by_source.T,
+        own_weights=by_source.T,
     )
 
 
