@@ -7,19 +7,29 @@ struct Index {
 extern Index threadIdx;
 extern Index blockIdx;
 extern Index blockDim;
+extern Index gridDim;
 extern int warpSize;
+
+// What a kernel is compiled for on a card, it reads from here.
+constexpr int MOST_OPTIONS = 32;
+extern "C" int options[MOST_OPTIONS];
 
 #define __global__
 #define __device__
 #define __shared__
 #define __forceinline__ inline
-#define __launch_bounds__(threads, blocks)
+#define __noinline__
+#define __grid_constant__
+#define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // This makes the kernels' `extern char shared_memory[]` a pointer, so that each block gets an allocation of its own.
 #define shared_memory (*emulated_shared_memory)
 #define __syncthreads() block_barrier(__LINE__)
+#define __syncthreads_count(vote) block_vote(vote, __LINE__)
+#define __syncthreads_or(vote) (block_vote(vote, __LINE__) > 0)
 
 void block_barrier(int line);
+int block_vote(bool vote, int line);  // a barrier that counts the votes
 const double* warp_exchange(unsigned mask, double value);  // every lane's value
 
 // It runs `kernel(arguments)` in every thread, and returns what went wrong, or null.
@@ -31,6 +41,11 @@ T __shfl_xor_sync(unsigned mask, T value, int distance) {
     return T(warp_exchange(mask, value)[(threadIdx.x % warpSize) ^ distance]);
 }
 
+template <class T>
+T __shfl_sync(unsigned mask, T value, int lane) {
+    return T(warp_exchange(mask, value)[lane % warpSize]);
+}
+
 inline unsigned __ballot_sync(unsigned mask, bool vote) {
     const double* votes = warp_exchange(mask, vote);
     unsigned result = 0;
@@ -40,6 +55,14 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
 
 #ifndef SCHEDULER
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline int min(int first, int second) { return first < second ? first : second; }
+inline int max(int first, int second) { return first > second ? first : second; }
+template <class T>
+T __ldg(const T* address) {
+    return *address;
+}
+static inline float fabs(float x) { return __builtin_fabsf(x); }
 inline double __dmul_rn(double first, double second) {
     volatile double product = first * second;
     return product;

@@ -22,6 +22,11 @@ C_TYPES = {
     "uint64": "long long unsigned int",
 }
 SANITIZERS = {"memory": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"], "races": ["-fsanitize=thread"]}
+# The compiler then calls a function before every load, which traffic.cpp defines.
+REPORTING_LOADS = ["-fsanitize=kernel-address", "--param=asan-instrumentation-with-call-threshold=0"]
+OPTION = re.compile(r"^(?:\[\[maybe_unused\]\] )?constexpr int (\w+) = (-?\d+);  // option$", re.MULTILINE)
+MOST_OPTIONS = 32  # as in device.h
+MOST_WATCHED = 64  # as in traffic.cpp
 
 
 def missing(reason):
@@ -38,6 +43,14 @@ def require_compiler():
 
 def kernel_names(source):
     return re.findall(r'extern "C" __global__ void\s+(?:__launch_bounds__\(.*\)\s+)?(\w+)\(', source)
+
+
+@cache
+def without_options(source):
+    """The source with each option as a variable, and their values. One build then serves every choice of options."""
+    names = [name for name, _ in OPTION.findall(source)]
+    generic = OPTION.sub(lambda line: f"static const int& {line[1]} = options[{names.index(line[1])}];", source)
+    return generic, tuple(int(value) for _, value in OPTION.findall(source))
 
 
 @cache
@@ -98,10 +111,14 @@ def _kernels(source, *flags):
 
 
 class Library:
-    def __init__(self, source):
+    def __init__(self, source, count_reads=False):
         self.names = kernel_names(source)
         # PyDLL keeps the interpreter's lock, as the scheduler runs one launch at a time.
-        library = ctypes.PyDLL(_build("-shared", _kernels(source, "-O1"), _support("scheduler.cpp")))
+        flags = REPORTING_LOADS if count_reads else []
+        objects = _kernels(source, "-O1", *flags), _support("scheduler.cpp"), _support("traffic.cpp")
+        library = ctypes.PyDLL(_build("-shared", *objects))
+        self._options = (ctypes.c_int * MOST_OPTIONS).in_dll(library, "options")
+        self._watched = (ctypes.c_uint64 * MOST_WATCHED * 3).in_dll(library, "watched")
         self._kernels = (ctypes.c_void_p * len(self.names)).in_dll(library, "kernels")
         signatures = (ctypes.c_char_p * len(self.names)).in_dll(library, "signatures")
         self.parameters = [re.search(r"= \{(.*)\}", text.decode())[1].split(", ") for text in signatures]
@@ -109,7 +126,17 @@ class Library:
         self._launch.restype = ctypes.c_char_p
         self._launch.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_int] * 4
 
-    def launch(self, index, addresses, *sizes):
+    def watch(self, arrays):
+        """Start to count the bytes that are read from these arrays. The result holds the counts from then on."""
+        starts, lengths, counts = self._watched
+        ctypes.memset(self._watched, 0, ctypes.sizeof(self._watched))
+        for place, array in enumerate(arrays):
+            starts[place] = array.ctypes.data
+            lengths[place] = array.nbytes
+        return counts
+
+    def launch(self, index, options, addresses, *sizes):
+        self._options[: len(options)] = options
         if fault := self._launch(self._kernels[index], addresses, *sizes):
             raise RuntimeError(f"{self.names[index]}: {fault.decode()}")
 
@@ -128,7 +155,7 @@ def _program(source, sanitizer):
 def replay(source, sanitizer, launches):
     """Run launches that the stand-in recorded. The result is the sanitizer's report, which is empty if all is well."""
     options = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "halt_on_error=1"}
-    program = _program(source, sanitizer)
+    program = _program(without_options(source)[0], sanitizer)
     result = subprocess.run([program], input=b"".join(launches), capture_output=True, env=os.environ | options)
     report = result.stderr.decode()
     if "unexpected memory mapping" in report:

@@ -24,6 +24,8 @@ int main() {
         int warp = read_number();
         int shared_bytes = read_number();
         int count = read_number();
+        int option_count = read_number();
+        for (int index = 0; index < option_count; ++index) options[index] = read_number();
         void* arguments[MOST_ARGUMENTS];
         void* data[MOST_ARGUMENTS];
         for (int index = 0; index < count; ++index) {

@@ -15,7 +15,9 @@
 Index threadIdx;
 Index blockIdx;
 Index blockDim;
+Index gridDim;
 int warpSize;
+int options[MOST_OPTIONS];
 char (*emulated_shared_memory)[];
 
 namespace {
@@ -152,6 +154,15 @@ void block_barrier(int line) {
 #endif
 }
 
+int block_vote(bool vote, int line) {
+    static int tallies[2];  // a quick thread may vote again before a slow one has read the last tally
+    int& tally = tallies[block.passed % 2];
+    if (!block.waiting) tally = 0;
+    tally += vote;
+    block_barrier(line);
+    return tally;
+}
+
 const double* warp_exchange(unsigned mask, double value) {
     if (mask != 0xffffffffu || blockDim.x % warpSize) fail("a shuffle names lanes that don't exist, or not all lanes");
     int first = threadIdx.x / warpSize * warpSize;
@@ -166,6 +177,7 @@ const char* launch(Kernel kernel, void** arguments, int blocks, int threads, int
     current_kernel = kernel;
     current_arguments = arguments;
     blockDim.x = threads;
+    gridDim.x = blocks;
     warpSize = warp;
     fault = nullptr;
     host.started = true;

@@ -4,8 +4,10 @@ It holds only what the back end uses. test_compile.py checks those names and the
 """
 
 import ctypes
+import re
 import struct
 import sys
+from collections import Counter
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
@@ -34,12 +36,14 @@ class Kernel:
     def __init__(self, card, source, name):
         self._card = card
         self._source = source
-        self._library = emulator.library(source)
+        generic, self._options = emulator.without_options(source)
+        self._library = emulator.library(generic, card.bytes_read is not None)
         self._name = name
         self._index = self._library.names.index(name)
         self._parameters = self._library.parameters[self._index]
         self.max_dynamic_shared_size_bytes = min(DEFAULT_SHARED_BYTES, card.attributes["MaxSharedMemoryPerBlockOptin"])
-        self._most_threads = MOST_THREADS_UNBOUNDED if name.endswith("fold") else card.attributes["MaxThreadsPerBlock"]
+        bounded = re.search(rf"__launch_bounds__\(.*\)\s+{name}\(", source)
+        self._most_threads = card.attributes["MaxThreadsPerBlock"] if bounded else MOST_THREADS_UNBOUNDED
 
     def __call__(self, grid, block, args, *, shared_mem=0):
         card = self._card
@@ -56,8 +60,24 @@ class Kernel:
         if card.recorded is not None:
             card.recorded.append((self._source, self._record(args, held, sizes)))
         card.launches[self._name] += 1
+        card.blocks[self._name] = max(card.blocks[self._name], blocks)
         card.ledger.busy = True
-        self._library.launch(self._index, (ctypes.c_void_p * len(held))(*map(ctypes.addressof, held)), *sizes)
+        addresses = (ctypes.c_void_p * len(held))(*map(ctypes.addressof, held))
+        with self._watching(args):
+            self._library.launch(self._index, self._options, addresses, *sizes)
+
+    @contextmanager
+    def _watching(self, args):
+        """Count the bytes that a launch reads from each of its arrays."""
+        counts = self._card.bytes_read
+        if counts is None:
+            yield
+            return
+        arrays = {place: value._data for place, value in enumerate(args) if type(value) is ndarray}
+        read = self._library.watch(arrays.values())
+        yield
+        for place, count in zip(arrays, read, strict=False):
+            counts[self._name, place] += count
 
     def _checked(self, value, kind):
         """The bytes that the driver would pass. CuPy itself checks none of this."""
@@ -86,7 +106,8 @@ class Kernel:
 
     def _record(self, args, held, sizes):
         """A launch as replay.cpp reads it."""
-        parts = [struct.pack("6q", self._index, *sizes, len(args))]
+        options = struct.pack(f"{len(self._options) + 1}q", len(self._options), *self._options)
+        parts = [struct.pack("6q", self._index, *sizes, len(args)), options]
         for value, passed, kind in zip(args, held, self._parameters, strict=True):
             is_array = kind.endswith("*")
             if value is None:
@@ -132,22 +153,32 @@ class Stream:
 
 
 class StandIn:
-    """The default has warps of 4 and blocks of 8 threads, which keeps the shared suite quick."""
+    """The default has warps of 4 and blocks of 8 threads, which keeps the shared suite quick.
 
-    def __init__(self, *, warp=4, threads=8, shared_bytes=99 * 1024, memory=2**33):
+    With `count_reads`, the kernels are built to report every load, which makes them slower.
+    """
+
+    def __init__(self, *, warp=4, threads=8, shared_bytes=99 * 1024, memory=2**33, processors=4, count_reads=False):
         self.attributes = {
             "WarpSize": warp,
             "MaxThreadsPerBlock": threads,
             "MaxSharedMemoryPerBlockOptin": shared_bytes,
-            "MultiProcessorCount": 4,
+            "MultiProcessorCount": processors,
         }
         self.ledger = Ledger(memory)
         self.pinned = {}
-        self.launches = dict.fromkeys(("array_stage", "block_steps", "unfold", "fold"), 0)
+        self.launches = Counter()  # by the name of the kernel
+        self.blocks = Counter()  # the most in one launch, likewise
+        self.bytes_read = Counter() if count_reads else None  # by the name and the place of the argument
         self.overlapped = 0  # copies that were under way while the card had work
         self.recorded = None  # make it a list to collect (source, launch) pairs for the sanitizers
         self.cupy = _module("cupy", ndarray=ndarray, cuda=self._cuda(), **self._creation(), **self._functions())
         self.cupyx = _module("cupyx", empty_pinned=self._empty_pinned)
+
+    @property
+    def work(self):
+        """Launches, array operations and copies so far, by name. Subtract an earlier one, and take `.total()`."""
+        return self.launches + self.ledger.operations
 
     def install(self, monkeypatch):
         emulator.require_compiler()
@@ -161,12 +192,12 @@ class StandIn:
         return owner[...]
 
     def _creation(self):
-        def made(data):
-            self.ledger.busy = True
+        def made(data, name):
+            self.ledger.queue(name)
             return ndarray(data, self.ledger)
 
         def array(obj, dtype=None, *, order="K"):
-            return made(np.array(obj, dtype, order=order))
+            return made(np.array(obj, dtype, order=order), "array")
 
         def asarray(a, dtype=None):
             """CuPy would also copy a host array, and so hide one that was left behind."""
@@ -175,12 +206,12 @@ class StandIn:
         return {
             "array": array,
             "asarray": asarray,
-            "empty": lambda shape, dtype=float: made(_poisoned(shape, dtype)),
-            "zeros": lambda shape, dtype=float: made(np.zeros(shape, dtype)),
-            "full": lambda shape, fill_value, dtype=None: made(np.full(shape, fill_value, dtype)),
-            "eye": lambda N: made(np.eye(N)),
-            "arange": lambda start: made(np.arange(start)),
-            "empty_like": lambda prototype: made(_poisoned(prototype._data.shape, prototype.dtype)),
+            "empty": lambda shape, dtype=float: ndarray(_poisoned(shape, dtype), self.ledger),
+            "zeros": lambda shape, dtype=float: made(np.zeros(shape, dtype), "zeros"),
+            "full": lambda shape, fill_value, dtype=None: made(np.full(shape, fill_value, dtype), "full"),
+            "eye": lambda N: made(np.eye(N), "eye"),
+            "arange": lambda start: made(np.arange(start), "arange"),
+            "empty_like": lambda prototype: ndarray(_poisoned(prototype._data.shape, prototype.dtype), self.ledger),
             "zeros_like": lambda a: apply(np.zeros_like, a),
             "full_like": lambda a, fill_value: apply(np.full_like, a, fill_value),
         }
@@ -190,6 +221,7 @@ class StandIn:
             return lambda *args: apply(function, *args)
 
         def flatnonzero(a):
+            self.ledger.queue("flatnonzero")
             return ndarray(np.flatnonzero(a.get()), self.ledger)
 
         def searchsorted(a, v):

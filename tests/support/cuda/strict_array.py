@@ -5,6 +5,7 @@ It also refuses what CuPy allows but gets wrong or slow in silence: indices out 
 
 import operator
 import weakref
+from collections import Counter
 
 import numpy as np
 
@@ -24,6 +25,7 @@ class Ledger:
         self.peak = 0
         self.waits = 0  # times that the host waited for the card
         self.busy = False  # work has been queued since then
+        self.operations = Counter()  # array operations and copies, by name; views and allocations are free
         self._owners = {}
 
     def charge(self, data):
@@ -42,6 +44,10 @@ class Ledger:
         del self._owners[key]
         self.used -= size
 
+    def queue(self, name):
+        self.operations[name] += 1
+        self.busy = True
+
     def wait(self):
         self.waits += 1
         self.busy = False
@@ -59,7 +65,7 @@ def apply(function, *operands, **options):
     ledger = next((value._ledger for value in operands if type(value) is ndarray), None)
     if ledger is None:
         raise TypeError(f"{function.__name__} needs a cupy.ndarray")
-    ledger.busy = True
+    ledger.queue(function.__name__)
     with np.errstate(all="ignore"):
         return ndarray(np.asarray(function(*map(operand, operands), **options)), ledger)
 
@@ -100,6 +106,7 @@ class ndarray:
             raise TypeError("out must be a NumPy array of the same dtype and shape")
         if not out.flags.forc:
             raise RuntimeError("`out` cannot be specified when copying to non-contiguous ndarray")
+        self._ledger.operations["get"] += 1
         if stream is not None:
             stream.copy(self._data, out, blocking)
         else:
@@ -108,13 +115,15 @@ class ndarray:
         return out
 
     def reshape(self, *shape):
-        return ndarray(self._data.reshape(*shape), self._ledger)
+        return self._view_or_copy(self._data.reshape(*shape), "reshape")
 
     def copy(self):
         return apply(np.copy, self, order="C")
 
     def astype(self, dtype, *, copy=True):
-        return apply(lambda data: data.astype(dtype, copy=copy), self)
+        if not copy and self.dtype == dtype:
+            return self
+        return apply(np.ndarray.astype, self, dtype=dtype)
 
     def sum(self, axis=None, *, keepdims=False):
         return apply(np.sum, self, axis=axis, keepdims=keepdims)
@@ -133,6 +142,11 @@ class ndarray:
     def __matmul__(self, other):
         return self.dot(other)
 
+    def _view_or_copy(self, data, name):
+        if data.size and not np.may_share_memory(data, self._data):
+            self._ledger.queue(name)
+        return ndarray(data, self._ledger)
+
     def _key(self, key):
         parts = list(key) if isinstance(key, tuple) else [key]
         for index, part in enumerate(parts):
@@ -142,10 +156,10 @@ class ndarray:
         return tuple(parts)
 
     def __getitem__(self, key):
-        return ndarray(np.asarray(self._data[self._key(key)]), self._ledger)
+        return self._view_or_copy(np.asarray(self._data[self._key(key)]), "getitem")
 
     def __setitem__(self, key, value):
-        self._ledger.busy = True
+        self._ledger.queue("setitem")
         with np.errstate(all="ignore"):
             self._data[self._key(key)] = operand(value)
 
