@@ -1,4 +1,4 @@
-"""Figures. Each function takes data and, where it draws one panel, an optional `ax`, and returns the Figure.
+"""Figures. Each function takes data and returns the Figure. Its `ax` takes your own axes, one for each of its panels.
 
 `__init__.pyi` lists the public names, and each is imported on first use. No module here may bear one of those names,
 since importing it would hide the function.

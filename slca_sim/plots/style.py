@@ -1,7 +1,7 @@
 """The look that all figures share, and their making. Matplotlib's global settings are left alone."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias, cast
 
@@ -12,9 +12,11 @@ from matplotlib.ticker import LogFormatterSciNotation, LogLocator
 from numpy.typing import ArrayLike
 
 from slca_sim.errors import ArgumentError
+from slca_sim.plots.fonts import PaperFigure
 
 Size: TypeAlias = tuple[float, float]  # width and height, in inches
 Look: TypeAlias = dict[str, Any]  # keywords for Matplotlib, such as a line's colour and width
+Panels: TypeAlias = Axes | Sequence[Axes] | np.ndarray | None  # the caller's axes, one for each panel, row by row
 
 # Okabe and Ito's palette, which stays distinct with any common colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -41,7 +43,7 @@ def new_figure(size: Size = PANEL) -> Figure:
         raise ArgumentError(
             f"the figure would be {max(size):,.0f} inches long, and the limit is {MOST_INCHES}; show less"
         )
-    return pyplot.figure(figsize=size, layout="constrained")
+    return pyplot.figure(figsize=size, layout="constrained", FigureClass=PaperFigure)
 
 
 def new_panels(
@@ -54,6 +56,28 @@ def new_panels(
     for ax in grid.flat:
         dress(ax)
     return figure, grid
+
+
+def panels(
+    ax: Panels, rows: int, columns: int, *, size: Size | None = None, sharex: bool = False, sharey: bool = False
+) -> tuple[Figure, np.ndarray]:
+    """The caller's axes, or else new ones, as a (rows, columns) array; and their figure.
+
+    The caller's keep their look and share no more than they did, so each panel must be given its own scales.
+    """
+    if ax is None:
+        return new_panels(rows, columns, size=size, sharex=sharex, sharey=sharey)
+    given = np.array(ax, object).ravel()
+    for one in given:
+        if not isinstance(one, Axes):
+            raise ArgumentError(f"ax must hold Matplotlib Axes, not {type(one).__name__}")
+    distinct = len(set(given))
+    if not len(given) == distinct == rows * columns:
+        raise ArgumentError(
+            f"ax has {distinct} distinct Axes, but this figure needs {rows * columns}, "
+            f"as from plt.subplots({rows}, {columns})"
+        )
+    return one_panel(given[0])[0], given.reshape(rows, columns)
 
 
 def one_panel(ax: Axes | None, size: Size = PANEL) -> tuple[Figure, Axes]:
@@ -129,6 +153,12 @@ def caption(ax: Axes, title: str | None = None, x: str | None = None, y: str | N
         ax.set_ylabel(plain(y), fontsize=9)
 
 
+def headline(figure: Figure, ax: Panels, text: str, *, fontsize: float = 10) -> None:
+    """A title over all panels, unless `ax` gave the caller's own, whose figure may hold much else."""
+    if ax is None:
+        figure.suptitle(plain(text), fontsize=fontsize, color=INK)
+
+
 def legend(ax: Axes, **options: object) -> None:
     usual: Look = {"frameon": False, "fontsize": 8}
     ax.legend(**usual | options)
@@ -146,9 +176,26 @@ def logarithmic(ax: Axes, values: ArrayLike, absent: str = "", *, axis: Literal[
     if (finite > 0).any():
         set_scale = ax.set_xscale if axis == "x" else ax.set_yscale
         set_scale("log", nonpositive="mask")
-        decades = np.ptp(np.log10(finite[finite > 0]))
-        if axis == "x" and CROWDED_DECADES[0] < decades < CROWDED_DECADES[1]:
-            ax.xaxis.set_minor_locator(LogLocator(subs=(2, 5)))
-            ax.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))
+        if axis == "x":
+            _thin_minor_labels(ax, finite[finite > 0])
     elif absent and not finite.size:
         explain_empty(ax, absent, height=0.7)
+
+
+def logarithmic_time(ax: Axes, times: ArrayLike) -> None:
+    """A log scale along x, from the first of `times` after 0 to the last. Lines from time 0 enter from the left."""
+    times = np.asarray(times, float)
+    later = times[times > 0]
+    if not later.size:
+        return
+    last = later.max()
+    first = later.min() if later.min() < last else last / 10
+    ax.set_xscale("log", nonpositive="clip")
+    ax.set_xlim(first, last)
+    _thin_minor_labels(ax, np.array([first, last]))
+
+
+def _thin_minor_labels(ax: Axes, places: np.ndarray) -> None:
+    if CROWDED_DECADES[0] < np.ptp(np.log10(places)) < CROWDED_DECADES[1]:
+        ax.xaxis.set_minor_locator(LogLocator(subs=(2, 5)))
+        ax.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))
