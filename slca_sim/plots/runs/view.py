@@ -46,12 +46,13 @@ class View:
 
     run: Run
     layer: int
+    log_time: bool = False
 
     @classmethod
-    def of(cls, run: Run, layer: int = 0) -> Self:
+    def of(cls, run: Run, layer: int = 0, *, log_time: bool = False) -> Self:
         layers = check_run(run).layers
         chosen = layers[layer_number("layer", layer, len(layers))]
-        return cls(chosen, contents_of(chosen).own_layer("layer"))
+        return cls(chosen, contents_of(chosen).own_layer("layer"), log_time)
 
     @classmethod
     def of_each_layer(cls, run: Run) -> list[Self]:
@@ -88,6 +89,8 @@ class View:
         """All rows, or of a long run as many as can be drawn, the last included."""
         count = len(self.run.t)
         most = int(np.clip(MOST_NUMBERS // self.population.operator.neurons, FEWEST_TIMES, MOST_TIMES))
+        if self.log_time and count > most:  # even thinning would drop the onset
+            return np.unique(np.geomspace(1, count, most).round().astype(int)) - 1
         return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
     @property
@@ -160,8 +163,8 @@ class View:
                 f"run is layer {self.layer} of a hierarchy, which reconstructs amplitudes and not the input. "
                 "Pass the whole run, or draw a parse tree."
             )
-        given, mask = self._input(rows, column)
-        a = self._code(rows, column)
+        given, mask = self.given(rows, column)
+        a = self.code(rows, column)
         reached = np.isfinite(a).reshape(len(rows), -1).all(axis=1)  # a capped sample has NaN from its cap on
         like = decoding_like(given, mask)
         if not self.population.operator.dense:
@@ -175,7 +178,7 @@ class View:
         """From a value for every group at every position."""
         return by_group.reshape(-1, self.population.operator.kernels)[:, self.run.groups].reshape(-1)
 
-    def _input(self, rows: np.ndarray, column: int) -> Samples:
+    def given(self, rows: np.ndarray, column: int) -> Samples:
         """As it was given, and zero before the first frame."""
         experiment = self.experiment
         sample = self.run.samples[column]
@@ -190,7 +193,7 @@ class View:
         given[shown < 0] = 0
         return Samples(given, None if experiment.masks is None else experiment.masks[np.maximum(shown, 0), sample])
 
-    def _code(self, rows: np.ndarray, column: int) -> np.ndarray:
+    def code(self, rows: np.ndarray, column: int) -> np.ndarray:
         """`a` of every group, with zeros for those that were not recorded."""
         run = self.run
         a = np.zeros((len(rows), *self.population.operator.state_shape), self.experiment.dtype)
