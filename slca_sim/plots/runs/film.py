@@ -54,7 +54,7 @@ def animate(
         for frame in _frames(canvas, motions, len(rows)):
             frames.append(frame)
             report(len(frames) / len(rows))
-        _write_gif(temporary, frames)
+        write_gif(temporary, frames)
     return path
 
 
@@ -152,7 +152,7 @@ def _frames(canvas: FigureCanvasAgg, motions: list[Motion], count: int) -> Itera
         yield Image.fromarray(np.array(canvas.buffer_rgba())[..., :3])
 
 
-def _write_gif(path: Path, frames: list[Image.Image]) -> None:
+def write_gif(path: Path, frames: list[Image.Image]) -> None:
     first, *rest = frames
     durations = [FRAME_MILLISECONDS] * len(rest) + [LAST_FRAME_MILLISECONDS]
     # Pillow takes no list for a single frame.
