@@ -154,6 +154,13 @@ def frozen_array(name: str, value: object, dtype: DTypeLike = np.float64, *, ite
     return result
 
 
+def frozen_floats(name: str, value: object, *, item: str | None = None) -> np.ndarray:
+    """A `frozen_array` in float32 if it is given in no more than that, and otherwise in float64."""
+    array = real_array(name, value)
+    single = array.dtype.kind == "f" and array.dtype.itemsize <= 4
+    return frozen_array(name, array, np.float32 if single else np.float64, item=item)
+
+
 def indices(name: str, value: object, count: int) -> np.ndarray:
     """Distinct positions among `count`, from any form of `Indices`."""
     chosen = np.arange(count)[value] if isinstance(value, slice) else np.atleast_1d(real_array(name, value))

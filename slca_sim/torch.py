@@ -15,7 +15,7 @@ from slca_sim.errors import ArgumentError, BackendError
 from slca_sim.learning.pullback import Differentiation, Linearised, linearise
 from slca_sim.machine import thread_count
 from slca_sim.model.arrays import Shape
-from slca_sim.model.hierarchy import Hierarchy, Model, check_model
+from slca_sim.model.hierarchy import Hierarchy, Model, check_model, with_layers
 from slca_sim.model.layers import BaseLayer, Layer
 from slca_sim.simulation.method import MethodChoice
 
@@ -116,11 +116,9 @@ class SLCA(torch.nn.Module):
 
     def _model_of(self, tensors: Sequence[Tensor]) -> Model:
         """Values are compared, since a change through `.data` leaves no other trace."""
-        latest = self._latest
         layers = [self._layer_of(index, *pair) for index, pair in enumerate(zip(*_halves(tensors), strict=True))]
-        model = Hierarchy(layers, links=latest.links, info=latest.info) if isinstance(latest, Hierarchy) else layers[0]
-        self._latest = model
-        return model
+        self._latest = with_layers(self._latest, layers)
+        return self._latest
 
     def _layer_of(self, index: int, basis: Tensor, lam: Tensor) -> BaseLayer:
         if basis.dtype not in (torch.float32, torch.float64):

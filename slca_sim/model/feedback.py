@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from slca_sim.model.arrays import Array
-from slca_sim.model.link import Link, link_curvature, link_derivative, link_transposed
+from slca_sim.model.link import Link, link_curvature, link_derivative, link_transposed, output_shape
 from slca_sim.model.population import Population
 
 
@@ -29,7 +29,7 @@ class Feedback:
 
     @cached_property
     def residual(self) -> Array:
-        """`r`, shaped like `sigma`. The ideal basis gives it, whatever lateral weights the layer above has."""
+        """`r`, shaped like `y`. The ideal basis gives it, whatever lateral weights the layer above has."""
         return self.link.apply(self.sigma) - self._drawn(self.a)
 
     @cached_property
@@ -55,7 +55,7 @@ class Feedback:
         return -(shift_changes * self.direction).reshape(u_changes.shape) - self.extra_leak(u_changes)
 
     def error_changes(self, sigma_changes: Array, residual_changes: Array) -> Array:
-        """How `g` changes. All three are shaped like `sigma`."""
+        """How `g` changes, shaped like `sigma`."""
         bending = link_curvature(self.link, self.sigma, self.residual, sigma_changes)
         return link_transposed(self.link, self.sigma, residual_changes) + bending
 
@@ -68,9 +68,9 @@ class Feedback:
         return (self.shift * turned).reshape(u_changes.shape)
 
     def _drawn(self, a: Array) -> Array:
-        """`Φᵀa` of the layer above, shaped like `sigma`."""
+        """`Φᵀa` of the layer above, shaped like `y`."""
         operator = self.above.operator
-        return operator.trim(operator.synthesise(a)).reshape(len(a), *self.sigma.shape[1:])
+        return operator.trim(operator.synthesise(a)).reshape(len(a), *output_shape(self.link, self.sigma.shape[1:]))
 
     def _weighted(self, errors: Array) -> Array:
         return self.link.feedback * errors.reshape(len(errors), -1, 1)

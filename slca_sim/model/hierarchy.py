@@ -6,12 +6,13 @@ from itertools import cycle
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
+from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Shape
 from slca_sim.model.layers import BaseLayer, ConvLayer, Layer, population_of
-from slca_sim.model.link import Link, acting_link
+from slca_sim.model.link import Link, acting_link, mapped_link, output_shape, uses_grid
 from slca_sim.model.network import Network
 from slca_sim.model.thresholds.threshold import activation_of
 
@@ -21,8 +22,13 @@ PLACEMENT = ("stride", "padding", "boundary")  # of a convolution's atoms; flags
 class Hierarchy:
     """A stack of layers, lowest first, which goes wherever a layer goes.
 
-    `links[k]` turns the amplitudes of `layers[k]` into the input of `layers[k + 1]`; by default it passes them on
-    as they are. The model's preprocessing is that of its lowest layer.
+    Args:
+        layers: The model's preprocessing is that of the lowest.
+        links: `links[k]` turns the amplitudes of `layers[k]` into the input of `layers[k + 1]`. By default it passes
+            them on as they are.
+        decoders: For each layer None, or for a dense one an array (groups, members, *sample_shape): a linear map from
+            its `a` alone to the input as given. It serves pictures, and has no part in the dynamics.
+        info: Notes that are saved with the model; they must be JSON-serialisable.
     """
 
     def __init__(
@@ -30,6 +36,7 @@ class Hierarchy:
         layers: Sequence[BaseLayer],
         *,
         links: Sequence[Link | None] | None = None,
+        decoders: Sequence[ArrayLike | None] | None = None,
         info: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(layers, Sequence) or not layers or not all(isinstance(one, BaseLayer) for one in layers):
@@ -44,6 +51,7 @@ class Hierarchy:
         self.info = dict(info or {})
         for index, link in enumerate(self.links, 1):
             _check_joint(index, self.layers[index - 1], link, self.layers[index])
+        self.decoders = _checked_decoders(self.layers, decoders)
 
     @property
     def dtype(self) -> np.dtype:
@@ -68,6 +76,18 @@ def check_model(model: object) -> Model:
     return model
 
 
+def with_layers(model: Model, layers: Sequence[BaseLayer]) -> Model:
+    """With these in place of its own layers, and all else kept. If they are fewer, the model loses its top."""
+    if not isinstance(model, Hierarchy):
+        return layers[0]
+    count = len(layers)
+    return Hierarchy(layers, links=model.links[: count - 1], decoders=model.decoders[:count], info=model.info)
+
+
+def decoder_of(model: Model, layer: int) -> np.ndarray | None:
+    return model.decoders[layer] if isinstance(model, Hierarchy) else None
+
+
 def with_placement(model: Model, placement: Mapping[str, Sequence[object]]) -> Model:
     """With other values for some of `PLACEMENT`: each has one value for all of the convolutions, or one for each."""
     if not placement:
@@ -85,7 +105,7 @@ def with_placement(model: Model, placement: Mapping[str, Sequence[object]]) -> M
         for index, value in zip(convolutions, cycle(values)):
             changes[index][name] = value
     layers = [replace(layer, **change) for layer, change in zip(model.layers, changes, strict=True)]
-    return Hierarchy(layers, links=model.links, info=model.info) if isinstance(model, Hierarchy) else layers[0]
+    return with_layers(model, layers)
 
 
 def with_feedback(model: Model, strengths: Sequence[Any]) -> Hierarchy:
@@ -95,7 +115,7 @@ def with_feedback(model: Model, strengths: Sequence[Any]) -> Hierarchy:
     if len(strengths) not in (1, len(model.links)):
         raise ArgumentError(f"feedback needs one value, or one for each of the model's {len(model.links)} links")
     links = [replace(link, feedback=strength) for link, strength in zip(model.links, cycle(strengths))]
-    return Hierarchy(model.layers, links=links, info=model.info)
+    return Hierarchy(model.layers, links=links, decoders=model.decoders, info=model.info)
 
 
 def has_feedback(model: Model) -> bool:
@@ -116,6 +136,13 @@ def build_network(model: Model, shape: Shape, dtype: DTypeLike) -> Network:
     for index, link in enumerate(links, 1):
         below = populations[-1].operator.state_shape[:-1]
         acting = acting_link(link, populations[-1].operator.boundary)
+        acting = mapped_link(acting, lambda projection: projection.astype(dtype, copy=False))
+        try:
+            below = output_shape(link, below)
+        except ArgumentError as error:
+            raise ArgumentError(
+                f"x has samples of shape {shape}, which don't fit links[{index - 1}]: its {error}. {_advice(model)}"
+            ) from None
         try:
             populations.append(replace(population_of(model.layers[index], below, dtype), link=acting))
         except ArgumentError as error:
@@ -123,20 +150,22 @@ def build_network(model: Model, shape: Shape, dtype: DTypeLike) -> Network:
                 raise ArgumentError(f"layers[{index}] is given amplitudes of shape {below}: {error}") from None
             raise ArgumentError(
                 f"x has samples of shape {shape}, which give layers[{index}] amplitudes of shape {below}; "
-                f"these don't fit its basis of shape {model.layers[index].basis.shape}. "
-                f"Use images of the size that the hierarchy was made for{_trained_size(model)}."
+                f"these don't fit its basis of shape {model.layers[index].basis.shape}. {_advice(model)}"
             ) from None
     return Network(tuple(populations))
 
 
-def _trained_size(model: Model) -> str:
+def _advice(model: Model) -> str:
     shape = model.layers[0].info.get("input_shape")
-    return f", {tuple(shape)}" if shape else ""
+    size = f", {tuple(shape)}" if shape else ""
+    return f"Use images of the size that the hierarchy was made for{size}."
 
 
 def _check_joint(index: int, below: BaseLayer, link: Link, above: BaseLayer) -> None:
     if above.preprocessing is not None:
         raise ArgumentError(f"layers[{index}] has preprocessing, but only the lowest layer may; use a Link")
+    if link.projection is not None:
+        _check_projection(index, below, link.projection, above)
     if isinstance(above, ConvLayer) and above.basis.shape[-1] != below.groups:
         raise ArgumentError(
             f"layers[{index}] has {above.basis.shape[-1]} channels, but the layer below has {below.groups} groups"
@@ -147,12 +176,58 @@ def _check_joint(index: int, below: BaseLayer, link: Link, above: BaseLayer) -> 
         _check_can_be_fed_back(index - 1, below)
     if not isinstance(below, Layer):
         return
-    if isinstance(above, ConvLayer) or link.pool > 1:
+    if isinstance(above, ConvLayer) or uses_grid(link):
         raise ArgumentError(f"layers[{index - 1}] is dense, so its amplitudes have no grid to convolve or pool over")
-    if above.basis[0, 0].size != below.groups:
+    if link.projection is None and above.basis[0, 0].size != below.groups:
         raise ArgumentError(
             f"layers[{index}] takes {above.basis[0, 0].size} inputs, but the layer below has {below.groups} groups"
         )
+
+
+def _check_projection(index: int, below: BaseLayer, projection: np.ndarray, above: BaseLayer) -> None:
+    outputs, inputs = projection.shape
+    link = f"links[{index - 1}]"
+    if isinstance(above, ConvLayer):
+        raise ArgumentError(f"{link} has a projection, which leaves no grid, so layers[{index}] must be dense")
+    fits_below = inputs == below.groups if isinstance(below, Layer) else inputs % below.groups == 0
+    if not fits_below:
+        where = "" if isinstance(below, Layer) else " at each position"
+        raise ArgumentError(
+            f"{link} projects {inputs} inputs, but the layer below has {below.groups} groups{where}. "
+            "A projection is (outputs, inputs)."
+        )
+    if above.basis[0, 0].size != outputs:
+        raise ArgumentError(
+            f"layers[{index}] takes {above.basis[0, 0].size} inputs, but {link} projects to {outputs}. "
+            "A projection is (outputs, inputs)."
+        )
+
+
+def _checked_decoders(
+    layers: Sequence[BaseLayer], decoders: Sequence[ArrayLike | None] | None
+) -> tuple[np.ndarray | None, ...]:
+    if decoders is None:
+        return (None,) * len(layers)
+    if not isinstance(decoders, Sequence) or len(decoders) != len(layers):
+        raise ArgumentError(f"decoders must be a list with an array, or None, for each of the {len(layers)} layers")
+    return tuple(None if one is None else _checked_decoder(layers, index, one) for index, one in enumerate(decoders))
+
+
+def _checked_decoder(layers: Sequence[BaseLayer], index: int, value: ArrayLike) -> np.ndarray:
+    name = f"decoders[{index}]"
+    layer = layers[index]
+    if not isinstance(layer, Layer):
+        raise ArgumentError(f"{name} must be None, since layers[{index}] is not dense")
+    decoder = checks.frozen_floats(name, value, item="group")
+    if decoder.ndim < 3 or decoder.shape[:2] != layer.basis.shape[:2]:
+        raise ArgumentError(
+            f"{name} has shape {decoder.shape}, but it needs ({layer.groups}, {layer.members}, *sample_shape)"
+        )
+    try:
+        layers[0].geometry.operator(decoder.shape[2:], layers[0].dtype)
+    except ArgumentError:
+        raise ArgumentError(f"{name} draws samples of shape {decoder.shape[2:]}, which don't fit layers[0]") from None
+    return decoder
 
 
 def _check_can_be_fed_back(index: int, layer: BaseLayer) -> None:

@@ -45,10 +45,9 @@ class BaseLayer:
         self._check_basis(basis.shape)
         if basis.size == 0:
             raise ArgumentError(f"basis is empty: its shape is {basis.shape}")
-        single = basis.dtype.kind == "f" and basis.dtype.itemsize <= 4
         checks.set_fields(
             self,
-            basis=checks.frozen_array("basis", basis, np.float32 if single else np.float64, item="group"),
+            basis=checks.frozen_floats("basis", basis, item="group"),
             threshold=plain_if_possible(as_threshold(self.threshold)),
             info=dict(self.info),
         )

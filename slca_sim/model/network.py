@@ -11,7 +11,7 @@ import numpy as np
 from slca_sim.model.arrays import Array, batches, namespace
 from slca_sim.model.features import Equation, Features
 from slca_sim.model.feedback import Feedback
-from slca_sim.model.link import Link, link_derivative
+from slca_sim.model.link import Link, link_derivative, uses_grid
 from slca_sim.model.population import Given, Population
 
 
@@ -29,7 +29,7 @@ class Network:
         features = set[str]().union(*(population.features for population in self.populations))
         for below, above in pairwise(self.populations):
             features.add(Equation.HIERARCHY)
-            if below.operator.dims == 1 and above.link and above.link.pool > 1:
+            if below.operator.dims == 1 and above.link and uses_grid(above.link):
                 features.add(Equation.POOLED_SIGNAL)
         if self.fed_back:
             features.add(Equation.FEEDBACK)

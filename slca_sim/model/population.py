@@ -11,7 +11,7 @@ from slca_sim.model.arrays import Array, namespace
 from slca_sim.model.features import Equation, Features
 from slca_sim.model.imperfections import ImperfectWeights
 from slca_sim.model.lanczos import eigenvalue_bound, largest_eigenvalue
-from slca_sim.model.link import Link
+from slca_sim.model.link import Link, mapped_link
 from slca_sim.model.operators import Operator
 from slca_sim.model.thresholds.activation import Activation, Lam
 
@@ -185,6 +185,7 @@ class Population:
             rates=convert(self.rates),
             current=None if self.current is None else convert(self.current),
             own_weights=None if self.weights is None else convert(self.weights),
+            link=None if self.link is None else mapped_link(self.link, convert),
             real=None if self.real is None else convert(self.real),
         )
 

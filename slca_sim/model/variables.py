@@ -13,6 +13,7 @@ from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Shape, grid_axes, image_axes, length, ratio
 from slca_sim.model.clocked.choices import Spiking
 from slca_sim.model.experiment import Experiment
+from slca_sim.model.link import output_shape
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
 
@@ -109,8 +110,11 @@ class Recording:
             shape = self.experiment.input_shape
             names = image_axes(len(shape), dims=self.experiment.ideal.populations[0].operator.dims)
         else:
-            shape = self.experiment.ideal.populations[layer - 1].operator.state_shape[:-1]
-            names = tuple(f"lower_{axis}" for axis in (*grid_axes(len(shape) - 1), "group"))
+            below, above = self.experiment.ideal.populations[layer - 1 : layer + 1]
+            assert above.link is not None
+            shape = output_shape(above.link, below.operator.state_shape[:-1])
+            last_axis = "group" if above.link.projection is None else "projection"
+            names = tuple(f"lower_{axis}" for axis in (*grid_axes(len(shape) - 1), last_axis))
         return {axis: np.arange(size) for axis, size in zip(names, shape, strict=True)}
 
     def shape(self, layer: int, name: str) -> Shape:

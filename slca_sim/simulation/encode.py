@@ -16,7 +16,7 @@ from slca_sim.model.arrays import batches, length
 from slca_sim.model.experiment import EVERY_SAMPLE, Experiment
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import BaseLayer
-from slca_sim.model.link import Link
+from slca_sim.model.link import linked_rows
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
 from slca_sim.model.stimulus import Frames
@@ -27,7 +27,6 @@ from slca_sim.simulation.start import flat_states
 
 HEAD_START_TOL = 1e-4
 BATCH_NUMBERS = 2**25
-CACHED_NUMBERS = 2**16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,7 +140,7 @@ def _solve_in_turn(
     codes: list[Code] = []
     for layer, population, part in zip(experiment.model.layers, network.populations, network.slices, strict=True):
         if population.link is not None:
-            seen = _linked(population.link, codes[-1].sigma)
+            seen = linked_rows(population.link, codes[-1].sigma)
         problem = _Problem(layer, population, seen, None if starts is None else starts[:, part], tol)
         solve = _settle if paths.steady_path(backend, population) is paths.SETTLING else _minimise
         codes.append(_code_of(population, *solve(problem, backend)))
@@ -156,12 +155,6 @@ class _Problem(NamedTuple):
     x: np.ndarray  # the population's rows
     start: np.ndarray | None  # a code
     tol: float
-
-
-def _linked(link: Link, sigma: np.ndarray) -> np.ndarray:
-    """The rows of the layer above. The link makes many passes, so it takes a few samples at a time."""
-    parts = batches(len(sigma), sigma[0].size, CACHED_NUMBERS)
-    return np.concatenate([link.apply(sigma[part]) for part in parts]).reshape(len(sigma), -1)
 
 
 def _lacks_a_penalty(population: Population) -> bool:

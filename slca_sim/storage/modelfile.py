@@ -10,7 +10,7 @@ import numpy as np
 
 from slca_sim.errors import ArgumentError, MissingFileError
 from slca_sim.model.arrays import image_axes
-from slca_sim.model.hierarchy import Hierarchy, Model, check_model, has_feedback
+from slca_sim.model.hierarchy import Hierarchy, Model, check_model, decoder_of, has_feedback
 from slca_sim.model.layers import BaseLayer, ConvLayer, Layer
 from slca_sim.model.link import Link, link_as_json
 from slca_sim.model.preprocessing import Preprocessing
@@ -63,7 +63,14 @@ def load_model(name_or_path: files.FilePath) -> Any:  # noqa: ANN401 (the file d
 
 def model_version(model: Model) -> int:
     """The oldest version that can hold the model."""
+    if isinstance(model, Hierarchy) and _needs_version_3(model):
+        return 3
     return 2 if has_feedback(model) or any(map(_needs_version_2, model.layers)) else 1
+
+
+def _needs_version_3(model: Hierarchy) -> bool:
+    arrays = [*model.decoders, *(link.projection for link in model.links)]
+    return any(link.blur > 0 or link.stride > 1 for link in model.links) or any(one is not None for one in arrays)
 
 
 def _needs_version_2(layer: BaseLayer) -> bool:
@@ -103,7 +110,15 @@ def write_model(root: Labelled, model: Model, group_axes: list[str] | None = Non
             place.add(name, own_axes, NEURON_ARRAYS[name], data=values)
         if layer.preprocessing:
             _write_preprocessing(place, layer.preprocessing)
+        if (decoder := decoder_of(model, index)) is not None:
+            sample_axes = image_axes(decoder.ndim - 2, "decoded_", dims=model.layers[0].geometry.dims)
+            place.add("decoder", (*axes[:2], *sample_axes), "linear map from the code to the input", data=decoder)
         places.append(place)
+    if isinstance(model, Hierarchy):
+        for place, link in zip(places[1:], model.links, strict=True):
+            if link.projection is not None:
+                axes = ("link_output", "link_input")
+                place.add("projection", axes, "projection of the link from the layer below", data=link.projection)
     return places
 
 
@@ -122,8 +137,18 @@ def read_model(root: h5py.Group) -> Model:
     settings = json.loads(root.attrs["model"])
     if "links" not in settings:
         return _layer(root, settings["layers"][0])
-    layers = [_layer(root[f"layer_{index}"], one) for index, one in enumerate(settings["layers"])]
-    return Hierarchy(layers, links=[Link(**link) for link in settings["links"]], info=settings["info"])
+    places = [root[f"layer_{index}"] for index in range(len(settings["layers"]))]
+    layers = [_layer(place, one) for place, one in zip(places, settings["layers"], strict=True)]
+    links = [
+        Link(**one, projection=_optional(place, "projection"))
+        for place, one in zip(places[1:], settings["links"], strict=True)
+    ]
+    decoders = [_optional(place, "decoder") for place in places]
+    return Hierarchy(layers, links=links, decoders=decoders, info=settings["info"])
+
+
+def _optional(group: h5py.Group, name: str) -> np.ndarray | None:
+    return np.asarray(hdf5.read_whole(group[name])) if name in group else None
 
 
 def _neuron_arrays(layer: BaseLayer) -> dict[str, np.ndarray]:

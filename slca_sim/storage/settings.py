@@ -19,6 +19,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar, cast
 
+import numpy as np
+
 from slca_sim import checks
 from slca_sim.errors import ArgumentError, FileContentError
 from slca_sim.storage.tomlfile import read_toml
@@ -111,6 +113,7 @@ def _schema_of(kind: type) -> "type[BaseModel]":
         str: Annotated[str, Strict()],
         int: Any,
         float: Any,
+        np.ndarray | None: Any,
     }
     entries: Table = {}
     for field in fields(kind):

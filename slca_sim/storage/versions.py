@@ -5,8 +5,8 @@ from slca_sim.errors import ArgumentError
 
 # The newest that this release reads. A run or a model is written in the oldest version that can hold it.
 NEWEST = {
-    "run": 2,
-    "model": 2,
+    "run": 3,
+    "model": 3,
     "history": 2,  # of training, inside a model file or a checkpoint
     "recipe": 1,
     "study": 1,

@@ -49,3 +49,21 @@ def bars(count):
     for image, label in zip(x, labels, strict=True):
         (image.T if label else image)[rng.integers(2, 6)] += 0.8
     return x, labels
+
+
+def projected_stack(*, decoder=True):
+    """Three layers for 9×8 images whose links have every stage, and two such images. The second link widens."""
+    rng = np.random.default_rng(0)
+    layers = [
+        slca.ConvLayer(atoms(rng, 3, 2, 3, 4, 1), 0.5, stride=2, padding=1),
+        slca.Layer(atoms(rng, 8, 2, 7), 0.2),
+        slca.Layer(atoms(rng, 3, 4, 21), 0.1),
+    ]
+    stages = {"power": 0.5, "normalize": True, "soften": 0.2}
+    links = [
+        slca.Link(blur=0.8, stride=2, projection=rng.standard_normal((7, 18)), **stages),
+        slca.Link(projection=rng.standard_normal((21, 8)), **stages),
+    ]
+    x = rng.random((2, 9, 8))
+    decoders = [None, None, rng.standard_normal((3, 4, 9, 8)) if decoder else None]
+    return slca.Hierarchy(layers, links=links, decoders=decoders), x

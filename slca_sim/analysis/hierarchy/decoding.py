@@ -192,7 +192,7 @@ def _unlink(link: Link, output: np.ndarray, size: np.ndarray) -> np.ndarray:
 
 def _unpool(link: Link, pooled: np.ndarray) -> np.ndarray:
     """Richardson-Lucy deconvolution of the box mean, which keeps amplitudes non-negative."""
-    means = [pooling_matrix(link, size).astype(pooled.dtype) for size in pooled.shape[1:-1]]
+    means = [pooling_matrix(link, size).toarray().astype(pooled.dtype) for size in pooled.shape[1:-1]]
 
     def blur(array: np.ndarray) -> np.ndarray:
         for axis, mean in enumerate(means, 1):

@@ -9,7 +9,7 @@ import numpy as np
 from slca_sim import checks
 from slca_sim.analysis.studies.study import NEURON_SETTINGS, among
 from slca_sim.errors import ArgumentError
-from slca_sim.model.hierarchy import PLACEMENT, Hierarchy, Model, with_feedback, with_placement
+from slca_sim.model.hierarchy import PLACEMENT, Hierarchy, Model, with_feedback, with_layers, with_placement
 from slca_sim.model.layers import BaseLayer
 from slca_sim.model.neurons import grouped_atoms, is_real
 from slca_sim.storage.settings import Table
@@ -28,7 +28,7 @@ def variant(model: Model, settings: Table, read: ArrayReader) -> Model:
     if "groups" in settings or "group_size" in settings:
         changes[0] |= _regrouping(model, settings, read)
     layers = [replace(layer, **change) for layer, change in zip(model.layers, changes, strict=True)]
-    changed = Hierarchy(layers, links=model.links, info=model.info) if isinstance(model, Hierarchy) else layers[0]
+    changed = with_layers(model, layers)
     if "feedback" in settings:
         strengths = settings["feedback"]
         changed = with_feedback(changed, strengths if isinstance(strengths, list) else [strengths])

@@ -1,6 +1,6 @@
 """The discrete adjoint of a fixed-step Runge-Kutta run, in plain array code, for NumPy and CuPy alike.
 
-docs/gradients.md derives it. The adjoint is the loss's gradient with respect to the state at the start of a step, and
+docs/derivation.md derives it. The adjoint is the loss's gradient with respect to the state at the start of a step, and
 each name that begins with `by_` is the loss's gradient with respect to what follows.
 """
 

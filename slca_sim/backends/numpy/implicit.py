@@ -4,8 +4,8 @@ With `S` the root of the threshold's Jacobian and `g` the cotangent, the adjoint
 
     (I + S Wᵀ S) y = S g
 
-docs/gradients.md derives it. The matrix is symmetric unless the weights are the user's own, and its eigenvalues are the
-decay rates of the network's modes. Nothing is kept from one iteration to the next but four vectors.
+docs/derivation.md derives it. The matrix is symmetric unless the weights are the user's own, and its eigenvalues are
+the decay rates of the network's modes. Nothing is kept from one iteration to the next but four vectors.
 """
 
 from collections.abc import Callable

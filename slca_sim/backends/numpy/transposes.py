@@ -1,6 +1,6 @@
 """The transposed derivative of each part of the equation, in plain array code, for NumPy and CuPy alike.
 
-A name that begins with `by_` is the loss's gradient with respect to what follows. docs/gradients.md derives them.
+A name that begins with `by_` is the loss's gradient with respect to what follows. docs/derivation.md derives them.
 """
 
 from collections.abc import Callable, Sequence
@@ -92,7 +92,7 @@ def through_link(link: Link, below: Population, a: Array, by_input: Array) -> Ar
     groups = below.grouped(a)
     sigma = length(groups)
     shape = (len(a), *below.operator.state_shape[:-1])
-    by_sigma = link_transposed(link, sigma.reshape(shape), by_input.reshape(shape)).reshape(sigma.shape)
+    by_sigma = link_transposed(link, sigma.reshape(shape), by_input).reshape(sigma.shape)
     return (ratio(groups, sigma[..., None]) * by_sigma[..., None]).reshape(a.shape)
 
 

@@ -1,11 +1,12 @@
 """A model."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 
 from slca_sim.cli.describe.description import Description, Facts, Row, brief
+from slca_sim.model.geometry import crossed
 from slca_sim.model.hierarchy import PLACEMENT, Hierarchy, Model
 from slca_sim.model.layers import BaseLayer, ConvLayer
+from slca_sim.model.link import Link
 from slca_sim.text_tables import table
 
 
@@ -16,8 +17,15 @@ def describe_model(model: Model) -> Description:
 def model_facts(model: Model) -> Facts:
     facts: Facts = {"kind": "model", "layers": [_layer_facts(layer) for layer in model.layers]}
     if isinstance(model, Hierarchy):
-        facts |= {"links": [asdict(link) for link in model.links], "info": model.info}
+        facts["links"] = [_link_facts(link) for link in model.links]
+        facts["decoder_shapes"] = [None if decoder is None else decoder.shape for decoder in model.decoders]
+        facts["info"] = model.info
     return facts
+
+
+def _link_facts(link: Link) -> Facts:
+    settings = {name: value for name, value in vars(link).items() if name != "projection"}
+    return settings | {"projection_shape": None if link.projection is None else link.projection.shape}
 
 
 def _layer_facts(layer: BaseLayer) -> Facts:
@@ -46,6 +54,9 @@ def _rows(model: Model) -> list[Row]:
     rows = [("layer 0", repr(lowest))]
     for index, (link, layer) in enumerate(zip(model.links, upper, strict=True), 1):
         rows += [("link", repr(link)), (f"layer {index}", repr(layer))]
+    for index, decoder in enumerate(model.decoders):
+        if decoder is not None:
+            rows.append(("decoder", f"from layer {index} to samples of {crossed(decoder.shape[2:])}"))
     return rows + _notes(model.info or lowest.info)
 
 

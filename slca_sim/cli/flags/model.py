@@ -17,7 +17,7 @@ from slca_sim.data.sources import split_source
 from slca_sim.data.user_basis import load_basis, load_kernels
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Shape
-from slca_sim.model.hierarchy import PLACEMENT, Hierarchy, Model, with_feedback, with_placement
+from slca_sim.model.hierarchy import PLACEMENT, Model, with_feedback, with_layers, with_placement
 from slca_sim.model.layers import BaseLayer, ConvLayer, Layer
 from slca_sim.model.neurons import grouped_atoms
 from slca_sim.model.operators import BOUNDARIES
@@ -93,7 +93,7 @@ def _stored_model(args: argparse.Namespace) -> Model:
             f"--groups, --group-size and --atoms are for a bare basis, but {args.model} is a whole model"
         )
     layers = [_altered(layer, changes) for layer, changes in zip(model.layers, _changes(args, model), strict=True)]
-    return Hierarchy(layers, links=model.links, info=model.info) if isinstance(model, Hierarchy) else layers[0]
+    return with_layers(model, layers)
 
 
 def _is_bare_basis(name: str) -> bool:

@@ -22,7 +22,7 @@ from slca_sim.backends.numba.equation.feedback import FeedbackMemory, add_feedba
 from slca_sim.backends.numba.equation.inhibition import Inhibition, inhibit
 from slca_sim.backends.numba.equation.inputs import Inputs
 from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
-from slca_sim.backends.numba.equation.link import apply_link
+from slca_sim.backends.numba.equation.link import LinkMemory, apply_link
 from slca_sim.backends.numba.equation.relaxation import relax
 from slca_sim.backends.numba.equation.threshold import activate
 from slca_sim.backends.numba.linalg.matrix import Matrix, row
@@ -54,8 +54,8 @@ class FieldMemory(NamedTuple):
 
     canvases: Matrix  # one a lane
     overlay: Reals  # a canvas for the lowest layer's mask or ramp
-    sigma: Reals  # of the layer below
-    linked: Reals  # the input that the link makes of it
+    linked: Reals  # a layer's input, from the one below
+    link: LinkMemory
     feedback: FeedbackMemory
     inhibition: Inhibition  # of the lowest layer
     scratch: Scratch
@@ -63,12 +63,11 @@ class FieldMemory(NamedTuple):
     @classmethod
     def fitting(cls, layers: Sequence[LayerData], lanes: int, dtype: DTypeLike) -> "FieldMemory":
         canvas_size = max(layer.geometry.canvas_size for layer in layers)
-        below = max((layer.padded for layer in layers[:-1]), default=0)
         return cls(
             canvases=Matrix.zeros(lanes, canvas_size + STAGGER, dtype),
             overlay=aligned(canvas_size, dtype),
-            sigma=aligned(below, dtype),
-            linked=aligned(below, dtype),
+            linked=aligned(LinkMemory.row_length(layers), dtype),
+            link=LinkMemory.fitting(layers, dtype),
             feedback=FeedbackMemory.fitting(layers, dtype),
             inhibition=Inhibition.of_silence(layers[0], dtype),
             scratch=Scratch.fitting(layers, dtype),
@@ -164,7 +163,7 @@ def _paint_input(field: Field, layer: LayerData, index: int, lane: int, a: Reals
             )
     else:
         below = unpack_layer(field.layers, index - 1, a)
-        apply_link(layer.link, below, memory.linked, at(a, below.start), memory.sigma)
+        apply_link(layer.link, below, memory.linked, at(a, below.start), memory.link)
         paint_from_below(layer.geometry, canvas, memory.linked)
     return canvas
 

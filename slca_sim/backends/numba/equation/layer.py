@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from slca_sim.backends.numba.equation.threshold import ThresholdData
-from slca_sim.backends.numba.linalg.matrix import Matrix
+from slca_sim.backends.numba.linalg.matrix import ABSENT, Matrix
 from slca_sim.backends.numba.runtime.simd import whole_vectors
-from slca_sim.backends.numba.runtime.structs import Ints, Reals, unpacker
-from slca_sim.model.link import Link
+from slca_sim.backends.numba.runtime.structs import Doubles, Ints, Reals, unpacker
+from slca_sim.model.link import Link, pooling_matrix
 from slca_sim.model.operators import Operator
 
 
@@ -81,19 +81,59 @@ class Geometry(NamedTuple):
 
 
 class LinkData(NamedTuple):
-    """The settings of `model.link.Link`."""
+    """A `model.link.Link` on one grid. Its pool, blur and stride are one sparse matrix along each axis.
 
-    pool: int
+    Row `r` of the grid adds to the rows that entries `first_entries[r]` to `first_entries[r + 1]` name. The grid's
+    columns follow its rows in the same table.
+    """
+
+    first_entries: Ints  # (rows + cols + 1,)
+    offsets: Ints  # of each entry's row or column, among the kept numbers
+    weights: Doubles  # of each entry
+    kept: int  # numbers that the stride leaves
     power: float
     normalize: bool
     soften: float
+    has_projection: bool
+    projection: Matrix  # transposed: a row for each kept number
+    outputs: int
     feedback: float
 
     @classmethod
-    def of(cls, link: Link) -> "LinkData":
+    def of(cls, link: Link, below: Operator, dtype: DTypeLike) -> "LinkData":
+        down = pooling_matrix(link if below.dims == 2 else Link(), below.rows).tocsc()
+        across = pooling_matrix(link, below.cols).tocsc()
+        kept_line = across.shape[0] * below.kernels
+        kept = down.shape[0] * kept_line
+        offsets = [down.indices.astype(np.int64) * kept_line, across.indices.astype(np.int64) * below.kernels]
         return cls(
-            pool=link.pool, power=link.power, normalize=link.normalize, soften=link.soften, feedback=link.feedback
+            first_entries=np.concatenate([down.indptr, across.indptr[1:] + down.nnz], dtype=np.int64),
+            offsets=np.concatenate(offsets),
+            weights=np.concatenate([down.data, across.data]),
+            kept=kept,
+            power=link.power,
+            normalize=link.normalize,
+            soften=link.soften,
+            has_projection=link.projection is not None,
+            projection=ABSENT if link.projection is None else Matrix.of(link.projection.T, dtype),
+            outputs=kept if link.projection is None else len(link.projection),
+            feedback=link.feedback,
         )
+
+
+NO_LINK = LinkData(
+    first_entries=None,
+    offsets=None,
+    weights=None,
+    kept=0,
+    power=1.0,
+    normalize=False,
+    soften=0.0,
+    has_projection=False,
+    projection=ABSENT,
+    outputs=0,
+    feedback=0.0,
+)
 
 
 class LayerData(NamedTuple):

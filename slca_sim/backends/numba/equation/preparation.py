@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from slca_sim.backends.numba.equation.layer import Geometry, LayerData, LinkData
+from slca_sim.backends.numba.equation.layer import NO_LINK, Geometry, LayerData, LinkData
 from slca_sim.backends.numba.equation.threshold import ThresholdData
 from slca_sim.backends.numba.linalg.matrix import ABSENT, Matrix, part, row
 from slca_sim.backends.numba.linalg.multiply import multiply
@@ -17,7 +17,6 @@ from slca_sim.backends.numba.runtime.simd import numbers_per_vector, whole_vecto
 from slca_sim.backends.numba.runtime.structs import Packed, Prototype, Reals, Words, aligned, unpacker
 from slca_sim.backends.numba.runtime.threads import Queue, run_kernel
 from slca_sim.model.arrays import batches
-from slca_sim.model.link import Link
 from slca_sim.model.operators import Operator
 from slca_sim.model.population import Population
 
@@ -43,6 +42,7 @@ class PreparedLayer:
         self.group_norms = aligned(self.padded, dtype)
         self.has_own_weights = False
         self.unmasked_weights = ABSENT  # −W, for a layer whose samples each have their own
+        self._link = NO_LINK
         self._every_column = np.arange(max(operator.neurons, self.geometry.taps) + numbers_per_vector(dtype))
         self._derive_from_atoms()
         if weights is not None:
@@ -96,9 +96,11 @@ class PreparedLayer:
         inputs = Matrix(x.astype(self.dtype, copy=False), np.arange(len(x)) * x.shape[1])
         return multiply(inputs, self.transposed_atoms, self.operator.neurons, self.threads)
 
-    def data(self, population: Population, start: int = 0) -> LayerData:
-        """The layer under the thresholds, rates and current of `population`."""
+    def data(self, population: Population, start: int = 0, below: Operator | None = None) -> LayerData:
+        """The layer under the thresholds, rates and current of `population`. Its link needs `below`."""
         operator = self.operator
+        if self._link is NO_LINK and below is not None and population.link is not None:
+            self._link = LinkData.of(population.link, below, self.dtype)
         return LayerData(
             neurons=operator.neurons,
             padded=self.padded,
@@ -117,7 +119,7 @@ class PreparedLayer:
             minus_weights=self.minus_weights or ABSENT,
             every_column=self._every_column,
             geometry=self.geometry,
-            link=LinkData.of(population.link or Link()),
+            link=NO_LINK if below is None else self._link,
         )
 
     def _padded(self, values: np.ndarray | float, padding: float) -> np.ndarray:

@@ -57,6 +57,7 @@ class Stair(NamedTuple):
     below: Geometry
     channels: int  # groups at each position below
     sigma: Reals
+    kept: Reals  # scratch for what a projection is given
     linked: Reals
 
 

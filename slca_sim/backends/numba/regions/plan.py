@@ -80,9 +80,10 @@ class Plan:
         link = self.network.populations[layer + 1].link
         assert link is not None
         return Stair(
-            link=LinkData.of(link),
+            link=LinkData.of(link, operator, self.network.dtype),
             below=Geometry.of(operator, self.network.dtype),
             channels=operator.kernels,
             sigma=below.sigma,
+            kept=aligned(operator.groups, self.network.dtype),
             linked=above.linked,
         )

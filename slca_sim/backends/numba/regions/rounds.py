@@ -48,7 +48,7 @@ def evaluate(shop: Shop, step: Step, stage: int, t: float) -> None:
     command(shop, DRAW, step, stage, t)
     for index in range(shop.seat.itinerary.sheets.bundles - 1):
         stair = unpack_stair(shop.stairs, index, shop.prototype)
-        link_amplitudes(stair.link, stair.below, stair.channels, stair.linked, stair.sigma)
+        link_amplitudes(stair.link, stair.below, stair.channels, stair.linked, stair.sigma, stair.kept)
     command(shop, RESPOND, step, stage, t)
 
 

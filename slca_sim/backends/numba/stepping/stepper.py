@@ -51,8 +51,10 @@ class _Layout:
     def of(cls, network: Network, prepared: list[PreparedLayer], has_working_set: bool) -> "_Layout":
         layers = []
         start = 0
+        below = None
         for matrices, population in zip(prepared, network.populations, strict=True):
-            layers.append(matrices.data(population, start))
+            layers.append(matrices.data(population, start, below))
+            below = population.operator
             start += matrices.padded
         lowest = layers[0]
         for_working_set = lowest
