@@ -32,9 +32,12 @@ class ReadOptions:
     columns: Iterable[Column] | None = None
     label_column: Column | None = None
     missing: str = "refuse"
+    channels_first: bool = False
 
     def __post_init__(self) -> None:
         choice("missing", self.missing, MISSING_CHOICES)
+        if not isinstance(self.channels_first, bool | np.bool_):
+            raise ArgumentError(f"channels_first must be true or false, not {self.channels_first!r}")
         if self.divide_by is not None:
             number("divide_by", self.divide_by, above=0)
         if self.label_column is not None:

@@ -11,7 +11,7 @@ from slca_sim.checks import integer
 from slca_sim.data.axes import check_first_axis
 from slca_sim.data.contents import HOW_TO_MASK, Contents, ReadOptions
 from slca_sim.data.rows import Rows, to_grey
-from slca_sim.errors import FileContentError
+from slca_sim.errors import ArgumentError, FileContentError
 from slca_sim.model.arrays import Shape, batches
 from slca_sim.packing import float_type
 
@@ -56,11 +56,27 @@ def float_rows(name: str, contents: Contents, options: ReadOptions) -> Rows:
         check_first_axis(name, contents.axes)
     elif sample_axis % values.ndim:
         values = np.moveaxis(np.asarray(values), sample_axis, 0)
+    if options.channels_first:
+        values = _with_channels_last(name, values)
     is_colour = values.shape[3:] == (3,)
     shape = values.shape[:3] if options.grey and is_colour else values.shape
     convert = partial(_convert, values, shape[1:], contents.white * options.divisor)
     screen = Screen(name, contents.missing_marks, options.masks_missing)
     return Rows(name, shape, float_type(values.dtype), partial(_read_screened, convert, screen))
+
+
+def _with_channels_last(name: str, values: np.ndarray | Rows) -> Rows:
+    if values.ndim not in (3, 4):
+        raise ArgumentError(
+            f"{name}: has shape {values.shape}, but channels_first needs (samples, channels, height, width) or "
+            "(samples, channels, length)"
+        )
+    samples, channels, *size = values.shape
+    return Rows(name, (samples, *size, channels), values.dtype, partial(_read_channels_last, values))
+
+
+def _read_channels_last(values: np.ndarray | Rows, rows: np.ndarray) -> np.ndarray:
+    return np.moveaxis(values[rows], 1, -1)
 
 
 def _read_screened(convert: Callable[[np.ndarray], np.ndarray], screen: Screen, rows: np.ndarray) -> np.ndarray:

@@ -30,6 +30,7 @@ class Keywords(TypedDict, total=False):
     columns: Iterable[Column] | None
     label_column: Column | None
     missing: str
+    channels_first: bool
 
 
 @overload
@@ -60,35 +61,28 @@ def load_data(  # type: ignore[misc]
     columns: Iterable[Column] | None = None,
     label_column: Column | None = None,
     missing: str = "refuse",
+    channels_first: bool = False,
 ) -> np.ndarray | Frames | tuple[np.ndarray | Frames, np.ndarray | None]:
     """Read a file, a folder of images or a named data set as a float array with the samples first.
 
-    Parameters
-    ----------
-    source
-        A path to .npy, .npz, HDF5, netCDF, .mat, IDX, an image, a folder of images or a text table; `"file:key"`
-        picks one of several arrays. Or a name: `digits`, `photos`, `mnist`, `mnist:test`, `fashion-mnist`,
-        `fashion-mnist:test`.
-    labels
-        Return `(x, labels)`, with one label a sample, or None where the source has none.
-    frame_time
-        Return `Frames` of one sample, in which each entry of the first axis is shown for this long.
-    grey
-        Turn colour, on a last axis of length 3, into luma.
-    divide_by
-        Divide the values by this, such as 255 for pixels in an array file. The integer pixels of image files and
-        IDX come in [0, 1] without it; numbers in other formats are rescaled only as their file says.
-    sample_axis
-        The axis of the stored array that counts the samples; MATLAB users often need -1.
-    folder
-        Where `mnist` and `fashion-mnist` are kept. By default `$SLCA_DATA`, or else the user's cache.
-    columns
-        The columns of a text table that hold the data: names, positions from 0, or ranges such as `"1:785"`.
-    label_column
-        The name or position of the column of a text table that holds the labels.
-    missing
-        `"mask"` returns a masked array, which `simulate` and `encode` take as it is. It masks NaN, what the file marks
-        as missing, and a table's empty cells.
+    Args:
+        source: A path to .npy, .npz, HDF5, netCDF, .mat, .pt, .safetensors, .wav, IDX, an image, a folder of images
+            or a text table; `"file:key"` picks one of several arrays. Or a name: `digits`, `photos`, `mnist`,
+            `mnist:test`, `fashion-mnist`, `fashion-mnist:test`.
+        labels: Return `(x, labels)`, with one label a sample, or None where the source has none.
+        frame_time: Return `Frames` of one sample, in which each entry of the first axis is shown for this long.
+            A GIF's own delays are not used.
+        grey: Turn colour, on a last axis of length 3, into luma: 0.299 R + 0.587 G + 0.114 B.
+        divide_by: Divide the values by this, such as 255 for pixels in an array file. The integer pixels of image
+            files and IDX come in [0, 1] without it, and the integers of .wav in [-1, 1); numbers in other formats are
+            rescaled only as their file says.
+        sample_axis: The axis of the stored array that counts the samples; MATLAB users often need -1.
+        folder: Where `mnist` and `fashion-mnist` are kept. By default `$SLCA_DATA`, or else the user's cache.
+        columns: The columns of a text table that hold the data: names, positions from 0, or ranges such as `"1:785"`.
+        label_column: The name or position of the column of a text table that holds the labels.
+        missing: `"mask"` returns a masked array, which `simulate` and `encode` take as it is. It masks NaN, what the
+            file marks as missing, and a table's empty cells.
+        channels_first: Each sample is stored with its channels first, as in PyTorch. They are moved to the last axis.
     """
     if frame_time is not None:
         frame_time = number("frame_time", frame_time, above=0)
@@ -100,6 +94,7 @@ def load_data(  # type: ignore[misc]
         columns=columns,
         label_column=label_column,
         missing=missing,
+        channels_first=channels_first,
     )
     contents = sources.read(source, options)
     rows = float_rows(os.fspath(source), contents, options)
@@ -139,7 +134,8 @@ def load_images(source: FilePath, **keywords: Unpack[Keywords]) -> list[np.ndarr
     place, key = sources.locate(source)
     if place == "photos":
         place = datasets.PHOTOS
-    if isinstance(place, Path) and key is None and sources.is_image_folder(place) and not options.sample_axis:
+    moves_axes = options.sample_axis or options.channels_first
+    if isinstance(place, Path) and key is None and sources.is_image_folder(place) and not moves_axes:
         options.require_no_columns(source, "a folder of images")
         pictures = image_folders.read_each(place, grey=options.grey)
         screen = Screen(os.fspath(source), images.MISSING_MARKS, options.masks_missing)

@@ -7,12 +7,13 @@ import numpy as np
 
 from slca_sim.checks import choice, integer
 from slca_sim.data.loading import load_stored
+from slca_sim.data.user_kernels import convolution_hint
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Shape
+from slca_sim.model.layouts import in_groups
 from slca_sim.storage.files import FilePath
 
 SIDES = ("rows", "columns")
-_LARGEST_SUGGESTED_GROUP = 32
 
 
 def load_basis(
@@ -28,38 +29,7 @@ def load_basis(
     sides = SIDES if atoms is None else (choice("atoms", atoms, SIDES),)
     sample = None if input_shape is None else tuple(integer("input_shape", size) for size in input_shape)
     stack = _atom_stack(source, group_size, sides, sample)
-    return _grouped(source, stack, group_size).reshape(-1, group_size, *(sample or stack.shape[1:]))
-
-
-def load_kernels(source: FilePath, *, group_size: int, dims: int, atoms: str | None = None) -> np.ndarray:
-    """Likewise for a `ConvLayer`, as (groups, members, *window, channels).
-
-    The array has that shape already, or it is a stack of kernels, each (*window[, channels]). `atoms` says which axis
-    counts them: by default the first.
-    """
-    group_size = integer("group_size", group_size)
-    dims = integer("dims", dims, at_most=2)
-    array = load_stored(source)
-    if array.ndim - dims not in (1, 2, 3):
-        window = "length" if dims == 1 else "height, width"
-        raise ArgumentError(f"{source}: has shape {array.shape}, but dims {dims} needs (atoms, {window}[, channels])")
-    if array.ndim == dims + 3:
-        stack = array.reshape(-1, *array.shape[2:])
-    else:
-        stack = np.moveaxis(array, -1, 0) if choice("atoms", atoms or "rows", SIDES) == "columns" else array
-    return _grouped(source, stack.reshape(*stack.shape[: dims + 1], -1), group_size)
-
-
-def _grouped(source: FilePath, stack: np.ndarray, group_size: int) -> np.ndarray:
-    if len(stack) % group_size:
-        sizes = [
-            str(size) for size in range(1, min(len(stack), _LARGEST_SUGGESTED_GROUP) + 1) if len(stack) % size == 0
-        ]
-        raise ArgumentError(
-            f"{source}: its {len(stack)} atoms don't make whole groups of {group_size}. "
-            f"--group-size may be {', '.join(sizes)}"
-        )
-    return np.ascontiguousarray(stack).reshape(-1, group_size, *stack.shape[1:])
+    return in_groups(source, stack, group_size, "--group-size").reshape(-1, group_size, *(sample or stack.shape[1:]))
 
 
 def _atom_stack(source: FilePath, group_size: int, sides: Sequence[str], sample: Shape | None) -> np.ndarray:
@@ -76,7 +46,7 @@ def _atom_stack(source: FilePath, group_size: int, sides: Sequence[str], sample:
     if not fitting and sample is not None:
         raise ArgumentError(
             f"{source}: the basis has shape {array.shape}, which does not fit data whose samples have shape {sample} "
-            f"({math.prod(sample)} values). {_likely_fix(array.shape, readings, sides, sample)}"
+            f"({math.prod(sample)} values). {_likely_fix(array, readings, sides, sample)}"
         )
     return next(iter(fitting.values()))
 
@@ -101,7 +71,8 @@ def _fits(atom: Shape, sample: Shape | None) -> bool:
     return atom_axes == sample_axes or (one_is_flat and math.prod(atom) == math.prod(sample))
 
 
-def _likely_fix(shape: Shape, readings: dict[str, np.ndarray], sides: Sequence[str], sample: Shape) -> str:
+def _likely_fix(array: np.ndarray, readings: dict[str, np.ndarray], sides: Sequence[str], sample: Shape) -> str:
+    shape = array.shape
     for side, stack in readings.items():
         if side not in sides and _fits(stack.shape[1:], sample):
             return f"Its atoms seem to be {side}: use --atoms {side}"
@@ -113,6 +84,8 @@ def _likely_fix(shape: Shape, readings: dict[str, np.ndarray], sides: Sequence[s
         return "The sizes agree but the axes differ: transpose the atoms or the data"
     if sample[-1:] == (3,) and size // 3 in lengths:
         return "The data seems to be in colour and the basis grey: use --grey"
+    if as_kernels := convolution_hint(array, sample):
+        return f"{as_kernels}. For a dense layer, crop or resize the data to the size of an atom"
     if size - 1 in lengths:
         return "The data has one value too many: if that is a label, name its column label, or use --label-column"
     if size + 1 in lengths:

@@ -16,6 +16,7 @@ from slca_sim.model.arrays import Shape
 from slca_sim.model.filtering import check_filter_fits
 from slca_sim.model.geometry import ConvGeometry, DenseGeometry, Geometry, crossed
 from slca_sim.model.inputs import Samples, as_samples, as_states, checked_shape, masked_samples, preprocessed
+from slca_sim.model.layouts import basis_of_kernels, shape_advice
 from slca_sim.model.masks import known_mean
 from slca_sim.model.network import Network
 from slca_sim.model.operators import BOUNDARIES
@@ -281,6 +282,21 @@ class ConvLayer(BaseLayer):
         if self.preprocessing and self.preprocessing.whitening_filter is not None:
             check_filter_fits(self.preprocessing.whitening_filter, self.dims, self.basis.shape[-1])
 
+    @classmethod
+    def from_kernels(
+        cls, kernels: ArrayLike, lam: ArrayLike, *, layout: str, group_size: int = 1, dims: int = 2, **options: object
+    ) -> Self:
+        """A layer from kernels as another program stores them, neither flipped nor rescaled.
+
+        Args:
+            layout: "pytorch" for (atoms, channels, height, width). "sporco" for (height, width[, channels], atoms),
+                which is TensorFlow's too. For signals, a length takes the place of the height and the width.
+            group_size: So many kernels in a row form a group. With 1, the layer is an ordinary LCA.
+            options: Those of the class, such as `padding` and `boundary`.
+        """
+        basis = basis_of_kernels(kernels, layout, group_size, dims)
+        return cls(basis, lam, dims=dims, **options)  # type: ignore[arg-type]
+
     @property
     def geometry(self) -> ConvGeometry:
         return ConvGeometry(
@@ -294,12 +310,11 @@ class ConvLayer(BaseLayer):
     def _check_basis(self, shape: Shape) -> None:
         if len(shape) == self.dims + 3:
             return
+        fix = shape_advice(shape, self.dims)
         if self.dims == 1:
-            fix = " For one channel, use basis[..., None]." if len(shape) == 3 else ""
             raise ArgumentError(
                 f"basis has shape {shape}, but with dims=1 it needs (groups, members, length, channels).{fix}"
             )
-        fix = " For grey images, use basis[..., None]. For signals, pass dims=1." if len(shape) == 4 else ""
         raise ArgumentError(f"basis has shape {shape}, but it needs (groups, members, height, width, channels).{fix}")
 
     def __repr__(self) -> str:

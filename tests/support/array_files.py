@@ -5,6 +5,7 @@ import struct
 
 import h5py
 import numpy as np
+import safetensors.numpy
 import scipy.io
 
 X = np.arange(24.0).reshape(4, 3, 2) / 8
@@ -19,6 +20,11 @@ def write_hdf5(path, **named):
     with h5py.File(path, "w") as file:
         for name, x in named.items():
             file[name] = x
+
+
+def write_safetensors(path, **named):
+    arrays = {name: np.array(x, np.complex64 if np.iscomplexobj(x) else None, order="C") for name, x in named.items()}
+    safetensors.numpy.save_file(arrays, path)
 
 
 def write_v73(path, title=b"MATLAB 7.3 MAT-file", **named):
@@ -49,6 +55,7 @@ CONTAINERS = {
     "v6.mat": lambda path, **named: scipy.io.savemat(path, named),
     "v7.mat": lambda path, **named: scipy.io.savemat(path, named, do_compression=True),
     "v73.mat": write_v73,
+    "a.safetensors": write_safetensors,
 }
 WRITERS = {
     "a.npy": np.save,

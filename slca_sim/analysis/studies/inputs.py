@@ -25,7 +25,8 @@ from slca_sim.analysis.studies.study import (
 from slca_sim.analysis.studies.variants import variant
 from slca_sim.data.loading import load_stored, open_data
 from slca_sim.data.sources import split_source
-from slca_sim.data.user_basis import load_basis, load_kernels
+from slca_sim.data.user_basis import load_basis
+from slca_sim.data.user_kernels import load_kernels
 from slca_sim.errors import ArgumentError, SlcaError
 from slca_sim.machine import require_memory
 from slca_sim.model.arrays import Shape
@@ -162,8 +163,8 @@ class Inputs:
             model = self._once("model", drawing, lambda: Layer(synthetic.random_basis(drawing), lam=0.0))
         elif _is_bare_basis(source := self._located(settings["model"])):
             model = _layer_of_basis(source, settings, input_shape)
-        elif "dims" in settings:
-            raise ArgumentError(f"dims is for a bare basis, but {source} is a whole model")
+        elif names := list(among(settings, ("dims", "layout"))):
+            raise ArgumentError(f"{names[0]} is for a bare basis, but {source} is a whole model")
         else:
             model = self._once("model", source, lambda: load_model(source))
         name = settings.get("model")
@@ -210,9 +211,10 @@ def _layer_of_basis(source: str, settings: Table, input_shape: Shape | None) -> 
             f"{source} is not a model file. If it holds a basis, give its group_size and lam, or its groups and lam"
         )
     size = settings.get("group_size", 1)
-    if "dims" in settings:
-        dims = settings["dims"]
-        return ConvLayer(load_kernels(source, group_size=size, dims=dims, atoms=settings.get("atoms")), 0.0, dims=dims)
+    if among(settings, ("dims", "layout")):
+        storage = among(settings, ("dims", "atoms", "layout"))
+        basis = load_kernels(source, group_size=size, input_shape=input_shape, **storage)
+        return ConvLayer(basis, 0.0, **among(settings, ("dims",)))
     return Layer(load_basis(source, group_size=size, atoms=settings.get("atoms"), input_shape=input_shape), lam=0.0)
 
 

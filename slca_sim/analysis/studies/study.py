@@ -41,11 +41,12 @@ MODEL_SETTINGS = (
     "groups",
     "atoms",
     "dims",
+    "layout",
     *PLACEMENT,
     "feedback",
     *SPREAD["random_basis"],
 )
-READER_SETTINGS = ("grey", "divide_by", "sample_axis", "columns", "label_column")
+READER_SETTINGS = ("grey", "divide_by", "sample_axis", "channels_first", "columns", "label_column")
 SOURCE_SETTINGS = ("frame_time", "between", "truth", *READER_SETTINGS)  # for data that is read, not planted
 MASK_SETTINGS = ("mask", *SPREAD["missing"])
 DATA_SETTINGS = ("data", "samples", *SOURCE_SETTINGS, *MASK_SETTINGS, *SPREAD["planted"])
@@ -215,7 +216,7 @@ def _check_complete(point: Table) -> None:
 
 def _check_combination(point: Table) -> None:
     excluded = {
-        "random_basis": ("model", "atoms", "dims"),
+        "random_basis": ("model", "atoms", "dims", "layout"),
         "planted": ("data", *SOURCE_SETTINGS),
         "groups": ("group_size",),
         "frame_time": ("truth",),

@@ -13,7 +13,7 @@ from slca_sim.data.loading import open_data
 from slca_sim.errors import ArgumentError
 from slca_sim.model.stimulus import BETWEEN, Frames
 
-READER_FLAGS = ("grey", "divide_by", "sample_axis", "columns", "label_column")
+READER_FLAGS = ("grey", "divide_by", "sample_axis", "channels_first", "columns", "label_column")
 CHOOSING_FLAGS = ("first", "samples", "label", "frame_time")
 MOST_LISTED_LABELS = 20
 
@@ -54,6 +54,12 @@ def add_reader_flags(group: "argparse._ArgumentGroup") -> None:
     group.add_argument("--divide-by", type=float, metavar="N", help="divide the values, such as pixels by 255")
     group.add_argument(
         "--sample-axis", type=whole_number, metavar="AXIS", help="the axis that counts the samples (default: 0)"
+    )
+    group.add_argument(
+        "--channels-first",
+        action="store_true",
+        default=None,
+        help="a sample's first axis is its channels, as in PyTorch",
     )
     group.add_argument(
         "--columns", type=name_list, metavar="A,I:J", help="a table's columns of data, by name or by position from 0"

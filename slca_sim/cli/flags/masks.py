@@ -26,16 +26,20 @@ def read_mask(args: argparse.Namespace, x: np.ndarray, whole: Shape, chosen: np.
     if args.mask == MISSING:
         return ~np.ma.getmaskarray(x)
     entry = number_or_file(args.mask)
-    weights = _arranged(load_data(entry), whole, args.sample_axis or 0) if isinstance(entry, str) else np.array(entry)
+    weights = _arranged(load_data(entry), whole, args) if isinstance(entry, str) else np.array(entry)
     if weights.ndim == len(whole) and len(weights) == whole[0]:
         weights = weights[chosen]
     return mask_weights(weights, None, x.shape, x.shape)
 
 
-def _arranged(weights: np.ndarray, whole: Shape, sample_axis: int) -> np.ndarray:
+def _arranged(weights: np.ndarray, whole: Shape, args: argparse.Namespace) -> np.ndarray:
     """A file's weights with the axes of the data."""
-    if weights.ndim == len(whole) and (moved := np.moveaxis(weights, sample_axis, 0)).shape == whole:
-        return moved
+    if weights.ndim == len(whole):
+        moved = np.moveaxis(weights, args.sample_axis or 0, 0)
+        if args.channels_first:
+            return np.moveaxis(moved, 1, -1)
+        if moved.shape == whole:
+            return moved
     lacks_channels = len(whole) == 4 and weights.shape[-2:] == whole[1:3] and weights.shape != whole[1:]
     if lacks_channels and weights.ndim < len(whole):
         return weights[..., None]

@@ -14,11 +14,13 @@ from slca_sim.cli.flags.values import name_list, number_list, placed, whole_numb
 from slca_sim.cli.paths import kind_named
 from slca_sim.data.loading import load_stored
 from slca_sim.data.sources import split_source
-from slca_sim.data.user_basis import load_basis, load_kernels
+from slca_sim.data.user_basis import load_basis
+from slca_sim.data.user_kernels import load_kernels
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import Shape
 from slca_sim.model.hierarchy import PLACEMENT, Model, with_feedback, with_layers, with_placement
 from slca_sim.model.layers import BaseLayer, ConvLayer, Layer
+from slca_sim.model.layouts import LAYOUTS
 from slca_sim.model.neurons import grouped_atoms
 from slca_sim.model.operators import BOUNDARIES
 from slca_sim.model.stimulus import Frames
@@ -58,6 +60,7 @@ def _add_geometry(parser: argparse.ArgumentParser) -> None:
         "convolutions", "--stride, --padding and --boundary take one value, or a list with one for each convolution."
     ).add_argument
     add("--dims", type=whole_number, choices=(1, 2), help="your own basis: it is kernels for signals (1) or images (2)")
+    add("--layout", choices=LAYOUTS, help="your own basis: it is kernels as that program stores them (default dims: 2)")
     add("--stride", type=_spacings, metavar="N|NxM", help="pixels from one position to the next")
     add("--padding", type=_spacings, metavar="N|NxM", help="how far the first atoms overhang the input")
     add("--boundary", type=name_list, metavar="KIND", help=f"what lies beyond the input: {', '.join(BOUNDARIES)}")
@@ -86,8 +89,8 @@ def read_model(args: argparse.Namespace, x: np.ndarray | Frames) -> Model:
 
 def _stored_model(args: argparse.Namespace) -> Model:
     model = load_model(args.model)
-    if args.dims is not None:
-        raise ArgumentError(f"--dims is for a bare basis, but {args.model} is a whole model")
+    if flags := list(given(args, "dims", "layout")):
+        raise ArgumentError(f"--{flags[0]} is for a bare basis, but {args.model} is a whole model")
     if given(args, "group_size", "groups", "atoms"):
         raise ArgumentError(
             f"--groups, --group-size and --atoms are for a bare basis, but {args.model} is a whole model"
@@ -108,11 +111,13 @@ def _own_layer(args: argparse.Namespace, x: np.ndarray | Frames) -> BaseLayer:
             "or --groups and --lam"
         )
     group_size = args.group_size if args.groups is None else 1
-    kind = Layer if args.dims is None else ConvLayer
-    if args.dims is None:
+    kind = ConvLayer if given(args, "dims", "layout") else Layer
+    if kind is Layer:
         basis = load_basis(args.model, group_size=group_size, atoms=args.atoms, input_shape=_sample_shape(x))
     else:
-        basis = load_kernels(args.model, group_size=group_size, dims=args.dims, atoms=args.atoms)
+        basis = load_kernels(
+            args.model, group_size=group_size, input_shape=_sample_shape(x), **given(args, "dims", "atoms", "layout")
+        )
     # `--lam` takes the place of the 0.
     if args.groups is None:
         layer = kind(basis, 0.0, **given(args, "dims"))

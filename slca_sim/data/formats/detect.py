@@ -6,10 +6,10 @@ from pathlib import Path
 from slca_sim.data.contents import Contents, Request
 from slca_sim.data.formats import idx
 from slca_sim.data.formats.faults import decoding
-from slca_sim.data.formats.known import ALIKE, FORMATS, MATLAB, TABLE, Format
+from slca_sim.data.formats.known import ALIKE, FORMATS, MATLAB, NPZ, PYTORCH, TABLE, Format
 from slca_sim.errors import ArgumentError, FileContentError
 
-_HEAD_BYTES = 16
+_HEAD_BYTES = 512  # enough for the name of a zip archive's first member
 _PICKLE_MAGIC = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _ANYTHING_SUFFIX = ".dat"
 
@@ -29,7 +29,10 @@ def format_of(path: Path) -> Format:
     head = _head(path)
     suffix = path.suffix.lower()
     named = next((kind for kind in FORMATS if suffix in kind.suffixes), None)
-    found = next((kind for kind in FORMATS if head.startswith(kind.magic)), None)
+    signed = [kind for kind in FORMATS if kind.is_signed(head)]
+    found = next(iter(signed or [kind for kind in FORMATS if head.startswith(kind.magic)]), None)
+    if (found, named) == (NPZ, PYTORCH):  # TorchScript orders its members otherwise, and the reader has advice for it
+        return PYTORCH
     if found is not None:
         if named and named != found and {found, named} not in ALIKE and suffix != _ANYTHING_SUFFIX:
             actual = "gzipped data" if head.startswith(idx.GZIP_MAGIC) else found.name

@@ -1,5 +1,6 @@
 """The table of file formats."""
 
+import re
 from dataclasses import dataclass
 
 from slca_sim.data.formats import idx
@@ -16,6 +17,10 @@ class Format:
     always_has_magic: bool = False
     has_keys: bool = False
     has_columns: bool = False
+    signature: bytes = b""  # a pattern for the first bytes, where a prefix does not tell; it outranks any `magic`
+
+    def is_signed(self, head: bytes) -> bool:
+        return bool(self.signature and re.match(self.signature, head, re.DOTALL))
 
 
 PNG_MAGIC = b"\x89PNG"
@@ -37,8 +42,27 @@ IMAGE = Format(
     (PNG_MAGIC, b"\xff\xd8\xff", b"GIF87a", b"GIF89a", *TIFF_MAGIC),
     (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".bmp", ".pbm", ".pgm", ".ppm", ".pnm", ".webp"),
 )
+# A zip archive that begins with its pickle, or else the older format: a pickle of PyTorch's magic number.
+PYTORCH = Format(
+    "a PyTorch file",
+    "pytorch",
+    suffixes=(".pt", ".pth", ".ckpt"),
+    always_has_magic=True,
+    has_keys=True,
+    signature=rb"PK\x03\x04.{26}[^/]*/data\.pkl|\x80.(\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19",
+)
+# It begins with the length of its header, which may be any other format's magic.
+SAFETENSORS = Format(
+    "a safetensors file",
+    "safetensors",
+    suffixes=(".safetensors",),
+    always_has_magic=True,
+    has_keys=True,
+    signature=rb'.{4}\0{4}\{\s*["}]',
+)
+WAV = Format("a WAV file", "wav", suffixes=(".wav",), always_has_magic=True, signature=rb"(RIFF|RIFX|RF64).{4}WAVE")
 TABLE = Format("a text table", "tables", suffixes=(".csv", ".tsv", ".txt", ".dat"), has_columns=True)
 
-FORMATS = (NPY, NPZ, HDF5, NETCDF, MATLAB, IDX, IMAGE, TABLE)
+FORMATS = (NPY, NPZ, HDF5, NETCDF, MATLAB, IDX, IMAGE, PYTORCH, SAFETENSORS, WAV, TABLE)
 # Programs do write these under each other's names.
 ALIKE = ({NPY, NPZ}, {HDF5, MATLAB})

@@ -24,8 +24,7 @@ def read(request: Request) -> Contents:
                 entries[name.removesuffix(".npy")] = keys.Entry(header.shape, keys.describe(header.dtype))
     if not entries:
         raise FileContentError(
-            f"{path}: is a zip archive with no NumPy arrays. Unpack a folder of images, save a spreadsheet as CSV, "
-            "or save a tensor with numpy.save"
+            f"{path}: is a zip archive with no NumPy arrays. Unpack a folder of images, or save a spreadsheet as CSV"
         )
     return keys.choose(request, entries, partial(_member, path))
 

@@ -7,6 +7,7 @@ import pytest
 import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.io import wavfile
 
 from slca_sim.data.loading import load_data
 from slca_sim.errors import FileContentError, SlcaError
@@ -22,6 +23,7 @@ WRITERS = {
     "a.tif": lambda path: tifffile.imwrite(path, STACK, photometric="minisblack"),
     "lzw.tif": lambda path: images.save_stack(path, STACK, compression="tiff_lzw"),
     **{name: lambda path: images.save(path, STACK[0]) for name in ("a.png", "a.jpg", "a.bmp", "a.pgm", "a.webp")},
+    "a.wav": lambda path: wavfile.write(path, 8000, STACK[0, :, :2].astype(np.int16)),
     "a.csv": lambda path: path.write_text("a,b,label\n0.5,1.5,7\n2.5,3.5,2\n"),
 }
 CHECKSUMMED = ("a.npz", "packed.npz", "fortran.npz", "a-idx.gz", "v7.mat", "a.png", "deep.png")
