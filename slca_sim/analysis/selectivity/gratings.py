@@ -1,14 +1,17 @@
 """Drifting gratings: is a group's amplitude invariant to phase, as a complex cell's response is?"""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from slca_sim import checks, machine
+from slca_sim.analysis.selectivity.screen import Screen
 from slca_sim.errors import ArgumentError
-from slca_sim.model.arrays import length, ratio
-from slca_sim.model.layers import Layer
+from slca_sim.model.arrays import Shape, batches, length
+from slca_sim.model.layers import ConvLayer, Layer
+from slca_sim.progress import progress_bar
 from slca_sim.simulation.encode import encode
 
 DEFAULT_FREQUENCIES = 8
@@ -53,44 +56,59 @@ class GratingResponses:
 
 
 def drifting_gratings(
-    layer: Layer,
+    layer: Layer | ConvLayer,
     *,
     strength: float = 8.0,
     orientations: int = 16,
     frequencies: ArrayLike | None = None,
     phases: int = 16,
+    shape: Shape | None = None,
     backend: str = "auto",
     threads: int | None = None,
+    progress: bool | None = None,
 ) -> GratingResponses:
-    """Show a dense layer full-field gratings that drift slowly enough for it to stay settled, with all competition.
+    """Show a layer full-field gratings that drift slowly enough for it to stay settled, with all competition.
+
+    A `ConvLayer` is read at the middle position of an image, without its own padding and boundary, while its groups
+    at the other positions compete. A layer on signals gets sinusoids, which have one orientation.
 
     Args:
-        strength: The length of each grating after the layer's preprocessing, in units of `lam`; if groups differ in
-            that, of the median among those that are not 0.
+        strength: The length of each grating after the layer's preprocessing, within one atom's window, in units of
+            `lam`; if groups differ in that, of the median among those that are not 0.
         orientations, phases: How many, evenly spaced.
-        frequencies: In cycles a pixel; by default 8, from one cycle a picture up to 0.35.
-        backend, threads: As in `simulate`.
+        frequencies: In cycles a pixel; by default 8, from one cycle a window up to 0.35.
+        shape: The (height, width) or (length,) of a `ConvLayer`'s input. By default it just holds every position
+            that overlaps the middle one.
+        backend, threads, progress: As in `simulate`.
     """
-    if not isinstance(layer, Layer) or len(layer.input_shape) not in (2, 3):
-        raise ArgumentError("layer must be a dense Layer whose atoms are pictures, (height, width[, channels])")
+    screen = Screen.of(layer, shape)
     if not np.any(layer.lam):
         raise ArgumentError("layer has a lam of 0, which leaves the gratings' strength without a unit")
     strength = checks.number("strength", strength, above=0)
     orientations = checks.integer("orientations", orientations, at_most=MOST_ANGLES)
     phases = checks.integer("phases", phases, at_least=FEWEST_PHASES, at_most=MOST_ANGLES)
     gratings = _Gratings(
-        frequency=_checked_frequencies(frequencies, layer.input_shape),
-        orientation=np.linspace(0, np.pi, orientations, endpoint=False),
+        frequency=_checked_frequencies(frequencies, screen.window),
+        orientation=np.linspace(0, np.pi, 1 if len(screen.window) == 1 else orientations, endpoint=False),
         phase=np.linspace(0, 2 * np.pi, phases, endpoint=False),
     )
-    count = len(gratings.frequency) * orientations * phases
-    numbers = layer.basis[0, 0].size + layer.groups * layer.members
-    needed = COPIES * count * numbers * np.dtype(np.float64).itemsize
+    cycles = list(product(gratings.frequency, gratings.orientation))
+    count = len(cycles) * phases
+    numbers = count * layer.groups * layer.members + phases * screen.numbers
+    needed = COPIES * numbers * np.dtype(np.float64).itemsize
     machine.require_memory(needed, f"showing {count:,} gratings", "Use fewer frequencies, orientations or phases.")
-    x = gratings.as_seen(layer, strength)
-    bare = replace(layer, preprocessing=None, info={})
-    code = encode(bare, x.reshape(-1, *layer.input_shape), tol=GAP, backend=backend, threads=threads)
-    return _responses(gratings, code.a.reshape(*x.shape[:3], layer.groups, layer.members))
+
+    lams = np.atleast_1d(layer.lam)
+    length_in_window = strength * float(np.median(lams[lams > 0]))
+    codes = []
+    with progress_bar(progress, "showing gratings") as report:
+        for part in batches(len(cycles), phases * screen.numbers):
+            x = np.concatenate([screen.cycle(*cycle, gratings.phase, length_in_window) for cycle in cycles[part]])
+            code = encode(screen.bare_layer, x, tol=GAP, backend=backend, threads=threads, progress=False)
+            codes.append(code.a[:, *screen.position].copy())
+            report(part.stop / len(cycles))
+    by_grating = (len(gratings.frequency), len(gratings.orientation), phases)
+    return _responses(gratings, np.concatenate(codes).reshape(*by_grating, layer.groups, layer.members))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,23 +119,10 @@ class _Gratings:
     orientation: np.ndarray
     phase: np.ndarray
 
-    def as_seen(self, layer: Layer, strength: float) -> np.ndarray:
-        """(frequencies, orientations, phases, inputs), after the layer's preprocessing."""
-        rows, cols = np.indices(layer.input_shape)[:2].reshape(2, -1)
-        along = np.outer(np.cos(self.orientation), cols) + np.outer(np.sin(self.orientation), rows)
-        x = np.cos(2 * np.pi * self.frequency[:, None, None, None] * along[:, None] - self.phase[:, None])
-        if layer.preprocessing:
-            # Gratings modulate about the mean input, which the layer sees as zero.
-            x = replace(layer.preprocessing, mean=None).apply(x)
-        lams = np.atleast_1d(layer.lam)
-        lam = np.median(lams[lams > 0])
-        mean_square = (x * x).sum(axis=3).mean(axis=2)
-        return x * ratio(strength * lam, np.sqrt(mean_square))[..., None, None]
 
-
-def _checked_frequencies(frequencies: ArrayLike | None, shape: tuple[int, ...]) -> np.ndarray:
+def _checked_frequencies(frequencies: ArrayLike | None, window: Shape) -> np.ndarray:
     if frequencies is None:
-        lowest = min(1 / max(shape[:2]), HIGHEST_FREQUENCY)
+        lowest = min(1 / max(window), HIGHEST_FREQUENCY)
         return np.linspace(lowest, HIGHEST_FREQUENCY, DEFAULT_FREQUENCIES)
     checked = checks.frozen_array("frequencies", frequencies).reshape(-1)
     if not checked.size or checked.min() <= 0 or checked.max() > NYQUIST:

@@ -4,6 +4,9 @@ import pytest
 import slca_sim as slca
 from slca_sim import plots
 from slca_sim.analysis import drifting_gratings
+from tests.support.problems import unit_atoms
+
+FEW = {"orientations": 3, "frequencies": [0.1, 0.3], "phases": 6, "backend": "numpy"}
 
 
 def test_a_quadrature_pair_is_invariant_and_a_lone_atom_is_not(tmp_path):
@@ -35,3 +38,41 @@ def test_the_shipped_groups_are_complex_cells():
 def test_atoms_must_be_pictures():
     with pytest.raises(ValueError, match="pictures"):
         drifting_gratings(slca.Layer(np.eye(4).reshape(2, 2, 4), 1))
+
+
+@pytest.mark.parametrize("shape", [None, (15, 9)])
+def test_windows_that_do_not_overlap_answer_as_a_dense_layer(shape):
+    basis = unit_atoms(np.random.default_rng(0), 3, 2, 4, 3, 2)
+    dense = drifting_gratings(slca.Layer(basis, 0.5), **FEW)
+    layer = slca.ConvLayer(basis, 0.5, stride=(4, 3), padding=1, boundary="periodic")
+    tiled = drifting_gratings(layer, shape=shape, **FEW)
+    assert dense.responsive.all()
+    np.testing.assert_array_equal(tiled.orientation, dense.orientation)
+    np.testing.assert_allclose(tiled.a, dense.a, atol=0.02)
+
+
+def test_overlapping_neighbours_compete_with_the_middle_position():
+    layer = slca.ConvLayer(unit_atoms(np.random.default_rng(1), 2, 2, 4, 4, 1), 0.5, stride=2, threshold="elastic:1")
+    result = drifting_gratings(layer, orientations=1, frequencies=0.25, phases=6, backend="numpy")
+    # The image has 3 × 3 positions, and a window holds one whole cycle, whose length is √8.
+    waves = np.cos(np.pi / 2 * (np.arange(8) - 2) - result.phase[:, None]) * 8 * 0.5 / np.sqrt(8)
+    images = np.repeat(waves[:, None], 8, axis=1)
+    together = slca.encode(layer, images, backend="numpy").a[:, 1, 1]
+    alone = slca.encode(layer, images[:, 2:6, 2:6], backend="numpy").a[:, 0, 0]
+    np.testing.assert_allclose(result.a, together.swapaxes(0, 1), atol=0.02)
+    assert np.abs(together - alone).max() > 0.1
+
+
+def test_a_layer_on_signals_gets_sinusoids():
+    along = np.arange(8) * np.pi / 2
+    basis = np.array([[np.cos(along), np.sin(along)]])[..., None] / 2
+    blur = slca.Preprocessing(whitening_filter=np.reshape([0.1, 1, 0.1], (3, 1, 1)))
+    layer = slca.ConvLayer(basis, 1.0, stride=8, dims=1, preprocessing=blur)
+    result = drifting_gratings(layer, frequencies=[0.125, 0.25], shape=24, backend="numpy")
+    assert (result.frequency[0], result.orientation[0]) == (0.25, 0)
+    np.testing.assert_allclose(result.sigma, 7, rtol=1e-3)
+
+
+def test_an_image_must_hold_a_kernel():
+    with pytest.raises(ValueError, match=r"at least that of a kernel, \(3, 3\)"):
+        drifting_gratings(slca.ConvLayer(np.ones((1, 1, 3, 3, 1)), 1), shape=(2, 9))
