@@ -32,6 +32,11 @@ def while_falling(values: np.ndarray, floor: np.ndarray) -> np.ndarray:
     return result
 
 
+def excess_name(excess: np.ndarray, floor: np.ndarray) -> str:
+    """For an axis of its magnitude. A network that does not descend its energy can pass below `E*`."""
+    return "|E − E*|" if (excess < -floor).any() else "E − E*"
+
+
 def explain(ax: Axes, text: str, shown: np.ndarray, values: np.ndarray) -> None:
     """Say so in the panel, if any of `values` is not among those `shown`."""
     if (np.isnan(shown) & np.isfinite(values)).any():

@@ -1,4 +1,4 @@
-"""Text that stays text in PDF, PostScript and SVG, as journals ask. Matplotlib's default is Type 3 fonts and outlines."""
+"""Text that stays text in PDF, PostScript and SVG. Matplotlib would write Type 3 fonts and outlines."""
 
 from contextlib import AbstractContextManager
 from typing import Any

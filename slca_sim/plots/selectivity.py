@@ -15,23 +15,28 @@ ARROW_SHARE = 0.85  # of the way to the panel's edge
 SQUARE_PANEL = (5.0, 4.4)
 
 
-def gratings(responses: GratingResponses, *, groups: Indices | None = None) -> Figure:
-    """Each group's `σ` and its members over a cycle of its preferred grating.
+def gratings(responses: GratingResponses, *, groups: Indices | None = None, ax: style.Panels = None) -> Figure:
+    """A panel for each group, with its `σ` and its members over a cycle of its preferred grating.
 
     By default the groups are those at the quartiles of `σ`'s modulation, so that the figure flatters nothing.
     """
     expect("responses", responses, GratingResponses, "analysis.drifting_gratings")
     chosen = checks.indices("groups", _quartiles(responses) if groups is None else groups, len(responses.sigma))
-    figure, grid = style.new_panels(1, len(chosen))
-    degrees = np.degrees(responses.phase)
-    for ax, group in zip(grid[0], chosen, strict=True):
-        a = responses.a[group]
-        ax.plot(degrees, np.where(a.any(axis=0), a, np.nan), linewidth=1)  # padding, like a silent member, has no line
-        ax.plot(degrees, responses.sigma[group], color=style.INK, linewidth=2, label="σ")
-        ax.set_xticks(range(0, 361, 90))
-        style.caption(ax, f"Group {group}: F2/F0 of σ is {responses.sigma_f2[group]:.2f}", "phase (degrees)", "a")
+    figure, grid = style.panels(ax, 1, len(chosen))
+    for panel, group in zip(grid[0], chosen, strict=True):
+        _cycle(panel, responses, group)
     style.legend(grid[0, 0])
     return figure
+
+
+def _cycle(ax: Axes, responses: GratingResponses, group: int) -> None:
+    degrees = np.degrees(responses.phase)
+    a = responses.a[group]
+    ax.plot(degrees, np.where(a.any(axis=0), a, np.nan), linewidth=1)  # padding, like a silent member, has no line
+    ax.plot(degrees, responses.sigma[group], color=style.INK, linewidth=2, label="σ")
+    ax.set_xticks(range(0, 361, 90))
+    finding = f"F2/F0 of σ is {responses.sigma_f2[group]:.2f}" if responses.responsive[group] else "no response"
+    style.caption(ax, f"Group {group}: {finding}", "phase (degrees)", "a")
 
 
 def _quartiles(responses: GratingResponses) -> np.ndarray:

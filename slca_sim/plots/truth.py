@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from slca_sim.analysis.scoring.truth import Recovery
+from slca_sim.errors import ArgumentError
 from slca_sim.plots import style
 from slca_sim.plots.arguments import expect
 
@@ -13,15 +14,20 @@ MOST_LINES = 32
 SHARE_LIMITS = (-0.04, 1.04)
 
 
-def recovery(result: Recovery) -> Figure:
-    """The error, and the recovery of the active groups: over time for a run, and otherwise sample by sample."""
+def recovery(result: Recovery, *, log_time: bool = False, ax: style.Panels = None) -> Figure:
+    """Two panels: the error, and the recovery of the active groups; over time for a run, and otherwise by sample."""
     expect("result", result, Recovery, "analysis.recovery")
-    figure, grid = style.new_panels(1, 2, size=(9.5, 3.6), sharex=True)
+    if log_time and result.t is None:
+        raise ArgumentError("log_time needs the recovery of a run, but result is that of one code")
+    figure, grid = style.panels(ax, 1, 2, size=(9.5, 3.6), sharex=True)
     error, shares = grid[0]
     if result.t is None:
         _by_sample(error, shares, result)
     else:
         _over_time(error, shares, result, result.t)
+        if log_time:
+            style.logarithmic_time(error, result.t)
+            style.logarithmic_time(shares, result.t)
     style.logarithmic(error, result.error, "the true code is 0")
     shares.set_ylim(*SHARE_LIMITS)
     style.legend(shares)

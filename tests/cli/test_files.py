@@ -118,6 +118,25 @@ def test_plot_names_its_files_and_keeps_old_ones(shell, stored):
         assert film.n_frames == 11
 
 
+def test_plot_hands_its_flags_to_the_figures(shell, stored, monkeypatch):
+    figures = {}
+    save = slca.plots.save_figure
+
+    def save_and_keep(figure, path, **options):
+        figures[path.name] = figure
+        save(figure, path, **options)
+
+    monkeypatch.setattr(slca.plots, "save_figure", save_and_keep)
+    shell.ok("plot r.h5 --figure energy,convergence,spectrum --sample 0 --excess --log-time --format svg --size 9x3")
+    for name in ("r-energy.svg", "r-convergence.svg"):
+        ax = figures[name].axes[0]
+        assert (ax.get_xscale(), ax.get_ylabel(), ax.lines[0].get_label()) == ("log", "E − E*", "sample 0")
+    assert ">Spectrum with 1 active" in Path("r-spectrum.svg").read_text("utf-8")
+    shell.ok("plot r.h5 --figure gap --size 4x3 --dpi 50")
+    with Image.open("r-gap.png") as picture:
+        assert picture.size == (200, 150)
+
+
 def test_plot_draws_a_trained_models_history(shell):
     layer = {"groups": 2, "members": 2, "lam": 0.1, "phases": [{"updates": 2}]}
     data = np.random.default_rng(0).random((20, 3, 3))
@@ -134,6 +153,8 @@ def test_a_sweep_is_described_and_drawn_from_its_folder(shell):
     assert "2 over lam; 0 failed" in shell.ok("info study/results.h5")
     shell.ok("plot study")
     assert Path("study/results-sweep.png").read_bytes().startswith(b"\x89PNG")
+    shell.ok("plot study --no-spread --out medians.svg")
+    assert ">medians<" in Path("medians.svg").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -145,6 +166,12 @@ def test_a_sweep_is_described_and_drawn_from_its_folder(shell):
         ("r.h5 --groups 0", "--figure membrane,basis"),
         ("r.h5 --sample 3", "sample has index 3"),
         ("r.h5 --animate --out film.mp4", ".gif"),
+        ("r.h5 --figure gap --excess", "--figure overview,energy,convergence"),
+        ("r.h5 --animate --log-time", "--log-time means nothing"),
+        ("r.h5 --animate --dpi 90", "--dpi means nothing"),
+        ("r.h5 --format pdf --out one.svg", "--format is pdf"),
+        ("r.h5 --size 3", "a width and a height"),
+        ("r.h5 --size 3xnan", "1 to 500 inches"),
         ("p.h5 --animate", "needs a run"),
         ("p.h5 --layer 1", "at most 0"),
         ("x.npy", "neither a run nor a model"),

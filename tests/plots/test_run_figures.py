@@ -18,12 +18,6 @@ RISE = -np.expm1(-T)
 SIGMA = np.maximum(5 * RISE - 1, 0)
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
-
-
 def simulate(model=None, x=P_X, **options):
     exact = {"rtol": 1e-7, "atol": 1e-9} if model is None else {}
     return slca.simulate(model or p_layer(), x, 4, **{"save_at": 21, "backend": "numpy"} | exact | options)

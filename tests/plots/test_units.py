@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
 import slca_sim as slca
@@ -10,12 +9,6 @@ from slca_sim import analysis, plots
 from tests.support.problems import P_X, p_layer
 
 pytestmark = pytest.mark.parametrize("scale", [1e-9, 1e9])
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
 
 
 def scaled_run(scale, x=P_X, **options):

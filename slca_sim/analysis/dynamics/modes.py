@@ -3,6 +3,8 @@
 A silent group sends nothing, so its neurons only leak, and the eigenproblem holds the others alone.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from slca_sim.analysis.dynamics.resolution import rounding_error
@@ -19,7 +21,12 @@ FLAT = 1e-10  # relative to the fastest rate; a slower mode is a direction along
 USUAL_LENGTHS = (1e-2, 1e2)  # of atoms; with others, a mode that does decay can be as slow as that
 
 
-def decay_rates(network: Network, layer: int, u: np.ndarray, x: np.ndarray) -> np.ndarray:
+class Rates(NamedTuple):
+    interacting: np.ndarray
+    silent: np.ndarray  # each is one neuron's leak
+
+
+def decay_rates(network: Network, layer: int, u: np.ndarray, x: np.ndarray) -> Rates:
     """One rate for each neuron that is not padding, at the layer's state (1, neurons) and the sample's row `x`."""
     flat_share = _flat_share(network.populations[layer])
     synapses = Synapses(network, layer, x)
@@ -30,7 +37,7 @@ def decay_rates(network: Network, layer: int, u: np.ndarray, x: np.ndarray) -> n
     awake = np.repeat(sending, population.operator.members)
     _check_size(awake)
     if not awake.any():
-        return population.rates[real]
+        return Rates(np.empty(0), population.rates[real])
     part = _active_part(synapses, sending)
     jacobian = Network((part,)).jacobian(u[0, awake])
     if _has_real_modes(part, gains[sending]):
@@ -44,10 +51,10 @@ def decay_rates(network: Network, layer: int, u: np.ndarray, x: np.ndarray) -> n
     if flat.any():
         _check_flat_is_not_slow(population.operator)
     eigenvalues[flat] = 0
-    return np.concatenate([-eigenvalues, population.rates[real & ~awake]])
+    return Rates(-eigenvalues, population.rates[real & ~awake])
 
 
-def coupled_rates(network: Network, layers: range, u: np.ndarray, x: np.ndarray) -> np.ndarray:
+def coupled_rates(network: Network, layers: range, u: np.ndarray, x: np.ndarray) -> Rates:
     """The same for layers that feedback joins, at the whole network's state. It changes how silent groups leak."""
     populations = [network.populations[layer] for layer in layers]
     flat_share = max(map(_flat_share, populations))
@@ -70,7 +77,7 @@ def coupled_rates(network: Network, layers: range, u: np.ndarray, x: np.ndarray)
         for population in populations:
             _check_flat_is_not_slow(population.operator)
     eigenvalues[flat] = 0
-    return np.concatenate([-eigenvalues, (leaks[0] * network.rates)[counted & ~awake]])
+    return Rates(-eigenvalues, (leaks[0] * network.rates)[counted & ~awake])
 
 
 def _check_size(awake: np.ndarray) -> None:

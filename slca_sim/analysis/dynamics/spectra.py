@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.analysis.dynamics.arguments import RunOrPath, one_sample, open_run
-from slca_sim.analysis.dynamics.modes import coupled_rates, decay_rates
+from slca_sim.analysis.dynamics.modes import Rates, coupled_rates, decay_rates
 from slca_sim.analysis.dynamics.relaxation import Relaxation
 from slca_sim.analysis.dynamics.replay import Replay
 from slca_sim.errors import ArgumentError
@@ -47,6 +47,7 @@ class Spectrum:
     stable_dt: dict[str, float]  # each explicit method's largest step that is stable at this state
     safe_dt: dict[str, float]  # the same from a bound that holds at every state: ideally `max(1, L) / τ`; 0 if none
     active: int  # groups
+    silent: np.ndarray  # a bool for each eigenvalue: it is only the leak of a silent neuron, ideally `−1 / τ`
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,9 +179,14 @@ def _spectrum(point: _Point, layers: Iterable[int]) -> Spectrum:
     network = point.network
     blocks = dict.fromkeys(map(network.coupled, layers))
     states = {layer: point.u[None, network.slices[layer]] for block in blocks for layer in block}
-    rates = np.concatenate([_rates(point, block) for block in blocks])
+    by_block = [_rates(point, block) for block in blocks]
+    interacting = np.concatenate([block.interacting for block in by_block])
+    rates = np.concatenate([interacting, *(block.silent for block in by_block)])
     fastest = float(np.abs(rates).max())
-    rates = np.sort(rates.real if np.abs(rates.imag).max() <= REAL * fastest else rates)
+    if np.abs(rates.imag).max() <= REAL * fastest:
+        rates = rates.real
+    order = np.argsort(rates)
+    rates = rates[order]
     slowest = float(rates[0].real)
     bound = max(network.populations[block[0]].rate_bound if len(block) == 1 else np.inf for block in blocks)
     tables = _explicit_methods()
@@ -192,10 +198,11 @@ def _spectrum(point: _Point, layers: Iterable[int]) -> Spectrum:
         stable_dt={name: _largest_step(table, rates[rates.real > 0]) for name, table in tables.items()},
         safe_dt={name: table.stability_limit / bound for name, table in tables.items()},
         active=sum(int(np.count_nonzero(network.populations[layer].sigma(u))) for layer, u in states.items()),
+        silent=order >= len(interacting),
     )
 
 
-def _rates(point: _Point, layers: range) -> np.ndarray:
+def _rates(point: _Point, layers: range) -> Rates:
     """Of one layer, or of several that feedback joins."""
     network = point.network
     if len(layers) > 1:

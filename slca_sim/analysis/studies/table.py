@@ -39,6 +39,7 @@ COLUMNS = {
     "trajectory": "the point's run file, relative to this table",
 }
 TEXT_COLUMNS = ("status", "message", "trajectory")
+QUARTILES = (0.25, 0.75)
 LARGEST_SPELT_OUT = 1e15  # in CSV, a larger whole number keeps its exponent
 
 
@@ -77,6 +78,16 @@ def median(values: np.ndarray) -> float:
     """A missing value counts as the largest: leaving out samples that never settled would flatter a point."""
     middle = float(np.median(np.where(np.isnan(values), np.inf, values)))
     return middle if np.isfinite(middle) else np.nan
+
+
+def quartiles(values: np.ndarray) -> np.ndarray:
+    """The lower and the upper. As in `median`, a missing value counts as the largest, so either may be infinite."""
+    known = np.isfinite(values)
+    if not known.any():
+        return np.full(2, np.inf)
+    reaches_missing = np.quantile((~known).astype(float), QUARTILES) > 0
+    ends = np.quantile(np.where(known, values, values[known].max()), QUARTILES)
+    return np.where(reaches_missing, np.inf, ends)
 
 
 def build_table(study: Study, results: Sequence[PointResult]) -> dict[str, np.ndarray]:

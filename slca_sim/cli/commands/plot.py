@@ -1,7 +1,7 @@
 """Draw a run, a model or a sweep's table. The kind of file decides which figures there are.
 
-a run     overview (the default), membrane, raster, energy, gap, reconstruction, basis;
-          with spikes also spike_raster, spike_rates and spike_cost
+a run     overview (the default), membrane, raster, energy, gap, reconstruction, basis,
+          convergence and spectrum; with spikes also spike_raster, spike_rates and spike_cost
 a model   basis and, if `slca train` wrote it, learning
 a sweep   the chart that its study asks for
 """
@@ -15,6 +15,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from slca_sim import checks, plots
+from slca_sim.analysis.dynamics.settling import convergence
+from slca_sim.analysis.dynamics.spectra import spectrum
 from slca_sim.analysis.dynamics.spikes import spike_cost
 from slca_sim.analysis.studies.table import load_sweep
 from slca_sim.cli.flags.general import (
@@ -27,6 +29,7 @@ from slca_sim.cli.printing import shown
 from slca_sim.errors import ArgumentError
 from slca_sim.model.clocked.choices import Spiking
 from slca_sim.model.layers import BaseLayer
+from slca_sim.plots import style
 from slca_sim.plots.arguments import layer_number
 from slca_sim.results.run import Run, contents_of
 from slca_sim.storage import files
@@ -38,11 +41,16 @@ from slca_sim.storage.trainingfile import has_history, load_history
 EXAMPLES = """
   slca plot runs/a.h5                                   writes runs/a-overview.png
   slca plot runs/a.h5 --figure membrane --sample 3 --out membrane.pdf
-  slca plot runs/a.h5 --figure raster,gap --out figures/
+  slca plot runs/a.h5 --figure raster,gap --out figures/ --format svg
+  slca plot runs/a.h5 --figure energy --excess --log-time --size 3.4x2.6 --out energy.pdf
   slca plot runs/a.h5 --animate                         writes runs/a-settling.gif
   slca plot mnist-slca
 """
-CHOICES = ("sample", "layer", "groups")
+CHOICES = ("sample", "layer", "groups", "excess", "log_time", "no_spread")
+FOR_STILLS = ("format", "size", "dpi")
+FORMATS = ("png", "pdf", "svg", "eps")
+LEAST_INCHES = 1
+CONVERGING_SAMPLES = 8  # as in `slca analyze`
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--sample", type=whole_number, metavar="I", help="the simulated sample to show (default: the first recorded)")
     add("--layer", type=whole_number, metavar="I", help="the layer of a hierarchy to show (default: 0)")
     add("--groups", type=index_list, metavar="I,J:K", help="the groups to show in membrane and basis")
+    switch = partial(add, action="store_true", default=None)
+    switch("--excess", help="draw the energy as E − E* on a logarithmic axis, where E* is that of the steady state")
+    switch("--log-time", help="put time on a logarithmic axis, from the first saved time after 0")
+    switch("--no-spread", help="draw a sweep's medians without their quartiles")
+    add("--format", choices=FORMATS, help="of the files in a folder (default: png)")
+    add("--size", type=_inches, metavar="WxH", help="the figure's width and height in inches, such as 3.4x2.6")
+    add("--dpi", type=float, help="pixels an inch (default: 130, and 300 for the pictures in a PDF, SVG or EPS)")
     add_overwrite(parser)
+
+
+def _inches(text: str) -> style.Size:
+    try:
+        width, height = map(float, text.lower().split("x"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a width and a height, such as 3.4x2.6") from None
+    if not all(LEAST_INCHES <= side <= style.MOST_INCHES for side in (width, height)):
+        raise argparse.ArgumentTypeError(f"each side of {text} must be {LEAST_INCHES} to {style.MOST_INCHES} inches")
+    return width, height
 
 
 def run(args: argparse.Namespace) -> None:
@@ -91,8 +116,14 @@ def run(args: argparse.Namespace) -> None:
         if args.animate:
             figure.draw(path, overwrite=args.overwrite, **options)
         else:
-            plots.save_figure(figure.draw(**options), path, overwrite=args.overwrite)
+            _save(figure.draw(**options), path, args)
         print(f"wrote {shown(path)}")
+
+
+def _save(figure: Figure, path: Path, args: argparse.Namespace) -> None:
+    if args.size:
+        figure.set_size_inches(args.size)
+    plots.save_figure(figure, path, dpi=args.dpi, overwrite=args.overwrite)
 
 
 def _offer(args: argparse.Namespace) -> Offer:
@@ -114,24 +145,38 @@ def _run_offer(stored: Run) -> Offer:
     def of_samples(draw: Callable[..., Figure], sample: int | None = None, **options: int) -> Figure:
         return draw(stored, samples=sample, **options)
 
-    def cost(sample: int | None = None) -> Figure:
-        return plots.spike_cost(spike_cost(stored, samples=sample))
+    def cost(sample: int | None = None, **options: bool) -> Figure:
+        return plots.spike_cost(spike_cost(stored, samples=sample), **options)
+
+    def settling(sample: int | None = None, layer: int = 0, **options: bool) -> Figure:
+        samples = stored.samples[:CONVERGING_SAMPLES] if sample is None else sample
+        return plots.convergence(convergence(one_layer(layer), samples=samples), **options)
+
+    def modes(sample: int | None = None, layer: int | None = None) -> Figure:
+        source = stored if layer is None else one_layer(layer)
+        return plots.spectrum(spectrum(source, sample=stored.samples[0] if sample is None else sample))
+
+    def one_layer(layer: int) -> Run:
+        return stored.layers[layer_number("--layer", layer, len(stored.layers))]
 
     figures = {
-        "overview": Drawing(partial(plots.overview, stored), ("sample",)),
-        "membrane": Drawing(partial(plots.membrane, stored), ("sample", "layer", "groups")),
-        "raster": Drawing(partial(plots.raster, stored), ("sample", "layer")),
-        "energy": Drawing(partial(of_samples, plots.energy), ("sample", "layer")),
-        "gap": Drawing(partial(of_samples, plots.gap), ("sample", "layer")),
+        "overview": Drawing(partial(plots.overview, stored), ("sample", "excess", "log_time")),
+        "membrane": Drawing(partial(plots.membrane, stored), ("sample", "layer", "groups", "log_time")),
+        "raster": Drawing(partial(plots.raster, stored), ("sample", "layer", "log_time")),
+        "energy": Drawing(partial(of_samples, plots.energy), ("sample", "layer", "excess", "log_time")),
+        "gap": Drawing(partial(of_samples, plots.gap), ("sample", "layer", "log_time")),
         "reconstruction": Drawing(partial(of_samples, plots.reconstruction), ("sample",)),
         "basis": Drawing(partial(plots.basis, stored.model), ("layer", "groups")),
     }
     conditions = contents_of(stored).experiment.conditions
     if isinstance(conditions.neuron, Spiking):
-        figures["spike_raster"] = Drawing(partial(plots.spike_raster, stored), ("sample",))
+        figures["spike_raster"] = Drawing(partial(plots.spike_raster, stored), ("sample", "log_time"))
         figures["spike_rates"] = Drawing(partial(plots.spike_rates, stored), ("sample",))
     if conditions.clocked:
-        figures["spike_cost"] = Drawing(cost, ("sample",))
+        figures["spike_cost"] = Drawing(cost, ("sample", "log_time"))
+    else:
+        figures["convergence"] = Drawing(settling, ("sample", "layer", "excess", "log_time"))
+        figures["spectrum"] = Drawing(modes, ("sample", "layer"))
     return Offer(figures, usual=["overview"], layers=stored.model.layers)
 
 
@@ -149,7 +194,12 @@ def _model_offer(name: str) -> Offer:
 
 
 def _sweep_offer(name: str) -> Offer:
-    return Offer({"sweep": Drawing(partial(plots.sweep, load_sweep(name)), ())}, usual=["sweep"])
+    result = load_sweep(name)
+
+    def chart(no_spread: bool = False) -> Figure:
+        return plots.sweep(result, spread=not no_spread)
+
+    return Offer({"sweep": Drawing(chart, ("no_spread",))}, usual=["sweep"])
 
 
 def _check_flags_apply(args: argparse.Namespace, offer: Offer, drawn: list[str]) -> None:
@@ -157,7 +207,10 @@ def _check_flags_apply(args: argparse.Namespace, offer: Offer, drawn: list[str])
         takers = [name for name, figure in offer.figures.items() if choice in figure.takes]
         if set(takers).isdisjoint(drawn):
             fix = f" Use it with --figure {','.join(takers)}." if takers else ""
-            raise ArgumentError(f"--{choice} means nothing for the {' and '.join(drawn)} figure.{fix}")
+            flag = choice.replace("_", "-")
+            raise ArgumentError(f"--{flag} means nothing for the {' and '.join(drawn)} figure.{fix}")
+    if args.animate and (flags := list(given(args, *FOR_STILLS))):
+        raise ArgumentError(f"--{flags[0]} means nothing for --animate")
 
 
 def _targets(args: argparse.Namespace, names: list[str]) -> dict[str, Path]:
@@ -165,10 +218,13 @@ def _targets(args: argparse.Namespace, names: list[str]) -> dict[str, Path]:
     if args.out is not None and not names_a_folder(args.out):
         if args.figure and len(names) > 1:
             raise ArgumentError(f"--out names one file, but --figure asks for {len(names)}; give a folder")
-        return {names[0]: files.as_path("--out", args.out)}
+        path = files.as_path("--out", args.out)
+        if args.format and path.suffix.lower() != f".{args.format}":
+            raise ArgumentError(f"--out ends in {path.suffix}, but --format is {args.format}")
+        return {names[0]: path}
     source = files.as_path("FILE", args.file)
     source = source / SWEEP_TABLE if kind_named(args.file) == "sweep" and source.is_dir() else whole_path(source)
     folder = source.parent if args.out is None else files.as_path("--out", args.out)
     layer = f"-layer{args.layer}" if args.layer else ""
-    suffix = ".gif" if args.animate else ".png"
+    suffix = ".gif" if args.animate else f".{args.format or 'png'}"
     return {name: folder / f"{source.stem}{layer}-{name}{suffix}" for name in names}

@@ -31,7 +31,7 @@ def synaptic_cost(result: SynapticCost, *, ax: Axes | None = None) -> Figure:
     return figure
 
 
-def imperfection_cost(result: ImperfectionCost, *, ax: Axes | None = None) -> Figure:
+def imperfection_cost(result: ImperfectionCost, *, log_time: bool = False, ax: Axes | None = None) -> Figure:
     """The mean energy of the run and of its ideal twin."""
     expect("result", result, ImperfectionCost, "analysis.imperfection_cost")
     figure, ax = style.one_panel(ax)
@@ -40,6 +40,8 @@ def imperfection_cost(result: ImperfectionCost, *, ax: Axes | None = None) -> Fi
     ax.axvspan(*result.window, color=style.FAINT, alpha=0.5, linewidth=0, label="averaged here")
     ax.plot(result.t, actual, color=style.colour(1), label="this run")
     ax.plot(result.t, ideal, "--", color=style.colour(0), label="ideal network")
+    if log_time:
+        style.logarithmic_time(ax, result.t)
     late = result.t >= result.window[0]
     _zoom_in(ax, np.concatenate([actual[late], ideal[late]]))
     title = f"Imperfections cost {result.excess.mean():.3g} in energy"

@@ -9,26 +9,60 @@ from slca_sim.analysis.dynamics.spectra import DecayRate, Spectrum
 from slca_sim.plots import style
 from slca_sim.plots.arguments import expect
 
+MOST_LEAK_LINES = 4  # more distinct rates of silent neurons are drawn as one band
 PREDICTION_HEADROOM = 10  # its line is cut off at this many times the trajectory's highest speed
 
 
 def spectrum(result: Spectrum, *, ax: Axes | None = None) -> Figure:
-    """The modes' decay rates in order, or the complex plane where they are not all real and positive."""
+    """The modes' decay rates in order, or the complex plane where they are not all real.
+
+    Each silent neuron adds a mode that only leaks, at `1 / τ`. Those are set apart in grey, and take no place in the
+    order. The stiffness counts them.
+    """
     expect("result", result, Spectrum, "analysis.spectrum")
     figure, ax = style.one_panel(ax)
-    rates = -result.eigenvalues
-    if np.iscomplexobj(rates):
-        ax.plot(-rates.real, rates.imag, ".", markersize=4)
-        ax.axvline(0, color=style.MUTED, linewidth=0.8)
-        style.caption(ax, x="real part of the eigenvalue", y="imaginary part")
+    modes = result.eigenvalues[~result.silent]
+    leaks = result.eigenvalues[result.silent].real
+    if np.iscomplexobj(modes):
+        _in_the_plane(ax, modes, leaks)
     else:
-        ax.plot(np.arange(len(rates)), rates, ".", markersize=4)
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-        if rates[0] > 0:
-            style.logarithmic(ax, rates)
-        style.caption(ax, x="mode, slowest first", y="decay rate (−eigenvalue)")
+        _in_order(ax, -modes, -leaks)
     style.caption(ax, f"Spectrum with {result.active} active groups: stiffness {result.stiffness:.3g}")
+    style.legend(ax)
     return figure
+
+
+def _in_the_plane(ax: Axes, modes: np.ndarray, leaks: np.ndarray) -> None:
+    ax.plot(modes.real, modes.imag, ".", markersize=4, label=_name_of_modes(modes))
+    if leaks.size:
+        places = np.unique(leaks)
+        ax.plot(places, np.zeros_like(places), "|", color=style.MUTED, zorder=1, label=_name_of_leaks(leaks))
+    ax.axvline(0, color=style.MUTED, linewidth=0.8)
+    style.caption(ax, x="real part of the eigenvalue", y="imaginary part")
+
+
+def _in_order(ax: Axes, rates: np.ndarray, leaks: np.ndarray) -> None:
+    ax.plot(np.arange(len(rates)), rates, ".", markersize=4, label=_name_of_modes(rates))
+    levels = np.unique(leaks)
+    if len(levels) > MOST_LEAK_LINES:
+        ax.axhspan(levels[0], levels[-1], color=style.FAINT, alpha=0.6, linewidth=0, label=_name_of_leaks(leaks))
+    else:
+        for index, level in enumerate(levels):
+            name = None if index else _name_of_leaks(leaks)
+            ax.axhline(level, color=style.MUTED, linestyle="--", linewidth=1, zorder=1, label=name)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    everything = np.concatenate([rates, levels])
+    if everything.min() > 0:
+        style.logarithmic(ax, everything)
+    style.caption(ax, x="mode, slowest first", y="decay rate (−eigenvalue)")
+
+
+def _name_of_modes(modes: np.ndarray) -> str:
+    return f"modes of active neurons: {len(modes):,}"
+
+
+def _name_of_leaks(leaks: np.ndarray) -> str:
+    return f"silent neurons, which only leak: {len(leaks):,}"
 
 
 def decay_rate(result: DecayRate, *, ax: Axes | None = None) -> Figure:

@@ -11,13 +11,14 @@ from slca_sim.results.choosing import check_run
 from slca_sim.results.run import Run
 
 MOST_LINES = 32
+LEAD_IN = 1.2  # a logarithmic axis begins at the time of the first spike, over this
 RASTER_POINTS = 170  # the height that the ticks share
 TICK_POINTS = (1.0, 9.0)  # the least and the greatest height of one
 
 
-def spike_raster(run: Run, *, sample: int | None = None, ax: Axes | None = None) -> Figure:
+def spike_raster(run: Run, *, sample: int | None = None, log_time: bool = False, ax: Axes | None = None) -> Figure:
     """A tick for each message of one sample, with the neurons that send most on top."""
-    return _raster(firing(check_run(run), sample=sample), ax)
+    return _raster(firing(check_run(run), sample=sample), ax, log_time=log_time)
 
 
 def spike_rates(run: Run, *, sample: int | None = None, ax: Axes | None = None) -> Figure:
@@ -32,7 +33,7 @@ def raster_and_rates(result: Firing) -> Figure:
     return figure
 
 
-def _raster(result: Firing, ax: Axes | None) -> Figure:
+def _raster(result: Firing, ax: Axes | None, *, log_time: bool = False) -> Figure:
     figure, ax = style.one_panel(ax)
     senders = np.count_nonzero(result.rates)
     is_cut = len(result.time) < result.entries
@@ -46,7 +47,12 @@ def _raster(result: Firing, ax: Axes | None) -> Figure:
         if chosen.any():
             places = (result.time[chosen], ranks[result.neuron[chosen]])
             ax.plot(*places, "|", color=style.colour(index), label=name, rasterized=True, **look)
-    ax.set_xlim(result.span[0], result.time[-1] if is_cut else result.span[1])
+    start = result.span[0]
+    end = result.time[-1] if is_cut else result.span[1]
+    if log_time:
+        style.logarithmic_time(ax, [start or result.time[0] / LEAD_IN, end])
+    else:
+        ax.set_xlim(start, end)
     ax.set_ylim(senders + 0.5, 0.5)
     ax.set_yticks([])  # ranks would be taken for the neurons' indices
     if (result.size < 0).any():
@@ -79,8 +85,8 @@ def _silent(figure: Figure, ax: Axes) -> Figure:
     return figure
 
 
-def spike_cost(result: SpikeCost) -> Figure:
-    """The energy's excess against time, spikes and synaptic operations, as far as the run tells those.
+def spike_cost(result: SpikeCost, *, log_time: bool = False, ax: style.Panels = None) -> Figure:
+    """The energy's excess against time and, in two more panels if the run tells them, spikes and synaptic operations.
 
     Each of the first 32 samples has a faint line, and the mean of all a strong one.
     """
@@ -93,17 +99,19 @@ def spike_cost(result: SpikeCost) -> Figure:
     known = np.isfinite(quality).any(axis=0)
 
     width = max(style.PANEL[0], 3.6 * len(costs))
-    figure, (axes,) = style.new_panels(1, len(costs), size=(width, style.PANEL[1]), sharey=True)
-    for ax, (name, cost) in zip(axes, costs.items(), strict=True):
+    figure, (axes,) = style.panels(ax, 1, len(costs), size=(width, style.PANEL[1]), sharey=True)
+    for panel, (name, cost) in zip(axes, costs.items(), strict=True):
         marker = style.time_marker(result.t)
-        ax.plot(cost[:, :MOST_LINES], quality[:, :MOST_LINES], color=style.FAINT, linewidth=0.7)
-        ax.plot(cost[:, known].mean(axis=1), quality[:, known].mean(axis=1), color=style.colour(0), marker=marker)
+        panel.plot(cost[:, :MOST_LINES], quality[:, :MOST_LINES], color=style.FAINT, linewidth=0.7)
+        panel.plot(cost[:, known].mean(axis=1), quality[:, known].mean(axis=1), color=style.colour(0), marker=marker)
         if name != "time":
-            style.logarithmic(ax, cost, axis="x")
-        style.caption(ax, x=name)
-    if has_least:
-        style.logarithmic(axes[0], quality)
+            style.logarithmic(panel, cost, axis="x")
+        elif log_time:
+            style.logarithmic_time(panel, result.t)
+        if has_least:
+            style.logarithmic(panel, quality)
+        style.caption(panel, x=name)
     style.caption(axes[0], y="energy above the least, relative to it" if has_least else "energy")
     count = f"mean of {len(result.samples):,} samples" if len(result.samples) > 1 else f"sample {result.samples[0]}"
-    figure.suptitle(f"{result.neurons[0].upper()}{result.neurons[1:]}; {count}", fontsize=10, color=style.INK)
+    style.headline(figure, ax, f"{result.neurons[0].upper()}{result.neurons[1:]}; {count}")
     return figure

@@ -15,19 +15,24 @@ MOST_THRESHOLDS = 8
 THRESHOLD_LOOK: style.Look = {"linestyle": "--", "color": style.INK, "linewidth": 1}
 
 
-def group_path(result: GroupPath) -> Figure:
-    """The path against the threshold circle, the forces along it, and the groups that inhibit it most."""
+def group_path(result: GroupPath, *, log_time: bool = False, ax: style.Panels = None) -> Figure:
+    """Three panels: the path against the threshold circle, the forces along it, and the groups that inhibit it most."""
     expect("result", result, GroupPath, "analysis.group_path")
-    figure, grid = style.new_panels(1, 3, size=(12, 3.6))
+    figure, grid = style.panels(ax, 1, 3, size=(12, 3.6))
     path, forces, rivals = grid[0]
+    over_time = [forces, rivals]
     if result.u.shape[1] == 1:
         _path_over_time(path, result)
+        over_time.append(path)
     else:
         _path_in_a_plane(path, result)
     style.caption(path, f"Group {group_name(result.group, result.position)} of sample {result.sample}")
     style.legend(path)
     _forces(forces, result)
     _rivals(rivals, result)
+    if log_time:
+        for panel in over_time:
+            style.logarithmic_time(panel, result.t)
     return figure
 
 

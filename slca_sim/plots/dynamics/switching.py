@@ -9,8 +9,10 @@ from slca_sim.analysis.dynamics.switching import Switches
 from slca_sim.plots import style
 from slca_sim.plots.arguments import expect
 
+LEAD_IN = 2  # a logarithmic axis begins at the time of the first switch, over this
 
-def switches(result: Switches, *, ax: Axes | None = None) -> Figure:
+
+def switches(result: Switches, *, log_time: bool = False, ax: Axes | None = None) -> Figure:
     """The number of active groups, with a mark at each switch."""
     expect("result", result, Switches, "analysis.switches")
     figure, ax = style.one_panel(ax)
@@ -21,6 +23,8 @@ def switches(result: Switches, *, ax: Axes | None = None) -> Figure:
     _marks(ax, result, ~result.on, "off", marker="v", colour=style.colour(1))
     if len(result):
         ax.axvline(result.last_switch, color=style.INK, linestyle=":", label=f"last at t = {result.last_switch:.4g}")
+    if log_time:
+        style.logarithmic_time(ax, [start or result.t.min(initial=end) / LEAD_IN, end])
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     style.caption(ax, f"Switches of sample {result.sample}", "time", "active groups")
     style.legend(ax)

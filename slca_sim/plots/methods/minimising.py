@@ -13,10 +13,10 @@ FLOOR = 1e-9  # of the relative excess energy: the accuracy of the minimum itsel
 STABILITY_LIMIT = 2  # of step × L
 
 
-def optimisers(result: OptimiserComparison) -> Figure:
-    """How near the minimum each optimiser ends at each step size, and its course at its best one."""
+def optimisers(result: OptimiserComparison, *, ax: style.Panels = None) -> Figure:
+    """Two panels: how near the minimum each optimiser ends at each step size, and its course at its best one."""
     expect("result", result, OptimiserComparison, "analysis.compare_optimisers")
-    figure, grid = style.new_panels(1, 2, size=(11, 4), sharey=True)
+    figure, grid = style.panels(ax, 1, 2, size=(11, 4), sharey=True)
     by_step, by_iteration = grid[0]
     excess = _median_excess(result)
     ceiling = 3 * max(1.0, excess[:, :, 0].max())  # a little above where every course starts
@@ -55,6 +55,7 @@ def _best_courses(ax: Axes, result: OptimiserComparison, excess: np.ndarray, cei
         best = _best_step(excess[index], result.diverged[index])
         label = f"{NAMES[name]}, step {result.steps[best] * result.lipschitz:.2g}/L"
         ax.plot(np.minimum(excess[index, best], ceiling), color=style.colour(index), label=label)
+    ax.set_yscale("log")
     style.caption(ax, "Each at its best step", "iteration")
     style.legend(ax)
 

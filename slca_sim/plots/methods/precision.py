@@ -9,10 +9,10 @@ from slca_sim.plots import style
 from slca_sim.plots.arguments import expect
 
 
-def work_precision(result: WorkPrecision) -> Figure:
-    """Error against time and against evaluations. Runs that failed are left out."""
+def work_precision(result: WorkPrecision, *, ax: style.Panels = None) -> Figure:
+    """Two panels: error against time and against evaluations. Runs that failed are left out."""
     expect("result", result, WorkPrecision, "analysis.work_precision")
-    figure, grid = style.new_panels(1, 2, size=(11, 4), sharey=True)
+    figure, grid = style.panels(ax, 1, 2, size=(11, 4), sharey=True)
     by_seconds, by_evaluations = grid[0]
     _errors(by_seconds, result, result.seconds)
     _errors(by_evaluations, result, result.evaluations)

@@ -12,9 +12,11 @@ MOST_UNITS = 300
 MOST_NAMED_UNITS = 20
 
 
-def raster(run: Run, *, sample: int | None = None, layer: int = 0, ax: Axes | None = None) -> Figure:
+def raster(
+    run: Run, *, sample: int | None = None, layer: int = 0, log_time: bool = False, ax: Axes | None = None
+) -> Figure:
     """The amplitude over time of each group that fires in one sample, with those that fire longest on top."""
-    view = View.of(run, layer)
+    view = View.of(run, layer, log_time=log_time)
     column = view.column(sample)
     rows = view.rows
     sigma = view.sigma(rows, column)
@@ -33,6 +35,8 @@ def raster(run: Run, *, sample: int | None = None, layer: int = 0, ax: Axes | No
         return figure
 
     _colour_cells(figure, ax, _time_edges(view.run.t[rows], float(np.min(view.population.tau))), sigma[:, units].T)
+    if log_time:
+        style.logarithmic_time(ax, view.run.t)
     if len(units) <= MOST_NAMED_UNITS:
         ax.set_yticks(np.arange(len(units)) + 1, [view.unit_name(unit) for unit in units])
     else:

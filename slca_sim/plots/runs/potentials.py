@@ -19,14 +19,20 @@ ROOM_FOR_THE_LEGEND = 1.3
 
 
 def membrane(
-    run: Run, *, sample: int | None = None, layer: int = 0, groups: Indices | None = None, ax: Axes | None = None
+    run: Run,
+    *,
+    sample: int | None = None,
+    layer: int = 0,
+    groups: Indices | None = None,
+    log_time: bool = False,
+    ax: Axes | None = None,
 ) -> Figure:
     """The length of each group's membrane potential in one sample, against the threshold.
 
     The strongest groups, or the strongest of `groups`, are named. The threshold is drawn where its silent zone ends.
     A group whose own differs from the others' has it in its colour, and a lesioned one is dotted from a cross on.
     """
-    view = View.of(run, layer)
+    view = View.of(run, layer, log_time=log_time)
     column = view.column(sample)
     rows = view.rows
     t = view.run.t[rows]
@@ -53,6 +59,8 @@ def membrane(
     subject = "Synaptic currents" if is_current else "Membrane potentials"
     quantity = "‖max(u, 0)‖" if view.population.threshold.nonnegative else "‖u‖"
     style.caption(ax, view.title(f"{subject}, {view.sample_name(column)}"), "time", f"{quantity} of a group")
+    if log_time:
+        style.logarithmic_time(ax, t)
     ax.set_ylim(0, ROOM_FOR_THE_LEGEND * ax.get_ylim()[1])
     style.legend(ax, ncols=3, loc="upper left", columnspacing=1, handlelength=1.4, fontsize=7)
     return figure

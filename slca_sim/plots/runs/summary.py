@@ -25,11 +25,14 @@ RECONSTRUCTION_HEIGHT = 2.0
 LEAST_WIDTH = 6.0
 
 
-def overview(run: Run, *, sample: int | None = None) -> Figure:
-    """Every figure of this run that its recorded variables allow, on one sheet. A hierarchy has a row a layer."""
+def overview(run: Run, *, sample: int | None = None, excess: bool = False, log_time: bool = False) -> Figure:
+    """Every figure of this run that its recorded variables allow, on one sheet. A hierarchy has a row a layer.
+
+    `excess` is as in `energy`.
+    """
     views = View.of_each_layer(run)
     column = views[0].column(sample)
-    rows = _arranged([_panels(view, sample) for view in views])
+    rows = _arranged([_panels(view, sample, excess, log_time) for view in views])
     across = max(map(len, rows))
     rows_above = 1 if views[0].can_reconstruct else 0
 
@@ -47,19 +50,20 @@ def overview(run: Run, *, sample: int | None = None) -> Figure:
     return figure
 
 
-def _panels(view: View, sample: int | None) -> list[Panel]:
+def _panels(view: View, sample: int | None, excess: bool, log_time: bool) -> list[Panel]:
     """Those that the layer's variables allow."""
     panels: list[Panel] = []
     if view.has("u"):
-        panels.append(partial(membrane, view.run, sample=sample))
+        panels.append(partial(membrane, view.run, sample=sample, log_time=log_time))
     if view.has("sigma") or view.has("a"):
-        panels.append(partial(raster, view.run, sample=sample))
+        panels.append(partial(raster, view.run, sample=sample, log_time=log_time))
     if contents_of(view.run).recording.spikes:
-        panels += [partial(draw, view.run, sample=sample) for draw in (spike_raster, spike_rates)]
+        panels.append(partial(spike_raster, view.run, sample=sample, log_time=log_time))
+        panels.append(partial(spike_rates, view.run, sample=sample))
     if view.has("energy"):
-        panels.append(partial(energy, view.run))
+        panels.append(partial(energy, view.run, excess=excess, log_time=log_time))
     if view.has("gap") and view.population.threshold.convex and not view.is_fed_back:
-        panels.append(partial(gap, view.run))
+        panels.append(partial(gap, view.run, log_time=log_time))
     return panels
 
 

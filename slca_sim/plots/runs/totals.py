@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from slca_sim.analysis.dynamics.excess import steady_energy
 from slca_sim.analysis.dynamics.resolution import gap_floors, telling
 from slca_sim.checks import Indices
 from slca_sim.errors import ArgumentError
@@ -15,23 +16,58 @@ MOST_LINES = 32
 MOST_NAMED_LINES = 6
 
 
-def energy(run: Run, *, samples: Indices | None = None, layer: int = 0, ax: Axes | None = None) -> Figure:
-    """The energy over time, with a line for each of `samples`; by default the first 32."""
-    view = View.of(run, layer)
+def energy(
+    run: Run,
+    *,
+    samples: Indices | None = None,
+    layer: int = 0,
+    excess: bool = False,
+    log_time: bool = False,
+    ax: Axes | None = None,
+) -> Figure:
+    """The energy over time, with a line for each of `samples`; by default the first 32.
+
+    With `excess`, it is `E − E*` on a logarithmic axis, from the last change of the input or the conditions on.
+    `E*` is the energy at the network's steady state, which is found by following it beyond the run's end. For spiking
+    or integer neurons, or a delay, it is the ideal network's least energy.
+    """
+    view = View.of(run, layer, log_time=log_time)
     columns = view.columns(samples, MOST_LINES)
     values = view.run.energy[view.rows[:, None], columns]
+    if excess:
+        return _excess(view, columns, values, ax)
     figure, ax = style.one_panel(ax)
     _lines(ax, view, columns, values)
     style.caption(ax, _title(view, "Energy", len(columns)), "time", _scored(view, "energy"))
     return figure
 
 
-def gap(run: Run, *, samples: Indices | None = None, layer: int = 0, ax: Axes | None = None) -> Figure:
+def _excess(view: View, columns: np.ndarray, energies: np.ndarray, ax: Axes | None) -> Figure:
+    steady = steady_energy(view.run, view.layer, view.run.samples[columns])
+    excess = energies - steady.energy
+    excess[view.run.t[view.rows] < steady.since] = np.nan
+    sizes = np.abs(excess)
+    shown = floors.above(floors.while_falling(sizes, steady.tolerance), steady.rounding)
+    restless = np.count_nonzero(np.isnan(steady.energy))
+    title = _title(view, "Excess energy", len(columns))
+    if restless:
+        title += f" ({restless} with no steady state)"
+    figure, ax = style.one_panel(ax)
+    style.caption(ax, title, "time", _scored(view, floors.excess_name(excess, steady.rounding)))
+    style.logarithmic(ax, shown)
+    _lines(ax, view, columns, shown)
+    floors.explain(ax, floors.CUT_OFF, shown, sizes)
+    return figure
+
+
+def gap(
+    run: Run, *, samples: Indices | None = None, layer: int = 0, log_time: bool = False, ax: Axes | None = None
+) -> Figure:
     """The relative duality gap over time, on a logarithmic axis. It bounds how far the energy is above its least.
 
     A line ends where the gap is only the integrator's jitter or the dtype's rounding.
     """
-    view = View.of(run, layer)
+    view = View.of(run, layer, log_time=log_time)
     if not view.population.threshold.convex:
         threshold = view.run.model.layers[0].threshold
         raise ArgumentError(f"run has the {threshold} threshold, whose energy is not convex and has no duality gap")
@@ -56,6 +92,8 @@ def gap(run: Run, *, samples: Indices | None = None, layer: int = 0, ax: Axes | 
 def _lines(ax: Axes, view: View, columns: np.ndarray, values: np.ndarray) -> None:
     t = view.run.t[view.rows]
     marker = style.time_marker(t)
+    if view.log_time:
+        style.logarithmic_time(ax, t)
     if len(columns) > MOST_NAMED_LINES:
         ax.plot(t, values, color=style.colour(0), linewidth=0.8, alpha=0.6, marker=marker)
         return
