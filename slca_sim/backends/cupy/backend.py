@@ -8,7 +8,7 @@ import numpy as np
 
 from slca_sim import machine
 from slca_sim.backends import paths
-from slca_sim.backends.cupy.card import Card, MemoryPool
+from slca_sim.backends.cupy.card import MemoryPool, current_card
 from slca_sim.backends.cupy.convolution import with_kernels
 from slca_sim.backends.cupy.launches import suits_blocks
 from slca_sim.backends.cupy.stepper import CupyStepper
@@ -44,10 +44,10 @@ class CupyBackend:
     clocked_paths: Sequence[Path] = (paths.GPU_INTEGERS,)
 
     def __init__(self) -> None:
-        self.card = Card()
+        self.card = current_card()
 
     def hardware(self) -> dict[str, object]:
-        return {"cpu": machine.cpu_name(), **self.card.describe()}
+        return {"cpu": machine.cpu_name(), **self.card.description}
 
     def stepping_paths(self, network: Network, table: ButcherTable, samples: int) -> Sequence[Path]:
         if suits_blocks(self.card, network, table.stages, samples):
@@ -103,7 +103,7 @@ class CupyBackend:
     def own_pool(self) -> Iterator[MemoryPool]:
         """Allocate from a new pool, whose `total_bytes()` afterwards is the most that the work held."""
         cuda = self.card.cupy.cuda
-        self.card.cupy.get_default_memory_pool().free_all_blocks()
+        self.card.release()
         pool = cuda.MemoryPool()
         with cuda.using_allocator(pool.malloc):
             yield pool
