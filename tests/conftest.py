@@ -5,32 +5,42 @@ are marked `long`, and on a real GPU under `pytest -m gpu`.
 """
 
 import os
+import re
 import signal
 
 import pytest
 
 from slca_sim import backends
 from slca_sim.backends import cupy as gpu
+from slca_sim.backends import paths
 from slca_sim.simulation import brief_jobs
 from tests.support.cuda.stand_in import StandIn
+from tests.support.real_card import CardSession
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 
-BLOCK_SAMPLES = {"block": 2**62, "array": 0}
+# What the back end offers for stepping. Left to itself, it takes the block path wherever it can.
+OFFERS = {"block": gpu.CupyBackend.stepping_paths, "array": lambda *job: (paths.GPU_ARRAY,)}
 CARDS = [
-    *(pytest.param(f"stand_in-{path}", marks=pytest.mark.stand_in) for path in BLOCK_SAMPLES),
-    *(pytest.param(f"gpu-{path}", marks=pytest.mark.gpu) for path in BLOCK_SAMPLES),
+    *(pytest.param(f"stand_in-{path}", marks=pytest.mark.stand_in) for path in OFFERS),
+    *(pytest.param(f"gpu-{path}", marks=pytest.mark.gpu) for path in OFFERS),
 ]
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "stand_in: runs the CuPy back end on the CPU")
+    if _asks_for_a_gpu(config):
+        config.pluginmanager.register(CardSession(config))
+
+
+def _asks_for_a_gpu(config):
+    return re.search(r"(?<!not )\bgpu\b", config.option.markexpr) is not None
 
 
 def pytest_collection_modifyitems(config, items):
     def wanted(item):
         marks = {mark.name for mark in item.iter_markers()}
-        return not {"long", "stand_in"} <= marks and ("gpu" not in marks or "gpu" in config.option.markexpr)
+        return not {"long", "stand_in"} <= marks and ("gpu" not in marks or _asks_for_a_gpu(config))
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
@@ -40,32 +50,34 @@ def pytest_collection_modifyitems(config, items):
 def _auto_is_numba():
     """Tests that name no back end do the same on every machine, whether or not it has CuPy, and however brief."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backends, "_automatic", lambda: "numba")
+        patch.setattr(backends, "_automatic", lambda job, threads: "numba")
         patch.setattr(brief_jobs, "MOST_WORK", -1)
         yield
 
 
 @pytest.fixture
 def stand_in(monkeypatch):
-    """A function that puts a `StandIn` with these options in CuPy's place. `path` overrules the size of the batch."""
+    """A function that puts a `StandIn` with these options in CuPy's place. `path` is that of its steps."""
 
     def install(path=None, **options):
-        monkeypatch.setattr(gpu, "obstacle", lambda: None)  # the probe has tests of its own
-        if path:
-            monkeypatch.setattr(gpu.launches, "MOST_BLOCK_SAMPLES", BLOCK_SAMPLES[path])
+        _trust_the_card(monkeypatch, path or "block")
         return StandIn(**options).install(monkeypatch)
 
     return install
+
+
+def _trust_the_card(monkeypatch, path):
+    """The probe has tests of its own, and its failure would hide what all the others have to say."""
+    monkeypatch.setattr(gpu, "obstacle", lambda: None)
+    monkeypatch.setattr(gpu.CupyBackend, "stepping_paths", OFFERS[path])
 
 
 def _cupy(request, **options):
     kind, path = request.param.split("-")
     if kind == "stand_in":
         request.getfixturevalue("stand_in")(path, **options)
-    elif reason := gpu.obstacle():
-        pytest.exit(f"-m gpu needs a working GPU. {reason}", returncode=1)
     else:
-        request.getfixturevalue("monkeypatch").setattr(gpu.launches, "MOST_BLOCK_SAMPLES", BLOCK_SAMPLES[path])
+        _trust_the_card(request.getfixturevalue("monkeypatch"), path)
     return "cupy"
 
 

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 
 from slca_sim import checks
 from slca_sim.backends.protocol import Backend
+from slca_sim.backends.workload import Job
 from slca_sim.errors import BackendError
 from slca_sim.machine import thread_count
 
@@ -30,13 +31,15 @@ def check_backend(name: str, threads: int | None) -> None:
     thread_count(threads)
 
 
-def get_backend(name: str = "auto", threads: int | None = None, *, reference_steps: bool = False) -> Backend:
-    """The named back end, which never falls back. `auto` takes a working GPU, else Numba.
+def get_backend(
+    name: str = "auto", threads: int | None = None, *, reference_steps: bool = False, job: Job | None = None
+) -> Backend:
+    """The named back end, which never falls back. `auto` takes Numba, or a working GPU for a `job` that suits one.
 
     With `reference_steps`, it takes no path whose adaptive steps differ from NumPy's by more than rounding.
     """
     check_backend(name, threads)
-    name = _automatic() if name == "auto" else name
+    name = _automatic(job, thread_count(threads)) if name == "auto" else name
     if name == "cupy":
         from slca_sim.backends import cupy as gpu
 
@@ -52,17 +55,22 @@ def get_backend(name: str = "auto", threads: int | None = None, *, reference_ste
     return NumpyBackend()
 
 
-@cache
-def _automatic() -> str:
-    """Decided once, so that a fallback is announced once."""
-    if find_spec("cupy") is None:
+def _automatic(job: Job | None, threads: int) -> str:
+    """The count comes first, so that a job which stays on the CPU does not even import CuPy."""
+    if job is None or not job.suits_the_card(threads) or find_spec("cupy") is None:
         return "numba"
     from slca_sim.backends import cupy as gpu
 
     if reason := gpu.obstacle():
-        checks.warn(f"backend: using Numba, not the GPU. {reason} Pass backend='numba' to silence this.")
+        _announce_fallback(reason)
         return "numba"
     return "cupy"
+
+
+@cache
+def _announce_fallback(reason: str) -> None:
+    """Once a process."""
+    checks.warn(f"backend: using Numba, not the GPU. {reason} Pass backend='numba' to silence this.")
 
 
 def list_backends() -> list[Availability]:

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from slca_sim import checks
 from slca_sim.backends import get_backend, limited_blas
 from slca_sim.backends.protocol import Unrolling
+from slca_sim.backends.workload import Job
 from slca_sim.errors import ArgumentError
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.machine import require_memory
@@ -69,7 +70,8 @@ def basis_gradient(
     network = experiment.ideal
     if unrolling.unrolled:
         require_tape("steps", unrolling.steps, unrolling.table, network.populations[0].operator)
-    engine = get_backend(backend, threads)
+    job = Job.gradient(network, experiment.samples, unrolling.steps * unrolling.table.stages)
+    engine = get_backend(backend, threads, job=job)
     stability.check_leak(network, unrolling.table, unrolling.dt)
     with limited_blas(threads):
         result = engine.gradient(network.populations[0], experiment.x_at(0.0), unrolling)

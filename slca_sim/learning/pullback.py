@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from slca_sim.backends import get_backend, limited_blas
 from slca_sim.backends.numpy.backend import NumpyBackend
 from slca_sim.backends.numpy.transposes import through_link
 from slca_sim.backends.protocol import SADDLE, SINGULAR, Backend, Derivatives, Differentiator, FixedSteps, Rest, Wanted
+from slca_sim.backends.workload import Job
 from slca_sim.errors import ArgumentError, DivergenceError
 from slca_sim.learning.gradient import MOST_TRAINING_STEPS, fixed_step_table
 from slca_sim.learning.joint_rest import pull_back_jointly
@@ -193,14 +195,14 @@ def linearise(
     if isinstance(x, Frames):
         raise ArgumentError("x must be constant for a gradient; pass one frame")
     dtype = checks.float_dtype(check_model(model).dtype if options.dtype is None else options.dtype)
-    engine = get_backend(options.backend, options.threads)
-    differentiator = engine if isinstance(engine, Differentiator) else NumpyBackend()
+    choose_backend = partial(get_backend, options.backend, options.threads)
     tol = options.tol or DEFAULT_TOLS[dtype.name]
     if options.steps is None and has_feedback(model):
         experiment = Experiment(model, x, np.float64, mask=mask)
         with limited_blas(options.threads):
-            a, pull_back = _at_joint_rest(engine, experiment, start, tol)
+            a, pull_back = _at_joint_rest(choose_backend(), experiment, start, tol)
     elif options.steps is None:
+        engine = choose_backend()
         codes = encode(
             model,  # type: ignore[arg-type]
             x,
@@ -214,17 +216,23 @@ def linearise(
         )
         experiment = Experiment(model, x, np.float64, mask=mask, warn=False)
         with limited_blas(options.threads):
-            a, pull_back = _at_rest(differentiator, experiment, codes if isinstance(codes, tuple) else (codes,), tol)
+            by_layer = codes if isinstance(codes, tuple) else (codes,)
+            a, pull_back = _at_rest(_differentiator(engine), experiment, by_layer, tol)
     else:
         experiment = Experiment(model, x, dtype, mask=mask)
         table = fixed_step_table(options.method)
         steps = FixedSteps(table, options.steps, options.dt or stable_dt(experiment.ideal, table))
+        engine = choose_backend(job=Job.gradient(experiment.ideal, experiment.samples, steps.steps * table.stages))
         with limited_blas(options.threads):
-            a, pull_back = _through_steps(differentiator, experiment, steps, KEPT_BYTES if keep else 0)
+            a, pull_back = _through_steps(_differentiator(engine), experiment, steps, KEPT_BYTES if keep else 0)
     shapes = [(experiment.samples, *population.operator.state_shape) for population in experiment.ideal.populations]
     shaped = tuple(np.array(code, dtype).reshape(shape) for code, shape in zip(a, shapes, strict=True))
     given_shape = np.shape(split_mask("x", x).values)
     return Linearised(shaped, experiment, given_shape, dtype, options.threads, pull_back)
+
+
+def _differentiator(engine: Backend) -> Differentiator:
+    return engine if isinstance(engine, Differentiator) else NumpyBackend()
 
 
 def _through_steps(

@@ -109,8 +109,7 @@ def simulate(
         delay: The time that lateral input takes to arrive, rounded to whole steps. It needs a fixed step, and makes
             "euler" the default.
         backend: "numpy", "numba" or "cupy", which never fall back. "auto" takes NumPy for a brief job of a tiny
-            network, else a working GPU, else Numba.
-            With `neuron` or `delay` it never takes the GPU.
+            network, a working GPU for a job so large that it should win there, and else Numba.
         dtype: float32 or float64; the basis's by default.
         threads: The most CPU threads to use; by default SLCA_NUM_THREADS, or every core.
         labels: One number or text a sample, kept with the run.
@@ -158,7 +157,7 @@ def simulate(
     with limited_blas(threads):
         span = t_end - float(start.t.max())
         integrator = resolve_method(experiment, span, clocked_options(experiment, span, stepping))
-        engine = simulating_backend(backend, threads, experiment, integrator, t_end)
+        engine = simulating_backend(backend, threads, experiment, integrator, t_end, save_at)
         driver = Driver(experiment, integrator, engine, start, t_end)
         clock = clock_for(save_at, driver)
         header = Header(

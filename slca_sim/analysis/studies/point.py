@@ -57,6 +57,11 @@ class Task:
         return checks.number("t_end", self.settings["t_end"], at_least=0)
 
     @property
+    def needs_gpu(self) -> bool:
+        """Only by name, since in a sweep `auto` takes Numba."""
+        return self.settings.get("backend") == "cupy"
+
+    @property
     def options(self) -> dict[str, Any]:
         """For `simulate`."""
         options = among(self.settings, (name for name in SIMULATE_SETTINGS if name not in SPREAD["neuron"]))
@@ -99,6 +104,7 @@ def active_above(settings: Table) -> float:
     return checks.number("active_above", settings.get("active_above", 0.0), at_least=0)
 
 
+@whatever_the_size()
 def run_point(task: Task) -> Outcome:
     """A point's failure is not raised: it is its outcome."""
     with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
@@ -113,7 +119,6 @@ def run_point(task: Task) -> Outcome:
     return replace(outcome, note=" ".join(notes))
 
 
-@whatever_the_size()
 def _simulate(task: Task) -> Outcome:
     problem = task.problem
     # What is timed and measured must not depend on what is kept.

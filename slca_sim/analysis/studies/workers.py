@@ -26,7 +26,15 @@ def run_here(tasks: Sequence[Task], collect: Collector) -> None:
 
 
 def run_in_workers(tasks: Sequence[Task], collect: Collector, workers: int) -> None:
+    """The points for the GPU come last, in one worker: each worker would hold a context on the same card."""
+    _run_pool([task for task in tasks if not task.needs_gpu], collect, workers)
+    _run_pool([task for task in tasks if task.needs_gpu], collect, workers=1)
+
+
+def _run_pool(tasks: Sequence[Task], collect: Collector, workers: int) -> None:
     """The cores are shared out among the workers."""
+    if not tasks:
+        return
     workers = min(workers, len(tasks))
     threads = max(1, thread_count() // workers)
     pool = _Pool([replace(task, threads=threads) for task in tasks], collect)

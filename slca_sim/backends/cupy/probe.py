@@ -1,5 +1,6 @@
 """Whether the GPU can be used, and if not, why. Each step needs only what the ones before it have shown."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -21,6 +22,12 @@ from slca_sim.model.layers import Layer
 INSTALL = 'pip install "cupy-cuda13x[ctk]", or "cupy-cuda12x[ctk]" with a CUDA 12 driver (the extras cuda13 and cuda12)'
 DRIVER = "Check nvidia-smi and CUDA_VISIBLE_DEVICES; install NVIDIA's driver, and the CuPy for its CUDA version"
 REPORT = "Please report this, with the output of `slca info`"
+FORKED = (
+    "This process was forked after CUDA had started, and CUDA does not survive a fork. "
+    "Start workers with multiprocessing.get_context('spawn')."
+)
+FORKED_BY_OTHERS = "If this process was forked after another library had started CUDA, start workers with 'spawn'"
+NOT_INITIALISED = 3  # the `status` of CUDA's error in such a process
 DETAIL_LENGTH = 200  # characters of another library's message
 
 
@@ -38,14 +45,26 @@ TRIALS = (
 )
 
 
-@cache
+class _Verdict(NamedTuple):
+    obstacle: str | None
+    process: int  # that reached it
+
+
 def obstacle() -> str | None:
     """What stands in the way and what to do about it, or None once a tiny problem has matched the reference."""
+    verdict = _verdict()
+    return verdict.obstacle or (None if verdict.process == os.getpid() else FORKED)
+
+
+@cache
+def _verdict() -> _Verdict:
     try:
-        _probe()
+        check_installation()
+        with _failing_as("The GPU failed on a test problem", REPORT):
+            match_reference(CupyBackend())
     except BackendError as error:
-        return str(error)
-    return None
+        return _Verdict(str(error), os.getpid())
+    return _Verdict(None, os.getpid())
 
 
 @contextmanager
@@ -54,6 +73,8 @@ def _failing_as(fault: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if type(error).__name__.startswith("CUDA") and getattr(error, "status", None) == NOT_INITIALISED:
+            remedy = FORKED_BY_OTHERS
         lines_with_words = (line.strip() for line in str(error).splitlines() if any(map(str.isalpha, line)))
         detail = next(lines_with_words, "")[:DETAIL_LENGTH]
         raise BackendError(f"{fault} ({type(error).__name__}: {detail}). {remedy}.") from None
@@ -69,7 +90,8 @@ def _installed_cupy() -> ModuleType | None:
     return cupy
 
 
-def _probe() -> None:
+def check_installation() -> None:
+    """Raise a `BackendError` unless CuPy can compute on a card. None of our own kernels is tried."""
     with _failing_as("CuPy can't be imported", f"Install it: {INSTALL}"):
         cupy = _installed_cupy()
     if cupy is None:
@@ -77,8 +99,7 @@ def _probe() -> None:
     with _failing_as("CuPy finds no working NVIDIA driver or no GPU", DRIVER):
         if not cupy.cuda.runtime.getDeviceCount():
             raise RuntimeError("there are 0 devices")
-        backend = CupyBackend()
-    card = backend.card
+        card = CupyBackend().card
     with _failing_as("The GPU can't be used", "Check with nvidia-smi whether another process holds it"):
         ones = card.upload(np.ones((2, 2), np.float32))
     with _failing_as("CuPy can't compile kernels: NVRTC or CUDA's headers are missing", f"Install them: {INSTALL}"):
@@ -86,11 +107,9 @@ def _probe() -> None:
         card.download(ones + ones)
     with _failing_as("CuPy can't use cuBLAS", f"Install it: {INSTALL}"):
         card.download(ones @ ones)
-    with _failing_as("The GPU failed on a test problem", REPORT):
-        _match_reference(backend)
 
 
-def _match_reference(backend: CupyBackend) -> None:
+def match_reference(backend: CupyBackend) -> None:
     """Both paths in both dtypes, with a closed form and a table, and with blocks of several warps."""
     random = np.random.default_rng(0)
     basis = random.standard_normal((50, 3, 8)) / 12

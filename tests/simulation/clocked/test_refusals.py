@@ -77,5 +77,5 @@ def test_a_neuron_has_a_form_in_text():
 def test_the_gpu_refuses_by_name_and_is_not_chosen(cupy_backend, monkeypatch, options, name):
     with pytest.raises(slca.SlcaError, match=f"'cupy' has no path that supports {name}"):
         slca.simulate(p_layer(), P_X, 1, backend=cupy_backend, **options)
-    monkeypatch.setattr(backends, "_automatic", lambda: "cupy")
+    monkeypatch.setattr(backends, "_automatic", lambda job, threads: "cupy" if job else "numba")
     assert slca.simulate(p_layer(), P_X, 1, **options).config["backend"] == "numba"

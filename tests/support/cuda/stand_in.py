@@ -262,6 +262,7 @@ class StandIn:
 
         runtime = SimpleNamespace(
             getDeviceCount=lambda: 1,
+            deviceSynchronize=ledger.wait,
             getDeviceProperties=lambda device: {"name": NAME.encode(), "totalGlobalMem": ledger.capacity},
             driverGetVersion=lambda: 0,
             memGetInfo=lambda: (ledger.capacity - ledger.used, ledger.capacity),
