@@ -15,6 +15,7 @@ COMMANDS = {
     "encode": "find the steady-state codes of data",
     "info": "describe a run, a model or data; alone, list what is available",
     "plot": "draw a run, a model or a sweep",
+    "view": "explore a run, or compare two, in an interactive page",
     "export": "convert a run to .npz, .mat or .csv",
     "recover": "rescue the rows of a run that was killed",
     "compare": "time back ends and dtypes side by side",

@@ -31,3 +31,4 @@ from .selectivity import iso_response as iso_response
 from .studies import sweep as sweep
 from .training import learning as learning
 from .truth import recovery as recovery
+from .viewer.viewing import viewer_html as viewer_html

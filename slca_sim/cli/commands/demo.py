@@ -66,7 +66,9 @@ def run(args: argparse.Namespace) -> None:
     steady = slca.encode(layer, x, start=result.a[-1], backend="numpy")
     tree = slca.parse(slca.load_model(HIERARCHY), _typical(images[labels == 7]), backend="numpy")
     _note("Drawing ...")
-    written = {folder / "demo.h5": "the trajectories, for h5py, xarray or MATLAB"} | _draw(folder, result, tree)
+    written = {folder / "demo.h5": "the trajectories, for h5py, xarray or MATLAB"}
+    written |= _write_pages(folder, result, tree)
+    written |= _draw(folder, result, tree)
 
     facts = _findings(result, x, steady, tree) | {"files": list(written), "seconds": time.perf_counter() - began}
     listing = table(((shown(path), about) for path, about in written.items()), indent=2)
@@ -82,6 +84,13 @@ def _typical(images: np.ndarray) -> np.ndarray:
     """The one nearest to their mean."""
     distances = ((images - images.mean(axis=0)) ** 2).sum(axis=(1, 2))
     return images[np.argmin(distances)]
+
+
+def _write_pages(folder: Path, result: Run, tree: ParseTree) -> dict[Path, str]:
+    """Write the interactive pages, and return what each file shows."""
+    of_run = plots.viewer_html(result).save(folder / "demo-view.html", overwrite=True)
+    of_tree = plots.viewer_html(tree).save(folder / "demo-parse-tree.html", overwrite=True)
+    return {of_run: "open it in a browser: play the run, and click a group", of_tree: "the 7 as a tree to unfold"}
 
 
 def _draw(folder: Path, result: Run, tree: ParseTree) -> dict[Path, str]:

@@ -32,9 +32,12 @@ from slca_sim.cli.paths import picture_target
 from slca_sim.cli.printing import report
 from slca_sim.errors import ArgumentError
 from slca_sim.model.hierarchy import Model
+from slca_sim.plots.viewer.page import SUFFIXES
+from slca_sim.storage import files
 
 EXAMPLES = """
   slca parse mnist-lch digits --label 7 --out tree.png
+  slca parse mnist-lch digits --label 7 --out tree.html
   slca parse mnist-lch digits --samples 12 --json
   slca parse mnist-lch digits --reconstructions layers.png --atlas atlas.png
   slca parse mnist-lch digits --label 7 --steering turn.png --layer 1
@@ -49,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_data(parser, first=2000, mask=True)
     parser.add_argument("--tol", type=float, help="the relative duality gap to reach")
     group = parser.add_argument_group("pictures (.png, .pdf or .svg)")
-    group.add_argument("--out", metavar="FILE", help="the parse tree")
+    group.add_argument("--out", metavar="FILE", help="the parse tree; as .html, a page in which it unfolds")
     group.add_argument("--reconstructions", metavar="FILE", help="what each layer's code draws, with the PSNR")
     group.add_argument("--atlas", metavar="FILE", help="each layer's parts")
     group.add_argument("--steering", metavar="FILE", help="how the image deforms as one capsule's theta turns")
@@ -81,7 +84,10 @@ def run(args: argparse.Namespace) -> None:
         "steering": lambda: plots.steering(_turns(model, x[:1], of_first | given(args, *STEERING))),
     }
     for name, path in paths.items():
-        plots.save_figure(figures[name](), path, overwrite=args.overwrite)
+        if _is_page(name, path):
+            plots.viewer_html(tree).save(path, overwrite=args.overwrite)
+        else:
+            plots.save_figure(figures[name](), path, overwrite=args.overwrite)
     written = "\n".join(f"Wrote {path}" for path in paths.values())
     report(args, tree.to_dict(), f"{tree!r}\n{written}" if paths else str(tree))
 
@@ -97,10 +103,22 @@ def _check_steering(args: argparse.Namespace) -> None:
 
 
 def _picture_paths(args: argparse.Namespace) -> dict[str, Path]:
-    paths = {flag: picture_target(f"--{flag}", name, args.overwrite) for flag, name in given(args, *PICTURES).items()}
+    paths = {flag: _target(flag, name, args.overwrite) for flag, name in given(args, *PICTURES).items()}
     if len({os.path.realpath(path) for path in paths.values()}) < len(paths):
         raise ArgumentError(f"--{' and --'.join(paths)} need a file each")
     return paths
+
+
+def _target(flag: str, name: str, overwrite: bool) -> Path:
+    path = files.as_path(f"--{flag}", name)
+    if not _is_page(flag, path):
+        return picture_target(f"--{flag}", name, overwrite)
+    files.check_target(path, overwrite)
+    return path
+
+
+def _is_page(flag: str, path: Path) -> bool:
+    return flag == "out" and path.suffix.lower() in SUFFIXES
 
 
 def _turns(model: Model, x: np.ndarray, options: dict[str, Any]) -> list[Steering]:
