@@ -12,7 +12,7 @@ from slca_sim.plots.viewer.page import Page, render
 
 MOST_CAPSULES = 1000
 MOST_NUMBERS = 2**23  # in all of their pictures
-FAINTEST_SHARE = 0.1
+MOST_PARENTS = 3
 
 
 def tree_page(tree: ParseTree) -> Page:
@@ -61,8 +61,8 @@ def _capsule(tree: ParseTree, node: Node) -> dict[str, object]:
         "picture": rounded(picture, STILLS),
         "parents": [
             {"id": above, "name": _name(tree.nodes[above]), "share": share}
-            for above, share in shares
-            if share >= FAINTEST_SHARE
+            for above, share in shares[:MOST_PARENTS]
+            if share > 0
         ],
     }
 

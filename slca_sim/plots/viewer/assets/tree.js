@@ -42,7 +42,7 @@ class Spotlight {
     const parents = capsule.parents.map(({ name, share }) => `${name} (${percent(share)})`);
     setText("lit-name", capsule.name);
     setText("lit-amounts", `σ = ${number(capsule.sigma)}, θ = (${theta}). It draws ${percent(capsule.weight)}.`);
-    setText("lit-parents", parents.length ? `Explained by ${parents.join("; ")}.` : "");
+    setText("lit-parents", parents.length ? `Explained most by ${parents.join("; ")}.` : "");
     for (const [other, row] of this.rows) {
       row.classList.toggle("lit", other === id);
       row.classList.toggle("parent", capsule.parents.some((parent) => parent.id === other));
