@@ -21,11 +21,15 @@ def test_the_demo_runs_offline_over_its_own_files_and_its_advice_works(shell, mo
     energy = run.energy[:].mean(axis=1)
     assert (np.diff(energy) < 1e-4).all() and energy[-1] < energy[0] / 2
     assert f"{energy[-1]:.3f} at the end" in out
-    pictures = [path for path in Path("runs").iterdir() if path.suffix != ".h5"]
+    pictures = [path for path in Path("runs").iterdir() if path.suffix not in (".h5", ".html")]
     assert len(pictures) == 5
     for path in pictures:
         with Image.open(path) as picture:
             assert path.name in out and np.asarray(picture.convert("L")).std() > 10
+
+    page = Path("runs/demo-view.html").read_text("utf-8")
+    assert len(page.encode()) < 10_000_000 and "<li>Thinned" not in page and "sample 19 (label" in page
+    assert "demo-view.html" in out and "layer 2, group" in Path("runs/demo-parse-tree.html").read_text("utf-8")
 
     advice = out.partition("Try next\n")[2].splitlines()
     assert advice

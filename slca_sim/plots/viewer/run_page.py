@@ -11,8 +11,8 @@ from slca_sim.results.run import Run
 
 MOST_BYTES = 10_000_000
 FRAME_BYTES = 200_000  # for the template, our scripts and the words
-PANELS = ("parting.js", "forming.js", "amplitudes.js", "potentials.js", "totals.js", "spikes.js", "group.js", "rivals.js")
-SCRIPTS = ("charts.js", "choice.js", *PANELS, "run.js")
+PANELS = ("parting", "forming", "amplitudes", "potentials", "totals", "spikes", "group", "rivals")
+SCRIPTS = ("charts.js", "choice.js", *(f"{panel}.js" for panel in PANELS), "run.js")
 
 
 def run_page(runs: Sequence[Run], samples: Indices | None) -> Page:

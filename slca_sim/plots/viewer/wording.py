@@ -126,8 +126,12 @@ def _have_same_input(runs: Sequence[Run], samples: np.ndarray) -> bool:
     pairs = [(first.frames, second.frames)]
     if first.masks is not None and second.masks is not None:
         pairs.append((first.masks, second.masks))
-    close = (np.abs(one[:, samples] - other[:, samples]).max() <= SAME_INPUT * np.abs(one).max() for one, other in pairs)
-    return np.array_equal(first.frame_times, second.frame_times) and all(close)
+    same_timing = first.between == second.between and np.array_equal(first.frame_times, second.frame_times)
+    return same_timing and all(_is_close(one[:, samples], other[:, samples]) for one, other in pairs)
+
+
+def _is_close(one: np.ndarray, other: np.ndarray) -> bool:
+    return bool(np.abs(one - other).max() <= SAME_INPUT * np.abs(one).max())
 
 
 def _of_thinning(packer: Packer, filling: Filling) -> Iterator[str]:

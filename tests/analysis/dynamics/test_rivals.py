@@ -53,7 +53,7 @@ def test_rivals_are_those_of_the_whole_matrix(name):
 
 
 def test_rivals_follow_a_mask_that_changes():
-    layer, x = random_problem()
+    layer, x = random_problem(lam=0.1)
     masks = np.random.default_rng(2).random((2, *x.shape))
     run = slca.simulate(layer, slca.Frames([x, x], [0, 2]), 4.0, mask=masks, save_at=6, backend="numpy")
     atoms = layer.basis.reshape(12, -1)

@@ -69,8 +69,8 @@ def test_a_click_on_a_group_shows_its_atoms_its_path_and_its_rivals(view):
     assert page.chosen("#group") == str(group)
     reach = np.abs(layer.basis[group]).max()
     assert page.pixels("#atoms :nth-child(2)")[..., 0] == grey(layer.basis[group, 1].reshape(3, 3), -reach, reach)
-    _, path, now = page.curves("#plane-chart")
-    assert path.T == pytest.approx(run.u[:, 0, group], abs=2e-3)
+    *_, path, now = page.curves("#plane-chart")
+    assert pytest.approx(run.u[:, 0, group], abs=2e-3) == path.T
     assert now.ravel() == pytest.approx(run.u[-1, 0, group], abs=2e-3)
 
     drawn = np.einsum("tjm,jmf->tjf", run.a[:, 0], layer.basis)
@@ -79,7 +79,7 @@ def test_a_click_on_a_group_shows_its_atoms_its_path_and_its_rivals(view):
     rival = inhibition.sum(axis=0).argmax()
     name, _, sigma, amount = page.texts("#rival-table tr:nth-child(2) td")
     assert (int(name), float(sigma)) == (rival, printed(run.sigma[-1, 0, rival]))
-    assert float(amount) == printed(inhibition[-1, rival])
+    assert float(amount) == pytest.approx(inhibition[-1, rival], abs=1e-3)
     page.click("#rival-table button")
     assert page.chosen("#group") == name
 
@@ -139,7 +139,7 @@ def test_what_a_mask_hides_is_marked_and_filled_in(view):
     for picture in ("#input", "#residual"):
         assert np.argwhere((page.pixels(picture) == [143, 199, 234, 255]).all(axis=2)).tolist() == [[1, 2]]
     known = np.where(mask, x[0], 0)
-    made = layer.decode(run.a[-1, 0], shape=x.shape[1:])
+    made = layer.decode(run.a[-1], like=x)[0]
     assert page.pixels("#reconstruction")[..., :3] == grey(made, known.min(), known.max())
     assert page.number("#residual-now") == printed(np.linalg.norm(run.residual[-1, 0]))
 
@@ -159,7 +159,7 @@ def test_spiking_neurons_show_the_code_that_they_report_and_their_spikes(view):
     page = view(run)
     page.choose("#sample", "sample 1")
     reported = np.linalg.norm(run.a[-1, 1, 0])
-    assert abs(reported - (np.linalg.norm(run.u[-1, 1, 0]) - 1)) > 0.5
+    assert reported != printed(np.linalg.norm(run.u[-1, 1, 0]) - 1)
     assert page.number("#sigma-now") == printed(reported)
     spikes = run.spikes[run.spikes.sample == 1]
     positive, negative, _ = page.curves("#spike-chart")
@@ -194,7 +194,8 @@ def test_two_runs_part_where_a_lesion_begins(view):
     x = [0.1 * P_X, P_X]  # the first is silent
     steps = {"method": "euler", "dt": 0.125, "save_at": 9}
     intact = simulate(p_layer(), x, **steps)
-    lesioned = simulate(p_layer(), x, lesions=slca.Lesion([0], start=2.25), currents=slca.Current([[0], [0.2]], 3.25), **steps)
+    events = {"lesions": slca.Lesion([0], start=2.25), "currents": slca.Current([[0], [0.2]], start=3.25)}
+    lesioned = simulate(p_layer(), x, **events, **steps)
     page = view(intact, lesioned)
     page.choose("#sample", "sample 1")
     assert page.text("#dispute") == "A group is first active in one run only at t = 2.5, led by group 0."

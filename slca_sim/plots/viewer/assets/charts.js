@@ -14,6 +14,7 @@ function axis(title, options = {}) {
     gridcolor: "#EEEEEE",
     zerolinecolor: "#DDDDDD",
     exponentformat: "e",
+    minorloglabels: "complete",
     hoverformat: ".3~g",
     automargin: false,
     ...options,
@@ -21,12 +22,12 @@ function axis(title, options = {}) {
 }
 
 /** A curve over time. */
-function line(choice, values, name, stroke, { width = 1.5, dash = "solid", shape = "linear" } = {}) {
+function line(choice, values, name, stroke, { width = 1.5, dash = "solid", shape = "linear", simplify = false } = {}) {
   return {
     x: choice.t,
     y: values,
     mode: choice.t.length > 1 ? "lines" : "markers",
-    line: { color: stroke, width, dash, shape },
+    line: { color: stroke, width, dash, shape, simplify },
     marker: { color: stroke },
     hovertemplate: `${name}<br>%{y} at t = %{x}<extra></extra>`,
   };

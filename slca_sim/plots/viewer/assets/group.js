@@ -54,8 +54,8 @@ class GroupPanel {
 
   planeKey({ facts }) {
     if (this.plane.length < 2 || !facts.hasSilentZone) return "";
-    const cut = this.paths.length > 2 ? ", with its other members as they are now" : "";
-    return `The group is silent in the shaded zone${cut}.`;
+    if (this.paths.length === 2) return "The group is silent within the dashed threshold.";
+    return "The dashed line is the threshold. The other members count too, and shrink the shaded silent zone.";
   }
 
   move(choice) {
@@ -72,7 +72,7 @@ class GroupPanel {
   drawPlane(choice, threshold) {
     const [across, up] = this.plane;
     const pathIn = (paths, look) => ({ x: paths[across], y: paths[up], mode: "lines", line: look, hoverinfo: "x+y" });
-    const paths = [pathIn(this.paths, { color: CHOSEN, width: 1.5 })];
+    const paths = [pathIn(this.paths, { color: CHOSEN, width: 1.5, simplify: false })];
     if (this.otherPaths.length) paths.push(pathIn(this.otherPaths, { color: COLOURS[1], width: 1.5, dash: "dot" }));
     const levels = choice.track.threshold.column(choice.place);
     const reach = 1.1 * peak([...paths.flatMap(({ x, y }) => [...x, ...y]), ...levels]) || 1;
@@ -84,32 +84,34 @@ class GroupPanel {
       hoverinfo: "x+y",
     };
     const square = { range: [-reach, reach], constrain: "domain" };
-    this.planeChart.draw(choice, [this.silentZone(choice, threshold, reach), ...paths, now], {
+    this.planeChart.draw(choice, [...this.silentZone(choice, threshold, reach), ...paths, now], {
       xaxis: axis(`member ${across}`, square),
       yaxis: axis(`member ${up}`, { ...square, scaleanchor: "x" }),
       uirevision: `${choice.zoomKey} ${choice.place}`,
     });
   }
 
-  /** Where the plane cuts it. If only positive parts count, it has no end on the negative sides. */
+  /** Where the plane cuts it now, shaded, and its outline if the other members were 0. */
   silentZone({ facts, row }, threshold, reach) {
+    if (!facts.hasSilentZone) return [];
     const counted = (value) => (facts.nonnegative ? Math.max(value, 0) : value);
     const rest = this.paths.filter((_, member) => !this.plane.includes(member)).map((path) => counted(path[row]));
-    const far = 2 * reach;
-    const radius = Math.min(far, Math.sqrt(threshold ** 2 - Math.hypot(...rest) ** 2));
-    const turn = facts.nonnegative ? Math.PI / 2 : 2 * Math.PI;
+    const outline = (radius) => this.outline(radius, facts.nonnegative, 2 * reach);
+    const left = Math.sqrt(threshold ** 2 - Math.hypot(...rest) ** 2);
+    return [
+      { ...outline(left), fill: "toself", fillcolor: "rgba(0, 0, 0, 0.09)", line: { width: 0 } },
+      { ...outline(threshold), line: { color: INK, width: 1, dash: "dash" } },
+    ];
+  }
+
+  /** A circle. If only positive parts count, it has no end on the negative sides. `far` is out of sight. */
+  outline(radius, nonnegative, far) {
+    const near = Math.min(radius, far);
+    const turn = nonnegative ? Math.PI / 2 : 2 * Math.PI;
     const angles = range(POINTS_ON_A_CIRCLE + 1).map((index) => (turn * index) / POINTS_ON_A_CIRCLE);
-    const arc = angles.map((angle) => [radius * Math.cos(angle), radius * Math.sin(angle)]);
-    const corners = facts.nonnegative ? [[-far, radius], [-far, -far], [radius, -far], [radius, 0]] : [];
-    const outline = facts.hasSilentZone && radius > 0 ? [...arc, ...corners] : [];
-    return {
-      x: outline.map(([x]) => x),
-      y: outline.map(([, y]) => y),
-      mode: "lines",
-      fill: "toself",
-      fillcolor: "rgba(0, 0, 0, 0.07)",
-      line: { color: OTHER_GROUPS, width: 1, dash: "dash" },
-      hoverinfo: "skip",
-    };
+    const arc = angles.map((angle) => [near * Math.cos(angle), near * Math.sin(angle)]);
+    const corners = nonnegative ? [[-far, near], [-far, -far], [near, -far], [near, 0]] : [];
+    const points = radius > 0 ? [...arc, ...corners] : [];
+    return { x: points.map(([x]) => x), y: points.map(([, y]) => y), mode: "lines", hoverinfo: "skip" };
   }
 }

@@ -3,9 +3,10 @@
 const NOT_A_NUMBER = -(2 ** 31);
 const INFINITE = 2 ** 31 - 1;
 
-/** An array whose first axis is usually time. */
+/** An array whose first axis is usually time. Values smaller than its `resolution` may be rounding. */
 class Table {
-  constructor(shape, values) {
+  constructor(shape, values, resolution = 0) {
+    this.resolution = resolution;
     this.shape = shape;
     this.values = values;
     this.width = shape.slice(1).reduce((product, size) => product * size, 1);
@@ -21,6 +22,12 @@ class Table {
 
   column(column = 0) {
     return range(this.shape[0]).map((row) => this.at(row, column));
+  }
+
+  /** One of its values, without the digits that are only rounding. */
+  trusted(value) {
+    const grain = 10 ** Math.ceil(Math.log10(this.resolution / 2));
+    return grain ? grain * Math.round(value / grain) : value;
   }
 }
 
@@ -42,7 +49,7 @@ async function unpack(packed) {
   }
   const values = new Float64Array(integers.length);
   for (let index = 0; index < values.length; index++) values[index] = restore(integers[index], packed);
-  return new Table(packed.shape, values);
+  return new Table(packed.shape, values, packed.unit * packed.step);
 }
 
 function joinPlanes(bytes) {

@@ -28,7 +28,7 @@ class PotentialPanel {
     const names = choice.data.units.map((unit) => `group ${choice.nameOf(unit)}`);
     const values = places.flatMap((place) => [...choice.track.strength.column(place), null]);
     return {
-      ...line(choice, values, "%{text}", FAINT, { width: 0.7 }),
+      ...line(choice, values, "%{text}", FAINT, { width: 0.7, simplify: true }),
       x: places.flatMap(() => times),
       text: places.flatMap((place) => times.map(() => names[place])),
       customdata: places.flatMap((place) => times.map(() => place)),

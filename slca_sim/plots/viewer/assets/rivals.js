@@ -10,7 +10,7 @@ class RivalPanel {
     setShown("rivals", track.rivals);
     if (!track.rivals) return;
     const meaning = rivals.length
-      ? "A rival j shortens this group's u by θ·W aⱼ. They are ranked by its mean."
+      ? "Rival j inhibits by θ·W aⱼ, and they are ranked by its mean. The grey line is all groups together."
       : "No other group inhibits this one, on average.";
     setText("rival-key", `${meaning} ${choice.facts.rivalsCaveat}`);
 
@@ -47,11 +47,12 @@ class RivalPanel {
   move(choice) {
     const { track, row } = choice;
     if (!track.rivals) return;
-    setText("inhibition-now", number(track.totalInhibition.at(row, choice.place)));
+    const total = track.totalInhibition;
+    setText("inhibition-now", number(total.trusted(total.at(row, choice.place))));
     choice.rivals.forEach(({ place }, rank) => {
       const [, , sigma, inhibition] = this.rows[rank].cells;
       sigma.textContent = number(place < 0 ? NaN : track.sigma.at(row, place));
-      inhibition.textContent = number(this.curves[rank][row]);
+      inhibition.textContent = number(track.inhibition.trusted(this.curves[rank][row]));
     });
     this.chart.move(choice);
   }
