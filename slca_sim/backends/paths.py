@@ -58,6 +58,7 @@ SETTLING = Path("settling", _ANY_EQUATION)
 
 # Gradients through steps.
 SPARSE_ADJOINT = Path("sparse adjoint", _SPARSE | _BOUNDARIES | {Equation.CONVOLUTION, Equation.MASK})
+FUSED_ADJOINT = Path("fused adjoint", _ANY_MODEL | _ANY_GEOMETRY | {Equation.HIERARCHY})
 ARRAY_ADJOINT = Path("array adjoint", _ANY_MODEL | _ANY_GEOMETRY | {Equation.HIERARCHY, Equation.FEEDBACK})
 
 # Gradients at the steady state of one layer.

@@ -1,4 +1,4 @@
-"""The `cupy` back end. Stepping has kernels of its own; the rest is the shared array code, run on the card."""
+"""The `cupy` back end: which kernels serve which job."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,12 +8,15 @@ import numpy as np
 
 from slca_sim import machine
 from slca_sim.backends import paths
+from slca_sim.backends.cupy import backward, descent
 from slca_sim.backends.cupy.card import MemoryPool, current_card
+from slca_sim.backends.cupy.conjugate import conjugate_gradients
 from slca_sim.backends.cupy.convolution import with_kernels
+from slca_sim.backends.cupy.energy import energy
 from slca_sim.backends.cupy.launches import suits_blocks
 from slca_sim.backends.cupy.stepper import CupyStepper
 from slca_sim.backends.cupy.wiring import wire
-from slca_sim.backends.numpy import adjoint, descent, implicit
+from slca_sim.backends.numpy import adjoint, implicit
 from slca_sim.backends.numpy.clocked import ArrayEngine
 from slca_sim.backends.numpy.transposes import Device
 from slca_sim.backends.protocol import (
@@ -28,19 +31,15 @@ from slca_sim.backends.protocol import (
 )
 from slca_sim.integrators.control import Control
 from slca_sim.integrators.tableau import ButcherTable
-from slca_sim.model.arrays import batches
 from slca_sim.model.clocked.circuit import Circuit
 from slca_sim.model.network import Network
 from slca_sim.model.population import Population
-
-ENERGY_NUMBERS = 2**24  # in one batch of states
-ENERGY_BYTES_PER_NUMBER = 64  # room for the temporaries, in float64
 
 
 class CupyBackend:
     name = "cupy"
     steady_paths: Sequence[Path] = (paths.PROXIMAL_DESCENT,)
-    adjoint_paths: Sequence[Path] = (paths.ARRAY_ADJOINT,)
+    adjoint_paths: Sequence[Path] = (paths.FUSED_ADJOINT, paths.ARRAY_ADJOINT)
     clocked_paths: Sequence[Path] = (paths.GPU_INTEGERS,)
 
     def __init__(self) -> None:
@@ -62,38 +61,30 @@ class CupyBackend:
         return ArrayEngine(circuit, circuit.neurons, self.card)
 
     def energy(self, population: Population, u: np.ndarray, x: np.ndarray) -> np.ndarray:
-        card = self.card
-        result = np.empty(len(u))
-        with card.memory_guard():
-            on_card = with_kernels(population).mapped(card.upload)
-            budget = min(ENERGY_NUMBERS, card.free_bytes() // ENERGY_BYTES_PER_NUMBER)
-            for part in batches(len(u), population.operator.footprint, budget):
-                inputs = card.upload(x[np.arange(part.start, part.stop) % len(x)])
-                a = on_card.activate(card.upload(u[part]))
-                result[part] = card.download(on_card.energy(a, inputs))
-        return result
+        with self.card.memory_guard():
+            return energy(self.card, population, u, x)
 
     def solve(self, population: Population, x: np.ndarray, tol: float, start: np.ndarray | None = None) -> Solution:
         paths.choose(self, population.features, self.steady_paths)
         with self.card.memory_guard():
-            return descent.solve(with_kernels(population), x, tol, start, self.card.upload, self.card.download)
+            return descent.solve(self.card, population, x, tol, start)
 
     def gradient(self, population: Population, x: np.ndarray, unrolling: Unrolling) -> Gradient:
         paths.choose(self, population.features, self.adjoint_paths)
-        card = self.card
-        with card.memory_guard():
-            on_card = with_kernels(population).mapped(card.upload)
-            return adjoint.gradient(on_card, card.upload(x), unrolling, card.download)
+        with self.card.memory_guard():
+            return backward.gradient(self.card, population, x, unrolling)
 
     def unroll(self, network: Network, x: np.ndarray, steps: FixedSteps, kept_bytes: int) -> Unrolled:
-        paths.choose(self, network.features, self.adjoint_paths)
         card = self.card
-        on_host = Network(tuple(map(with_kernels, network.populations)))
+        if paths.choose(self, network.features, self.adjoint_paths) is paths.FUSED_ADJOINT:
+            return backward.unroll(card, network, x, steps, kept_bytes)
+        on_host = Network(tuple(with_kernels(card, population) for population in network.populations))
         return adjoint.unroll(on_host, x, steps, min(kept_bytes, card.free_bytes() // 2), self._device)
 
     def at_rest(self, population: Population) -> AtRest:
         paths.choose(self, population.features, (paths.ARRAY_IMPLICIT,))
-        return implicit.Linearisation(with_kernels(population), self._device)
+        solver = partial(conjugate_gradients, self.card)
+        return implicit.Linearisation(with_kernels(self.card, population), self._device, solver)
 
     @property
     def _device(self) -> Device:

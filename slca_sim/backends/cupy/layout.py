@@ -13,12 +13,11 @@ from slca_sim.integrators.control import EVIDENCE_FLOOR, UNSTABLE_LEVEL, Control
 from slca_sim.integrators.tableau import ButcherTable
 from slca_sim.model.experiment import Segment
 from slca_sim.model.network import Network
-from slca_sim.model.operators import Operator
 from slca_sim.model.thresholds.activation import Activation, Hard, Soft, Tabulated
 
 MOST_THREADS = 512  # a block; that leaves each thread 128 registers
 PACK_BYTES = 16  # the widest load
-SCRATCH_NUMBERS = 5  # the most that a block reduces at once
+SCRATCH_NUMBERS = 8  # the most that a block reduces at once
 NO_STAGE = -1  # what the array kernel is told to finish at the start of a leg
 THRESHOLD_KINDS = {Soft: 0, Hard: 1, Tabulated: 2}
 
@@ -91,21 +90,7 @@ PROGRESS = _struct(
     looks_unstable=np.int64,
     noise_keys=np.uint64,
 )
-GEOMETRY = _struct(
-    height=np.int32,
-    width=np.int32,
-    channels=np.int32,
-    rows=np.int32,
-    cols=np.int32,
-    window_height=np.int32,
-    window_width=np.int32,
-    stride_down=np.int32,
-    stride_across=np.int32,
-    padding_top=np.int32,
-    padding_left=np.int32,
-    periodic=np.int32,
-)
-STRUCTS = {"Threshold": THRESHOLD, "Layer": LAYER, "Plan": PLAN, "Progress": PROGRESS, "Geometry": GEOMETRY}
+STRUCTS = {"Threshold": THRESHOLD, "Layer": LAYER, "Plan": PLAN, "Progress": PROGRESS}
 
 # The fields that `Progress` shares with `State`.
 _READ_FIELDS = ("rest_speed", "atol_unit", "noise_keys")
@@ -164,6 +149,12 @@ def _layers(network: Network, curves: list[np.ndarray]) -> np.ndarray:
     return np.array(layers, LAYER)
 
 
+def threshold_alone(threshold: Activation) -> tuple[tuple[object, ...], np.ndarray]:
+    """The fields of its struct, and `curves` with its own rows alone."""
+    rows = _curve_rows(threshold)
+    return _threshold(threshold, rows, 0), rows.ravel()
+
+
 def _threshold(threshold: Activation, rows: np.ndarray, first_number: int) -> tuple[object, ...]:
     return _filled(
         THRESHOLD,
@@ -205,26 +196,6 @@ def plan(control: Control, segment: Segment, state: State, leg: Leg, *, factored
         factored=factored,
     )
     return np.array([values], PLAN)
-
-
-def geometry(operator: Operator) -> np.ndarray:
-    """A struct to pass by value."""
-    values = _filled(
-        GEOMETRY,
-        height=operator.image[0],
-        width=operator.image[1],
-        channels=operator.image[2],
-        rows=operator.rows,
-        cols=operator.cols,
-        window_height=operator.window[0],
-        window_width=operator.window[1],
-        stride_down=operator.stride[0],
-        stride_across=operator.stride[1],
-        padding_top=operator.padding[0],
-        padding_left=operator.padding[1],
-        periodic=operator.periodic,
-    )
-    return np.array([values], GEOMETRY)
 
 
 def _filled(struct: np.dtype, **values: object) -> tuple[object, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from slca_sim.backends import paths
 from slca_sim.backends.cupy import launches, layout
+from slca_sim.backends.cupy.array_path import array_path
 from slca_sim.backends.cupy.card import BackgroundDownloads, Card, DeviceArray
 from slca_sim.backends.cupy.residence import Batch, SegmentOnCard
 from slca_sim.backends.cupy.wiring import DenseWiring, Wiring
@@ -134,7 +135,7 @@ class CupyStepper:
         if self.path == paths.GPU_BLOCK:
             assert isinstance(wiring, DenseWiring)  # `WIRINGS` offers this path no other
             return launches.block_path(self.card, wiring, arguments)
-        return launches.array_path(self.card, wiring, arguments, work.batch.source, progress)
+        return array_path(self.card, wiring, arguments, work.batch.source, progress)
 
 
 def _windows(leg: Leg, row_numbers: int, budget: int) -> Iterator[Leg]:

@@ -10,7 +10,7 @@ import numpy as np
 from slca_sim.backends import paths
 from slca_sim.backends.cupy import layout
 from slca_sim.backends.cupy.card import Card, DeviceArray
-from slca_sim.backends.cupy.convolution import with_kernels
+from slca_sim.backends.cupy.general import GeneralWiring, Point
 from slca_sim.backends.protocol import Backend, Path
 from slca_sim.model.features import Equation
 from slca_sim.model.network import Network
@@ -97,45 +97,11 @@ class DenseWiring:
     def drive_ramp(self, source: DeviceArray, ramp: np.ndarray) -> DeviceArray:
         return self.card.upload(self.population.given(ramp).x) @ self.atoms.T
 
-    def inflow(self, u: DeviceArray, a: DeviceArray, source: DeviceArray, out: DeviceArray) -> None:
+    def inflow(self, point: Point, source: DeviceArray, out: DeviceArray) -> None:
         if self.factored:
-            (a @ self.coupling).dot(self.atoms.T, out)
+            (point.a @ self.coupling).dot(self.atoms.T, out)
         else:
-            a.dot(self.coupling, out)
-
-
-class GeneralWiring:
-    """Any network. The model's own equations give the inflow."""
-
-    factored = False
-
-    def __init__(self, card: Card, network: Network) -> None:
-        self.card = card
-        self.network = Network(tuple(map(with_kernels, network.populations))).mapped(card.upload)
-
-    def source(self, x: np.ndarray) -> DeviceArray:
-        """What a batch keeps of its input: all of it."""
-        return self.card.upload(x)
-
-    def drive(self, source: DeviceArray) -> None:
-        """There is none apart from the inflow."""
-
-    def drive_ramp(self, source: DeviceArray, ramp: np.ndarray) -> DeviceArray:
-        """Only the lowest layer sees the input, and its mask stands still."""
-        network = self.network
-        lowest = network.populations[0]
-        result = self.card.cupy.zeros((len(ramp), network.size), network.dtype)
-        given = lowest.given(network.input_of(0, result, source))
-        speed = self.card.upload(lowest.operator.extend(ramp[:, : lowest.operator.given_inputs]))
-        result[:, network.slices[0]] = lowest.operator.analyse(given.weighted(speed))
-        return result
-
-    def inflow(self, u: DeviceArray, a: DeviceArray, source: DeviceArray, out: DeviceArray) -> None:
-        network = self.network
-        for index, (population, part) in enumerate(zip(network.populations, network.slices, strict=True)):
-            out[:, part] = population.target(a[:, part], network.input_of(index, u, source))
-        for index in network.fed_back:
-            out[:, network.slices[index]] += network.feedback(index, u, a).term
+            point.a.dot(self.coupling, out)
 
 
 Wiring: TypeAlias = DenseWiring | GeneralWiring
@@ -144,7 +110,8 @@ Wiring: TypeAlias = DenseWiring | GeneralWiring
 def wire(backend: Backend, card: Card, path: Path, network: Network, previous: Wiring | None) -> Wiring:
     """The fastest wiring that supports the network on this path. It is the `previous` segment's, if that will do."""
     if paths.choose(backend, network.features, WIRINGS[path]) == GENERAL_WIRING:
-        return GeneralWiring(card, network)
+        unchanged = isinstance(previous, GeneralWiring) and previous.network is network
+        return previous if unchanged else GeneralWiring(card, network)
     if isinstance(previous, DenseWiring) and previous.adopt(network):
         return previous
     return DenseWiring(card, network, padded=path == paths.GPU_BLOCK)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -21,10 +22,30 @@ from tests.support.cuda import emulator
 from tests.support.cuda.stand_in import Kernel, StandIn
 from tests.support.cuda.strict_array import ndarray
 
-TARGETS = [(dtype, architecture) for dtype in ("float32", "float64") for architecture in ("sm_80", "sm_90")]
 PYTHON = os.environ.get("SLCA_TEST_CUDA_PYTHON") or sys.executable
 REGISTERS_PER_BLOCK = 65536
+PLAIN_STAGE_REGISTERS = 64
+PLAIN = dict.fromkeys(kernels.GENERAL, False)
+DOUBLE_ALONE = ("conjugate.cu", "energy.cu")
 CLASSES = {"cupy.RawKernel": Kernel, "cupy.ndarray": ndarray}
+
+
+class Target(NamedTuple):
+    file: str
+    dtype: str
+    architecture: str = "sm_90"
+    options: dict | None = None
+    most_registers: int = REGISTERS_PER_BLOCK // layout.MOST_THREADS
+
+
+FILES = sorted(set(kernels.homes().values()))
+TARGETS = [
+    *(Target(file, "float32") for file in FILES if file not in DOUBLE_ALONE),
+    *(Target(file, "float64", "sm_80") for file in FILES),
+    Target("array.cu", "float32", options=PLAIN, most_registers=PLAIN_STAGE_REGISTERS),
+    Target("array.cu", "float64", options=PLAIN, most_registers=PLAIN_STAGE_REGISTERS),
+    Target("array.cu", "float32", options=PLAIN | {"WITH_ADAPTIVE": True}, most_registers=PLAIN_STAGE_REGISTERS),
+]
 
 
 def offered(name, value):
@@ -49,7 +70,7 @@ def stand_in_names():
 @pytest.fixture(scope="module")
 def answer():
     """One process does it all, as CuPy is slow to import."""
-    jobs = [(kernels.source(np.dtype(dtype)), architecture) for dtype, architecture in TARGETS]
+    jobs = [(kernels.source(one.file, np.dtype(one.dtype), **one.options or {}), one.architecture) for one in TARGETS]
     jobs.append(("__global__ void faulty(float* x) { x[0] = INFINITY; }", "sm_80"))
     request = json.dumps({"compile": jobs, "names": [*stand_in_names(), "cupy.errstate"]})
     try:
@@ -63,14 +84,14 @@ def answer():
 
 
 def test_every_kernel_compiles_and_fits_in_registers(answer):
-    for (dtype, architecture), result in zip(TARGETS, answer["compiled"], strict=False):
+    for target, result in zip(TARGETS, answer["compiled"], strict=False):
         log = result["log"]
-        names = emulator.kernel_names(kernels.source(np.dtype(dtype)))
+        names = [name for name, file in kernels.homes().items() if file == target.file]
         assert result["bytes"] and "warning" not in log, log
-        assert sorted(re.findall(rf"entry function '(\w+)' for '{architecture}'", log)) == sorted(names)
+        assert sorted(re.findall(rf"entry function '(\w+)' for '{target.architecture}'", log)) == sorted(names)
         registers = [int(count) for count in re.findall(r"Used (\d+) registers", log)]
-        assert len(registers) == len(names) == 4
-        assert max(registers) * layout.MOST_THREADS <= REGISTERS_PER_BLOCK
+        assert len(registers) == len(names)
+        assert max(registers) <= target.most_registers, target
         assert max(map(int, re.findall(r"(\d+) bytes spill", log))) == 0, log
 
 

@@ -61,11 +61,11 @@ def test_a_feature_that_the_dense_wiring_lacks_gets_the_general_one_or_a_refusal
 
 
 @pytest.mark.parametrize("path", ["block", "array"])
-def test_a_new_threshold_compiles_nothing(stand_in, monkeypatch, path):
+def test_a_new_table_compiles_nothing(stand_in, monkeypatch, path):
     cupy = stand_in(path).cupy
     compiled = []
     monkeypatch.setattr(cupy, "RawModule", lambda code, make=cupy.RawModule: compiled.append(code) or make(code=code))
-    for threshold in ("soft", "scad", lambda r: r**2 / (1 + r)):
+    for threshold in ("scad", "garrote", lambda r: r**2 / (1 + r)):
         slca.simulate(*random_problem(threshold=threshold), 0.2, backend="cupy", **EULER)
     assert len(compiled) == 1
 

@@ -8,28 +8,24 @@ import pytest
 import slca_sim as slca
 from slca_sim.backends.cupy import kernels, launches, layout
 from tests.support.cuda import emulator
-from tests.support.problems import hierarchy_problem, random_problem
+from tests.support.problems import random_problem
 
 
 def record(stand_in, dtype):
-    """Launches of every kernel that between them take every branch which touches memory."""
+    """Launches of the block path that between them take every branch which touches memory."""
     launches = []
-    # The array path gives a thread four neurons, so it needs more of them for a second warp.
-    for path, groups in (("block", 25), ("array", 45)):
-        card = stand_in(path, warp=32, threads=64)
-        card.recorded = launches
-        layer, x = random_problem(groups=groups, members=3, features=20, samples=2, lam=0.3, dtype=dtype)
-        options = {"backend": "cupy", "record": "u", "save_at": 3}
-        slca.simulate(layer, x, 0.3, method="euler", dt=0.1, noise=0.1, **options)
-        # A low `lam` reaches the table's last row.
-        tabulated = replace(layer, threshold="scad", lam=np.geomspace(1e-3, 0.3, groups))
-        ramp = slca.Frames([x, -x], [0, 1], between="linear")
-        slca.simulate(tabulated, ramp, 0.2, method="heun", dt=0.1, **options)
-        slca.simulate(layer, x[:1], 0.3, rtol=0.05, **options | {"save_at": "steps"})
-    slca.simulate(*hierarchy_problem(), 0.02, rtol=0.1, dtype=dtype, **options)
-    (source,) = {source for source, _ in launches}
-    assert all(card.launches[name] for name in ("array_stage", "fold", "unfold"))
-    return source, [launch for _, launch in launches]
+    card = stand_in("block", warp=32, threads=64)
+    card.recorded = launches
+    layer, x = random_problem(groups=25, members=3, features=20, samples=2, lam=0.3, dtype=dtype)
+    options = {"backend": "cupy", "record": "u", "save_at": 3}
+    slca.simulate(layer, x, 0.3, method="euler", dt=0.1, noise=0.1, **options)
+    # A low `lam` reaches the table's last row.
+    tabulated = replace(layer, threshold="scad", lam=np.geomspace(1e-3, 0.3, 25))
+    ramp = slca.Frames([x, -x], [0, 1], between="linear")
+    slca.simulate(tabulated, ramp, 0.2, method="heun", dt=0.1, **options)
+    slca.simulate(layer, x[:1], 0.3, rtol=0.05, **options | {"save_at": "steps"})
+    source = kernels.source("block.cu", np.dtype(dtype))
+    return source, [launch for text, launch in launches if text == source]
 
 
 def planted(source, old, new):
@@ -76,7 +72,7 @@ def test_too_little_shared_memory_is_caught(stand_in):
 def test_a_struct_that_differs_from_the_hosts_is_caught(old, new):
     emulator.require_compiler()
     with pytest.raises(AssertionError, match="static assertion failed"):
-        emulator.library(planted(kernels.source(np.dtype("float32")), old, new))
+        emulator.library(planted(kernels.source("block.cu", np.dtype("float32")), old, new))
 
 
 @pytest.mark.parametrize(
@@ -85,7 +81,7 @@ def test_a_struct_that_differs_from_the_hosts_is_caught(old, new):
         (lambda args: (*args[:-1], int(args[-1])), "takes int, but was given int64"),
         (lambda args: (*args[:-1], 1.0), "takes int, but was given float64"),
         (lambda args: args[:-1], "takes 16 arguments"),
-        (lambda args: (np.zeros(1, layout.GEOMETRY), *args[1:]), "takes Plan"),
+        (lambda args: (np.zeros(1, layout.LAYER), *args[1:]), "takes Plan"),
         (
             lambda args: (*args[:-2], args[-2].astype("float32"), args[-1]),
             r"double\*, but was given an array of float32",

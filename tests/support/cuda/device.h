@@ -63,6 +63,7 @@ T __ldg(const T* address) {
     return *address;
 }
 static inline float fabs(float x) { return __builtin_fabsf(x); }
+static inline float pow(float x, float power) { return __builtin_powf(x, power); }
 inline double __dmul_rn(double first, double second) {
     volatile double product = first * second;
     return product;

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from slca_sim.backends.cupy import layout
+from slca_sim.backends.cupy import layout, structs
 
 HERE = Path(__file__).parent
+STRUCTS = layout.STRUCTS | structs.STRUCTS
 C_TYPES = {
     "float32": "float",
     "float64": "double",
@@ -81,13 +82,15 @@ def c_type(dtype):
         element, shape = dtype.subdtype
         return c_type(element) + "".join(f"[{length}]" for length in shape)
     if dtype.names:
-        return next((name for name, struct in layout.STRUCTS.items() if struct == dtype), None)
+        return next((name for name, struct in STRUCTS.items() if struct == dtype), None)
     return C_TYPES.get(dtype.name)
 
 
-def _struct_assertions():
+def _struct_assertions(source):
     """Lines that compile only if the kernels' structs are laid out as the host's."""
-    for struct, dtype in layout.STRUCTS.items():
+    for struct, dtype in STRUCTS.items():
+        if f"struct {struct} {{" not in source:
+            continue
         yield f"static_assert(sizeof({struct}) == {dtype.itemsize});"
         for field, (field_dtype, offset) in dtype.fields.items():
             yield f"static_assert(__builtin_offsetof({struct}, {field}) == {offset});"
@@ -103,7 +106,7 @@ def _kernels(source, *flags):
         '#include "device.h"',
         source,
         '#line 1 "entries"',
-        *_struct_assertions(),
+        *_struct_assertions(source),
         f'extern "C" {{ Kernel kernels[] = {{{calls}}}; }}',
         f'extern "C" {{ const char* signatures[] = {{{descriptions}}}; }}',
     ]

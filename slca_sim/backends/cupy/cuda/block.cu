@@ -1,6 +1,13 @@
 // The block path: one launch takes many steps of one dense layer. A sample's state lives in shared memory, and only
 // its active neurons' rows of the weights are read.
 
+#include "control.cuh"
+#include "noise.cuh"
+#include "sample.cuh"
+#include "equation.cuh"
+#include "saving.cuh"
+#include "stages.cuh"
+
 constexpr int PACK_NUMBERS = PACK_BYTES / sizeof(real);
 constexpr int ROWS_IN_FLIGHT = 8;  // asked for at once, to hide the latency of the cache
 

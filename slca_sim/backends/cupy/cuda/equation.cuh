@@ -30,3 +30,12 @@ INLINE real distance_to_target(const Sample& sample, int neuron, real elapsed) {
 
 // du/dt: each neuron relaxes towards its target.
 INLINE real slope_towards(const Sample& sample, int neuron, real distance) { return distance * sample.rates[neuron]; }
+
+// Euler-Maruyama's noise counts as part of the first slope, so that interpolation includes it.
+INLINE real noisy_first_slope(const Sample& sample, int neuron) {
+    if (sample.plan.noise == 0) return slope(sample, 0, neuron);
+    const Progress& progress = sample.progress;
+    real first_slope = slope(sample, 0, neuron);
+    double spread = sample.plan.noise * sqrt(sample.rates[neuron] / progress.step);
+    return first_slope + real(spread * gaussian(progress.noise_keys, progress.steps, neuron));
+}

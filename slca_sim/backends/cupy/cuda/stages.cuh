@@ -9,6 +9,59 @@
 
 constexpr int FIRST_STAGE_OF_STEP = 1;
 
+INLINE void add_evidence(const Sample& sample, int stage, int neuron, real u, real new_slope, real* sums) {
+    real change = sample.point.a[neuron] - sample.previous.a[neuron];
+    if (change == 0) return;
+    sums[CHANGE_SQUARED] += change * change;
+    sums[CHANGE_ALONG_U] += change * (u - sample.previous.u[neuron]);
+    sums[CHANGE_ALONG_DECAY] += change * (slope(sample, stage - 1, neuron) - new_slope);
+    sums[U_SQUARED] += u * u;
+}
+
+// One layer's largest error in a group, over what the tolerances allow.
+INLINE real layer_error(const Sample& sample, const Layer& layer) {
+    enum { ERROR_SQUARED, STATE_SQUARED, MOTION_SQUARED, MAXIMA };
+    const real* weights = error_weights(sample);
+    real step = real(sample.progress.step);
+    int members = layer.members;
+    int groups = (layer.end_neuron - layer.first_neuron) / members;
+    real largest[MAXIMA] = {};
+    for (int group = threadIdx.x; group < groups; group += blockDim.x) {
+        int first = layer.first_neuron + group * members;
+        real error = 0;
+        real before = 0;
+        real after = 0;
+        real motion = 0;
+        for (int neuron = first; neuron < first + members; ++neuron) {
+            real sum = 0;
+#pragma unroll 4  // left to itself, the compiler takes more registers here
+            for (int stage = 0; stage < points_of(sample.plan); ++stage) {
+                sum += weights[stage] * slope(sample, stage, neuron);
+            }
+            error += (step * sum) * (step * sum);
+            before += sample.u[neuron] * sample.u[neuron];
+            after += sample.point.u[neuron] * sample.point.u[neuron];
+            real move = sample.point.u[neuron] - sample.u[neuron];
+            motion += move * move;
+        }
+        largest[ERROR_SQUARED] = larger(largest[ERROR_SQUARED], error);
+        largest[STATE_SQUARED] = larger(largest[STATE_SQUARED], larger(before, after));
+        largest[MOTION_SQUARED] = larger(largest[MOTION_SQUARED], motion);
+    }
+    across_block<MAXIMUM, MAXIMA>(largest, sample.scratch);
+    double allowed = allowed_error(sample.plan, sample.progress, sqrt(largest[STATE_SQUARED]), sqrt(largest[MOTION_SQUARED]));
+    return real(sqrt(largest[ERROR_SQUARED]) / allowed);
+}
+
+// A step passes at 1 or less. This reads other threads' slopes, so it must follow the barrier of `store_slope`.
+INLINE real step_error(const Sample& sample) {
+    real worst = 0;
+    for (const Layer* layer = sample.layers; layer < sample.layers + sample.plan.layers; ++layer) {
+        worst = larger(worst, layer_error(sample, *layer));
+    }
+    return worst;
+}
+
 // Make the point of a stage, and its code. They take the place of the point before the last.
 INLINE void begin_stage(Sample& sample, int stage) {
     Point reused = sample.previous;
@@ -44,7 +97,7 @@ INLINE real store_slope(Sample& sample, int stage) {
     }
     if (watching) {
         across_block<SUM, POINT_SUMS>(sums, sample.scratch);
-        sample.progress.looks_unstable |= looks_unstable(sample, sums);
+        sample.progress.looks_unstable |= looks_unstable(sample.plan, sample.progress, sums);
     } else if (stage == 0 || stage == sample.plan.stages) {
         across_block<SUM, 1>(&sums[SPEED_SQUARED], sample.scratch);
     }

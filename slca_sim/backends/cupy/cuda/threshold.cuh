@@ -1,4 +1,5 @@
 // The thresholds of model/thresholds/. No other file looks inside a `Threshold` or a curve, which layout.py fills.
+#include "threads.cuh"
 
 struct Threshold {
     int kind;         // SOFT, HARD or TABULATED
@@ -51,7 +52,7 @@ INLINE double tabulated_gain(const Threshold& threshold, const double* curves, d
 
 // A group's amplitude over its strength. An infinite `lam` silences the group.
 INLINE real gain_of(const Threshold& threshold, const double* curves, real strength, real lam) {
-    if (threshold.kind == TABULATED) {
+    if (WITH_TABLES && threshold.kind == TABULATED) {
         double unit = lam > LEAST_LAM ? lam : LEAST_LAM;
         return real(tabulated_gain(threshold, curves, strength / unit));
     }
@@ -63,4 +64,44 @@ INLINE real gain_of(const Threshold& threshold, const double* curves, real stren
 // The code `a` of a neuron at `u`, in a group of this strength.
 INLINE real code_of(const Threshold& threshold, const double* curves, real u, real strength, real lam) {
     return rectify(threshold, u) * gain_of(threshold, curves, strength, lam);
+}
+
+// The derivatives of a group's code.
+struct Gains {
+    real along;   // the Jacobian's eigenvalue along theta: dsigma/drho
+    real across;  // and across it: sigma/rho
+    real by_lam;  // dsigma/dlam
+};
+
+INLINE Gains tabulated_gains(const Threshold& threshold, const double* curves, double r) {
+    const double* first_row = curves + threshold.first_number;
+    bool never_silent = first_row[PIECE_START] == 0;
+    if (!(r > first_row[PIECE_START] || never_silent)) return {};
+    const double* row = piece_at(threshold, first_row, r);
+    double z = (r - row[PIECE_START]) / row[PIECE_WIDTH];
+    double amplitude = 0;
+    double slope = 0;
+#pragma unroll 1
+    for (int column = threshold.row_length - 1; column >= FIRST_COEFFICIENT; --column) {
+        slope = slope * z + amplitude;
+        amplitude = amplitude * z + row[column];
+    }
+    amplitude = amplitude < 0 ? 0 : amplitude;
+    slope /= row[PIECE_WIDTH];
+    // The last piece is a line, whose intercept a huge `r` would round away.
+    bool is_last = row == first_row + (threshold.pieces - 1) * threshold.row_length;
+    double intercept = is_last ? row[FIRST_COEFFICIENT] - row[PIECE_START] * slope : amplitude - r * slope;
+    // At u = 0, a threshold that is never silent has its slope in every direction.
+    return {real(slope), real(r == 0 ? slope : amplitude / r), real(intercept)};
+}
+
+INLINE Gains gains_of(const Threshold& threshold, const double* curves, real strength, real lam) {
+    if (WITH_TABLES && threshold.kind == TABULATED) {
+        if (!isfinite(double(lam))) return {};
+        return tabulated_gains(threshold, curves, strength / (lam > LEAST_LAM ? double(lam) : LEAST_LAM));
+    }
+    bool active = strength > lam;
+    if (!active) return {};
+    if (threshold.kind == HARD) return {1, 1, 0};
+    return {1, (strength - lam) / strength, -1};
 }
