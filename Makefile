@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Modules are compiled when first used, which is quicker than compiling every one at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint bench clean
+.PHONY: demo test quick lint docs bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/slca demo
@@ -26,6 +26,10 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The manual as a site: open build/site/index.html.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
+
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/cpu.py
 
@@ -39,6 +43,6 @@ $(VENV)/.base: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: setup.cfg | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.bench: $(VENV)/.%: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

@@ -1,7 +1,6 @@
 """What is promised to programs that import the package, and what a wheel must hold."""
 
 import configparser
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,12 +19,9 @@ def test_setup_lists_every_package():
     assert set(setup["options"]["packages"].split()) == found | {"slca_sim.shipped_models"}
 
 
-def test_every_public_name_exists_and_is_in_the_reference():
-    reference = (ROOT / "docs/api.md").read_text()
+def test_every_public_name_has_a_docstring_for_the_reference():
     for module in (slca_sim, slca_sim.analysis, slca_sim.plots):
-        for name in module.__all__:
-            assert hasattr(module, name)
-            assert re.search(rf"`{name}\b", reference), f"{module.__name__}.{name} is missing from docs/api.md"
+        assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
 
 
 def test_importing_the_package_loads_nothing_heavy():
@@ -41,14 +37,3 @@ def test_analyses_and_plots_need_no_import_of_their_own():
     script = "import slca_sim as s; print(s.analysis.convergence.__name__, s.plots.raster.__name__, hasattr(s, 'plot'))"
     result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True)
     assert result.stdout == "convergence raster False\n"
-
-
-def test_links_in_the_docs_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / name if name else page
-            assert target.exists(), f"{page.name} links to {name}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-                assert anchor in anchors, f"{page.name} links to {name}#{anchor}"

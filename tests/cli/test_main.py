@@ -27,9 +27,8 @@ def test_each_command_has_help_with_examples(shell, command):
     assert f"examples:\n  slca {command}" in shell.ok(f"{command} --help")
 
 
-def test_every_example_in_the_help_and_the_manual_parses():
+def test_every_example_in_the_help_parses():
     texts = [load_command(name).EXAMPLES for name in COMMANDS]
-    texts.append((ROOT / "docs" / "commands.md").read_text(encoding="utf-8"))
     lines = re.findall(r"^ *slca ([a-z].*?)(?:  .*)?$", "\n".join(texts).replace("\\\n", " "), re.MULTILINE)
     assert len(lines) > 2 * len(COMMANDS)
     for line in lines:

@@ -1,4 +1,8 @@
-"""Find each sample's steady state, without the trajectory, and write the codes to an .npz file."""
+"""Find each sample's steady state, without the trajectory, and write the codes to an .npz file.
+
+The file has a, sigma, theta, energy, gap, converged, group_size and any label. A hierarchy's names start with layer_0_
+and so on.
+"""
 
 import argparse
 from dataclasses import fields

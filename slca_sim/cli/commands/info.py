@@ -1,6 +1,7 @@
 """Describe a run (also one that is still being written), a model, a sweep or data.
 
 Without FILE, list the back ends, shipped models, recipes and data sets.
+For data, the range of values covers the first 67 million numbers.
 """
 
 import argparse

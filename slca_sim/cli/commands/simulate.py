@@ -1,6 +1,10 @@
 """Integrate a model's dynamics on data, and stream the trajectories to an HDF5 file.
 
 Ctrl-C and SIGTERM keep the rows so far. After a kill, `slca recover` rescues them.
+
+--resume takes the model, the data, the mask, the method and the conditions from the earlier run, but not what to record.
+It takes a run that was cut short to its planned end, and a finished one 10 time constants further. With new DATA the
+mask stays, unless --mask gives another; --mask 1 hides nothing.
 """
 
 import argparse
@@ -78,7 +82,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _add_integration(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("integration").add_argument
-    add("--t-end", type=float, metavar="T", help="when to stop (default: 10 time constants after the last change)")
+    default_end = "the last of a list of save times, or else 10 time constants after the last change"
+    add("--t-end", type=float, metavar="T", help=f"when to stop (default: {default_end})")
     add("--method", help=f"{', '.join(METHODS)}, or a Butcher table in a .toml file (default: rk23)")
     add("--dt", type=float, help="the step of a fixed-step method (default: a stable one)")
     add("--rtol", type=float, help="the relative tolerance of an adaptive method (default: 1e-4)")
@@ -91,7 +96,8 @@ def _add_integration(parser: argparse.ArgumentParser) -> None:
 
 def _add_recording(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what is kept").add_argument
-    add("--save-at", type=_save_at, metavar="N|T,T|steps", help="a count of times (default: 101), a list, or all steps")
+    times = "a count of times (default: 101), a list, or all steps; write one time with its point, as in 5.0"
+    add("--save-at", type=_save_at, metavar="N|T,T|steps", help=times)
     names = ",".join([*LONG_NAMES, "spikes"])
     add("--record", type=_variables, metavar="NAMES", help=f"of {names} (default: u,energy and any spikes)")
     add("--record-samples", type=index_list, metavar="I,J:K", help="only these of the simulated samples")
