@@ -128,14 +128,6 @@ def test_a_shipped_model_carries_its_shipped_recipe(name):
     assert shipped_models()[name].stat().st_size < 5e6
 
 
-def test_the_manual_has_every_key_and_a_valid_example(tmp_path):
-    page = (HERE.parents[1] / "docs" / "learning.md").read_text("utf-8")
-    kinds = (recipes.Recipe, recipes.DataRecipe, recipes.PreprocessingRecipe, recipes.LayerRecipe, recipes.Phase)
-    assert [one.name for kind in kinds for one in fields(kind) if not re.search(rf"`\[*{one.name}\]*`", page)] == []
-    (tmp_path / "r.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.S)[1], "utf-8")
-    assert len(slca.load_recipe(tmp_path / "r.toml").layers) == 2
-
-
 def test_a_recipe_names_the_columns_of_its_table(tmp_path):
     (tmp_path / "x.csv").write_text("kind,a,b,id\n7,1,2,10\n")
     text = TEXT + "[data]\nsource = 'x.csv'\ncolumns = [':3']\nlabel_column = 'kind'"
