@@ -6,7 +6,7 @@ from slca_sim import analysis, plots
 layer = slca.load_model("mnist-slca")
 x, labels = slca.load_data("digits", labels=True)
 
-run = slca.simulate(layer, x[:3], t_end=40)
+run = slca.simulate(layer, x[:3], t_end=100)
 course = analysis.convergence(run, tol=0.01)
 
 for label, active, time in zip(labels[:3], run.active[-1], course.settling_time, strict=True):

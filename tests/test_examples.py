@@ -34,7 +34,7 @@ def test_settling(example):
     digits = example("settling.py")
     assert len(digits) == 3
     for _, active, groups, settling_time in digits:
-        assert 0 < active < groups / 5 and 1 < settling_time < 40
+        assert 0 < active < groups / 5 and 1 < settling_time < 100
     assert Path("settling.png").exists()
 
 

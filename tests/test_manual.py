@@ -95,7 +95,9 @@ def test_the_tutorial_shows_what_it_claims():
 
 
 def test_every_command_parses_even_if_it_is_not_run():
-    lines = [words for page in PAGES for _, language, code in blocks(page) if language == "sh" for words in commands(code)]
+    lines = [
+        words for page in PAGES for _, language, code in blocks(page) if language == "sh" for words in commands(code)
+    ]
     assert len(lines) > 20
     for command, *words in lines:
         parser_of(command).parse_args(words)

@@ -1,8 +1,7 @@
 import json
-import re
 import subprocess
 import sys
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
@@ -11,7 +10,6 @@ import pytest
 
 import slca_sim as slca
 from slca_sim.errors import ArgumentError
-from slca_sim.learning import recipe as recipes
 from slca_sim.learning.splitting import open_source
 from slca_sim.storage.modelfile import shipped_models
 from slca_sim.storage.tomlfile import read_toml

@@ -2,9 +2,9 @@
 
 Ctrl-C and SIGTERM keep the rows so far. After a kill, `slca recover` rescues them.
 
---resume takes the model, the data, the mask, the method and the conditions from the earlier run, but not what to record.
-It takes a run that was cut short to its planned end, and a finished one 10 time constants further. With new DATA the
-mask stays, unless --mask gives another; --mask 1 hides nothing.
+--resume takes the model, the data, the mask, the method and the conditions from the earlier run, but not what to
+record. It takes a run that was cut short to its planned end, and a finished one 10 time constants further. With new
+DATA the mask stays, unless --mask gives another; --mask 1 hides nothing.
 """
 
 import argparse
