@@ -9,6 +9,7 @@ from .dynamics.spikes import spike_cost as spike_cost
 from .dynamics.subspace import group_path as group_path
 from .dynamics.switching import switches as switches
 from .hierarchy.decoding import reconstruct as reconstruct
+from .hierarchy.detection import detect as detect
 from .hierarchy.parts import atlas as atlas
 from .hierarchy.steering import steer as steer
 from .methods.optimisers import compare_optimisers as compare_optimisers

@@ -21,6 +21,7 @@ COMMANDS = {
     "compare": "time back ends and dtypes side by side",
     "train": "learn a model from a recipe and data",
     "parse": "find an image's parse tree in a hierarchy",
+    "detect": "find the objects in a scene, and parse each",
     "evaluate": "measure reconstruction, classification and robustness",
     "analyze": "report how a run converged",
     "sweep": "run a grid of simulations from a study file",

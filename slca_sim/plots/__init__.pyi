@@ -11,6 +11,8 @@ from .dynamics.spikes import spike_rates as spike_rates
 from .dynamics.subspace import group_path as group_path
 from .dynamics.switching import switches as switches
 from .hierarchy.decoding import layer_reconstructions as layer_reconstructions
+from .hierarchy.detection import detections as detections
+from .hierarchy.film import animate_steering as animate_steering
 from .hierarchy.parsing import parse_tree as parse_tree
 from .hierarchy.parts import atlas as atlas
 from .hierarchy.parts import steering as steering

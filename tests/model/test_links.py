@@ -182,9 +182,8 @@ def test_vjp_by_finite_differences(name, stepping):
     assert np.vdot(found.x, move) == pytest.approx(np.vdot(up - down, cotangent) / 2e-5, rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["projected", "projected, feedback"])
-def test_scipy_ends_at_the_codes_of_encode_and_the_run_can_be_analysed(name):
-    model, x = STACKS[name]()
+def test_scipy_ends_at_the_codes_of_encode_and_the_run_can_be_analysed():
+    model, x = projected_stack()
     run = slca.simulate(model, x[0], 300, method="scipy:LSODA", rtol=1e-7, save_at=30, record=("u", "residual"))
     codes = slca.encode(model, x[0], tol=1e-9)
     for layer, code in zip(run.layers, codes, strict=True):

@@ -67,3 +67,28 @@ def projected_stack(*, decoder=True):
     x = rng.random((2, 9, 8))
     decoders = [None, None, rng.standard_normal((3, 4, 9, 8)) if decoder else None]
     return slca.Hierarchy(layers, links=links, decoders=decoders), x
+
+
+def shapes():
+    """A ring and a cross, each in a frame of 12×12."""
+    rows, columns = np.abs(np.indices((12, 12)) - 5.5)
+    reach = np.maximum(rows, columns)
+    return np.array([(reach > 2) & (reach < 4), (np.minimum(rows, columns) < 1) & (reach < 4)], float)
+
+
+def shape_detector(*, decoder=True):
+    """A hierarchy made by hand, with a top capsule for each of `shapes`."""
+    lowest = slca.ConvLayer(np.eye(4).reshape(2, 2, 2, 2, 1), 0.1, stride=2, info={"input_shape": (12, 12)})
+    link = slca.Link(blur=0.5, normalize=True)
+    templates = link.apply(slca.encode(lowest, shapes(), backend="numpy").sigma)
+    top = slca.Layer(templates[:, None], 0.2)
+    return slca.Hierarchy([lowest, top], links=[link], decoders=[None, shapes()[:, None] / 0.8 if decoder else None])
+
+
+def scene_of(placed, size=(40, 50)):
+    """From the (row, column) of each frame's corner to the index of its shape."""
+    scene = np.zeros(np.add(size, 24))
+    for (top, left), index in placed.items():
+        frame = scene[top + 12 : top + 24, left + 12 : left + 24]
+        np.maximum(frame, shapes()[index], out=frame)
+    return scene[12:-12, 12:-12]

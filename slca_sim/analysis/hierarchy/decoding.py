@@ -1,7 +1,8 @@
 """Images from the code of any layer.
 
 A layer models only the amplitudes below it. To draw its code, the lower layers must lend what the links discard:
-each capsule's `θ`, and one number a layer for the overall size of its amplitudes.
+each capsule's `θ`, and one number a layer for the overall size of its amplitudes. A layer that has a decoder
+borrows nothing.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,16 +13,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slca_sim import checks
+from slca_sim.analysis.hierarchy.unlinking import sample_lengths, unlinked
 from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import length, ratio
-from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model
+from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model, decoder_of
 from slca_sim.model.inputs import Samples, masked_samples
-from slca_sim.model.link import Link, acting_link, pooling_matrix
+from slca_sim.model.link import acting_link, unprojected
 from slca_sim.model.masks import known_mean
 from slca_sim.model.stimulus import Frames, Input
 from slca_sim.simulation.encode import Code, encode
 
-UNPOOL_ROUNDS = 10
 LEAST_SQUARED_ERROR = 1e-30  # relative to the peak's square: 300 dB
 
 
@@ -126,7 +127,7 @@ class Context:
     """What the layers below the top lend to a picture, for each sample or for all alike."""
 
     thetas: tuple[np.ndarray, ...]
-    sizes: tuple[np.ndarray, ...]  # the length of each link's output before it is normalised
+    sizes: tuple[np.ndarray, ...]  # the length of each link's output before it is normalised or projected
 
     @classmethod
     def own(cls, model: Model, codes: Sequence[Code]) -> Self:
@@ -134,8 +135,9 @@ class Context:
         given = model.links if isinstance(model, Hierarchy) else ()
         links = [acting_link(link, below.geometry.boundary) for link, below in zip(given, model.layers, strict=False)]
         lower = codes[:-1]
-        outputs = [replace(link, normalize=False).apply(code.sigma) for link, code in zip(links, lower, strict=True)]
-        return cls(thetas=tuple(code.theta for code in lower), sizes=tuple(map(_sample_lengths, outputs)))
+        links = [replace(link, normalize=False, projection=None) for link in links]
+        outputs = [unprojected(link, code.sigma) for link, code in zip(links, lower, strict=True)]
+        return cls(thetas=tuple(code.theta for code in lower), sizes=tuple(map(sample_lengths, outputs)))
 
     @classmethod
     def typical(cls, model: Model, codes: Sequence[Code]) -> Self:
@@ -154,20 +156,32 @@ class Decoder:
     def __init__(self, model: Model, x: np.ndarray, mask: np.ndarray | None = None) -> None:
         self.x = x
         self.like = decoding_like(x, mask)
+        self.model = model
         self.lowest = model.layers[0]
         self.network = build_network(model, x.shape[1:], model.dtype)
 
     def images(self, layer: int, a: np.ndarray, context: Context) -> np.ndarray:
         """What the codes `a` of this layer draw, in the units of `x`. One sample may have many codes."""
-        for index in range(layer, 0, -1):
-            population = self.network.populations[index]
-            assert population.link is not None
-            below = self.network.populations[index - 1].operator.state_shape[:-1]
-            operator = population.operator
-            output = operator.trim(operator.synthesise(a.reshape(len(a), -1))).reshape(-1, *below)
-            sigma = _unlink(population.link, output, context.sizes[index - 1])
-            a = sigma[..., None] * context.thetas[index - 1]
-        return self.lowest.decode(a, like=self.like).reshape(-1, *self.x.shape[1:])
+        if (decoder := self._fitting_decoder(layer)) is not None:
+            return (a.reshape(len(a), -1) @ decoder.reshape(-1, decoder.shape[2])).reshape(-1, *self.x.shape[1:])
+        if layer == 0:
+            return self.lowest.decode(a, like=self.like).reshape(-1, *self.x.shape[1:])
+        below, above = self.network.populations[layer - 1 : layer + 1]
+        assert above.link is not None
+        output = above.operator.trim(above.operator.synthesise(a.reshape(len(a), -1)))
+        sigma = unlinked(above.link, output, below.operator.state_shape[:-1], context.sizes[layer - 1])
+        return self.images(layer - 1, sigma[..., None] * context.thetas[layer - 1], context)
+
+    def own_pictures(self, layer: int, a: np.ndarray, groups: np.ndarray) -> np.ndarray | None:
+        """What these groups of one code draw through the layer's decoder, if it has one: the inverse of `parts`."""
+        decoder = self._fitting_decoder(layer)
+        if decoder is None:
+            return None
+        pictures = np.einsum("gm,gmi->gi", a[groups], decoder[groups])
+        if not (self.lowest.preprocessing and len(groups)):
+            return pictures
+        linear = replace(self.lowest.preprocessing, mean=None)
+        return linear.apply(pictures, shape=self.x.shape[1:], boundary=self.lowest.geometry.boundary)
 
     def parts(self, seen: np.ndarray) -> np.ndarray:
         """Terms of the preprocessed input in the units of `x`, without any mean, so that they still add up."""
@@ -176,34 +190,18 @@ class Decoder:
             seen = linear.invert(seen, shape=self.x.shape[1:], boundary=self.lowest.geometry.boundary)
         return seen.reshape(-1, *self.x.shape[1:])
 
-
-def _sample_lengths(values: np.ndarray) -> np.ndarray:
-    return length(values.reshape(len(values), -1))
-
-
-def _unlink(link: Link, output: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """Amplitudes that the link would turn into `output`, or nearly. It gets back the `size` that the penalty shrank."""
-    values = np.maximum(output, 0)
-    values *= ratio(size, _sample_lengths(values)).reshape(-1, *[1] * (values.ndim - 1))
-    if link.power != 1:
-        values = link.soften * ((1 + values / link.soften**link.power) ** (1 / link.power) - 1)
-    return values if link.pool == 1 else _unpool(link, values)
-
-
-def _unpool(link: Link, pooled: np.ndarray) -> np.ndarray:
-    """Richardson-Lucy deconvolution of the box mean, which keeps amplitudes non-negative."""
-    means = [pooling_matrix(link, size).toarray().astype(pooled.dtype) for size in pooled.shape[1:-1]]
-
-    def blur(array: np.ndarray) -> np.ndarray:
-        for axis, mean in enumerate(means, 1):
-            array = (mean @ array.reshape(*array.shape[: axis + 1], -1)).reshape(array.shape)
-        return array
-
-    sigma = pooled.copy()
-    coverage = blur(np.ones_like(pooled[:1]))
-    for _ in range(UNPOOL_ROUNDS):
-        sigma *= blur(ratio(pooled, blur(sigma))) / coverage
-    return sigma
+    def _fitting_decoder(self, layer: int) -> np.ndarray | None:
+        """As (groups, members, inputs). A stride lets a hierarchy take several sizes of image, but it draws one."""
+        decoder = decoder_of(self.model, layer)
+        if decoder is None:
+            return None
+        is_other_image = self.lowest.geometry.dims > 0 and decoder.shape[2] != self.x.shape[1]
+        if is_other_image or decoder[0, 0].size != self.x[0].size:
+            raise ArgumentError(
+                f"the samples have shape {self.x.shape[1:]}, but the decoder of layer {layer} draws "
+                f"{decoder.shape[2:]}. Crop or pad them to that."
+            )
+        return decoder.reshape(*decoder.shape[:2], -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,27 +231,48 @@ def redraw(model: Model, batch: Samples, codes: Sequence[Code], typical: Context
     x, mask = batch
     decoder = Decoder(model, x, mask)
     targets = with_unknown(x, mask)
-    mean_note = "; the image's own mean is put back" if removes_means(model) else ""
     result = []
-    for way in _ways(codes, Context.own(model, codes), typical):
+    for way in _ways(model, codes, Context.own(model, codes), typical):
         images = decoder.images(way.layer, way.a, way.context)
         scores = psnr(images, x, peak, mask)
-        result.append(Reconstruction(way.name, way.uses + mean_note, images, targets, scores, takes_signals(model)))
+        result.append(Reconstruction(way.name, way.uses, images, targets, scores, takes_signals(model)))
     return result
 
 
-def _ways(codes: Sequence[Code], own: Context, typical: Context) -> Iterator[_Way]:
+def _ways(model: Model, codes: Sequence[Code], own: Context, typical: Context) -> Iterator[_Way]:
     top = len(codes) - 1
-    yield _Way("layer 0", "its own σ and θ", 0, codes[0].a, own)
-    for layer in range(1, top + 1):
-        lower = "layer 0" if layer == 1 else f"layers 0 to {layer - 1}"
+    for layer, code in enumerate(codes):
+        yield _Way(f"layer {layer}", _information(model, layer), layer, code.a, own)
+    if top == 0 or len(codes[top].a) == 1:
+        return
+    alone = "the top σ and θ, and nothing else of this image: the lower θ and sizes are averages over images"
+    swapped = "the next image's top σ and θ, with this image's lower θ and sizes"
+    if decoder_of(model, top) is not None:
+        alone = _information(model, top)
+        swapped = "the next image's top σ and θ, through the decoder"
+    yield _Way("top code alone", alone + _mean_note(model, top), top, codes[top].a, typical)
+    yield _Way("another top code", swapped + _mean_note(model, top), top, np.roll(codes[top].a, -1, axis=0), own)
+
+
+def _last_on_the_way_down(model: Model, layer: int) -> int:
+    """The first layer from this one down that draws by itself."""
+    return next((index for index in range(layer, 0, -1) if decoder_of(model, index) is not None), 0)
+
+
+def _information(model: Model, layer: int) -> str:
+    """What goes into the picture of a layer's code, in words."""
+    last = _last_on_the_way_down(model, layer)
+    if last == layer:
+        uses = "its own σ and θ" if decoder_of(model, layer) is None else "its own σ and θ alone, through its decoder"
+    else:
+        lower = f"layer {last}" if last == layer - 1 else f"layers {last} to {layer - 1}"
         uses = f"its own σ and θ; from {lower}, every θ and the overall size of σ, but no single σ"
-        yield _Way(f"layer {layer}", uses, layer, codes[layer].a, own)
-    if top > 0 and len(codes[top].a) > 1:
-        uses = "the top σ and θ, and nothing else of this image: the lower θ and sizes are averages over images"
-        yield _Way("top code alone", uses, top, codes[top].a, typical)
-        uses = "the next image's top σ and θ, with this image's lower θ and sizes"
-        yield _Way("another top code", uses, top, np.roll(codes[top].a, -1, axis=0), own)
+    return uses + _mean_note(model, layer)
+
+
+def _mean_note(model: Model, layer: int) -> str:
+    by_decoder = decoder_of(model, _last_on_the_way_down(model, layer)) is not None
+    return "; the image's own mean is put back" if removes_means(model) and not by_decoder else ""
 
 
 def reconstruct(
@@ -267,11 +286,13 @@ def reconstruct(
 ) -> list[Reconstruction]:
     """The samples as each layer's code draws them, lowest layer first, each with the information that it uses.
 
-    A higher layer needs the `θ` of the layers below, which says much about the image. So for a hierarchy and several
-    samples, two controls follow: the top code with lower `θ` that are averages over `x`, and the next sample's top
-    code with this sample's lower `θ`. The PSNR's peak is 1 for values in [0, 1], and otherwise their range.
-    Under `remove_dc`, each image gets its own mean back. The options are those of `encode`: under a `mask`, the
-    images fill in what is unknown, and the PSNR is of what is known.
+    A layer that has a decoder draws by itself. Any other higher layer needs the `θ` of the layers below, which says
+    much about the image. So for a hierarchy and several samples, two controls follow: the top code with lower `θ` that
+    are averages over `x`, and the next sample's top code with this sample's lower `θ`.
+
+    The PSNR's peak is 1 for values in [0, 1], and otherwise their range. Under `remove_dc`, each image that the lowest
+    layer draws gets its own mean back. The options are those of `encode`: under a `mask`, the images fill in what is
+    unknown, and the PSNR is of what is known.
     """
     batch = known_samples(model, x, mask)
     codes = encode_layers(model, batch.values, mask=batch.mask, tol=tol, backend=backend, threads=threads)

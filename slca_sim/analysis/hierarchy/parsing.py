@@ -43,20 +43,19 @@ def parse(
     x, mask = one_image(model, image, mask)
     codes = encode_layers(model, x, mask=mask, tol=tol, backend=backend, threads=threads)
     decoder = Decoder(model, x)
-    levels = divide(decoder.network, [code.a[0] for code in codes])
+    levels = divide(decoder, [code.a[0] for code in codes])
     seen = preprocessed(model.layers[0], x, mask)[0].astype(np.float64)
     known = seen if mask is None else seen * mask.ravel()
     direction = known / (known @ seen or 1)  # a picture's product with it is the fraction of the image that it draws
 
     nodes: list[Node] = []
-    residuals = [float((seen - levels[0].pictures.sum(axis=0)) @ direction)]
+    residuals = [float((seen - level.pictures.sum(axis=0)) @ direction) for level in levels]
     for layer, (level, above) in enumerate(zip_longest(levels, levels[1:])):
         weights = level.pictures @ direction
         if above is None:
             parentages = [_Parentage(None, weight, {}, 1.0) for weight in weights.tolist()]
         else:
             parentages = list(_parentages(above, first_id=len(nodes) + len(weights)))
-            residuals.append(residuals[-1] + float(above.residual @ weights))
         nodes += _layer_nodes(layer, model.layers[layer].sizes, codes[layer], level, weights, parentages, nodes)
     return ParseTree(with_unknown(x, mask)[0], tuple(nodes), tuple(residuals), _levels=levels, _decoder=decoder)
 

@@ -11,6 +11,7 @@ from slca_sim import checks
 from slca_sim.analysis.hierarchy.decoding import Decoder, encode_layers, known_samples, takes_signals
 from slca_sim.analysis.hierarchy.shares import divide
 from slca_sim.model.hierarchy import Model
+from slca_sim.model.link import blur_weights
 from slca_sim.model.network import Network
 
 
@@ -63,7 +64,7 @@ def atlas(
         for sigma, field in zip(sigmas, fields, strict=True)
     ]
     for sample, sample_uses in _strongest_uses(sigmas, uses).items():
-        levels = divide(decoder.network, [code.a[sample] for code in codes])
+        levels = divide(decoder, [code.a[sample] for code in codes])
         for use in sample_uses:
             level = levels[use.layer]
             pictures = pages[use.layer].pictures
@@ -103,9 +104,13 @@ class _Field:
         size = np.ones(dims, int)
         for population in network.populations[: layer + 1]:
             operator = population.operator
-            reach = population.link.pool // 2 if population.link else 0
-            self.start -= self.jump * (np.array(operator.overhang[-dims:]) + reach)
-            size += self.jump * (np.array(operator.window[-dims:]) - 1 + 2 * reach)
+            if link := population.link:
+                reach = link.pool // 2 + len(blur_weights(link.blur)) // 2
+                self.start -= self.jump * reach
+                size += self.jump * 2 * reach
+                self.jump *= link.stride
+            self.start -= self.jump * np.array(operator.overhang[-dims:])
+            size += self.jump * (np.array(operator.window[-dims:]) - 1)
             self.jump *= operator.stride[-dims:]
         if self.periodic:
             self.start += np.maximum(size - shape[:dims], 0) // 2

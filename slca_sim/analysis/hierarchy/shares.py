@@ -1,20 +1,22 @@
 """How each capsule's amplitude divides among the capsules above it, exactly, whatever the link between them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from slca_sim.analysis.hierarchy.decoding import Decoder
 from slca_sim.model import link as links
 from slca_sim.model.arrays import length, ratio
 from slca_sim.model.link import Link
-from slca_sim.model.network import Network
 from slca_sim.model.operators import Operator
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array, csr_array
+
+EVENNESS = 0.03  # the ridge on the fractions behind a projection, relative to the mean eigenvalue
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,32 +29,70 @@ class Level:
     residual: np.ndarray  # (active below,): the share that this layer leaves unexplained
 
 
-def divide(network: Network, codes: Sequence[np.ndarray]) -> list[Level]:
-    """The levels of one sample, from each layer's `a`.
+def divide(decoder: Decoder, codes: Sequence[np.ndarray]) -> list[Level]:
+    """The levels of one sample, from each layer's `a`."""
+    from scipy import sparse
 
-    A link's output `y_p` is the pooled amplitude `s_p` times a gain, which holds the power and the normalisation. So
-    child `c` supplies `y_p σ_c / s_p` of it, up to the pool's size. A parent whose decoded output is `d` explains the
-    fraction `d_p / y_p`, and its share of the child is the mean of those fractions, weighted by what the child
-    supplies: `Σ_p d_p/s_p` over `Σ_p y_p/s_p`, for the `p` that pool `c`. That is linear in `d`, and 1 for `d = y`.
-    """
     levels: list[Level] = []
     sigma_below = np.empty(0)
-    for population, code in zip(network.populations, codes, strict=True):
+    for layer, (population, code) in enumerate(zip(decoder.network.populations, codes, strict=True)):
         operator = population.operator.double
         a = code.astype(np.float64)
         sigma = length(a)
         active = np.flatnonzero(sigma)
         outputs = _outputs(operator, a, active)
         if population.link is None:
-            levels.append(Level(active, outputs, None, np.empty(0)))
+            level = Level(active, outputs, None, np.empty(0))
         else:
-            received = population.link.apply(sigma_below[None]).ravel()
-            spread = _spread(population.link, sigma_below, levels[-1].active, received)
-            shares = outputs @ spread
-            residual = (received - operator.trim(operator.synthesise(a.reshape(1, -1)))[0]) @ spread
-            levels.append(Level(active, shares @ levels[-1].pictures, shares, residual))
+            shares, residual = _shares(population.link, sigma_below, outputs)
+            level = Level(active, shares @ levels[-1].pictures, shares, residual)
+        own_pictures = decoder.own_pictures(layer, a, active)
+        levels.append(level if own_pictures is None else replace(level, pictures=sparse.csr_array(own_pictures)))
         sigma_below = sigma
     return levels
+
+
+def _shares(link: Link, sigma: np.ndarray, outputs: "csr_array") -> tuple["csr_array", np.ndarray]:
+    """Each parent's share of each active child, from the parents' decoded outputs, and the share that none has.
+
+    Before any projection, a link's output `y_p` is the pooled amplitude `s_p` times a gain, which holds the power and
+    the normalisation. So child `c` supplies `y_p w_pc σ_c / s_p` of it, where `w` is the pool's weight. A parent whose
+    output is `d` explains the fraction `d_p / y_p`, and its share of the child is the mean of those fractions, weighted
+    by what the child supplies: `Σ_p w_pc d_p/s_p` over `Σ_p w_pc y_p/s_p`. That is linear in `d`, and 1 for `d = y`.
+    """
+    from scipy import sparse
+
+    received = links.unprojected(link, sigma[None]).ravel()
+    pooled = links.pooled(link, sigma[None]).ravel()
+    weights = sparse.diags_array(ratio(1.0, pooled)) @ _pooling(sigma.shape, link)[:, np.flatnonzero(sigma)]
+    spread = weights @ sparse.diags_array(ratio(1.0, received @ weights))
+    if link.projection is not None:
+        outputs = _before_the_projection(link, sigma, received, outputs.toarray())
+    shares = sparse.csr_array(outputs @ spread)
+    return shares, 1 - shares.sum(axis=0)
+
+
+def _before_the_projection(link: Link, sigma: np.ndarray, received: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """Each parent's output `d` as parts `f·v` of what the projection `P` received, `v`.
+
+    Many fractions `f` would project to `d`. The part of `d` that lies along the link's output is the same fraction of
+    every `v_p`. The rest is made up by the departures from that fraction with the least `Σ v_p f_p²`, under a ridge.
+    """
+    assert link.projection is not None
+    linked = link.apply(sigma[None])[0]
+    if not linked.any():
+        return np.zeros((len(outputs), len(received)))
+    even = outputs @ linked / (linked @ linked)
+    rest = outputs - np.outer(even, linked)
+
+    present = np.flatnonzero(received)
+    projection = link.projection[:, present].astype(np.float64)
+    projection *= length(linked) / length(projection @ received[present])  # any second normalisation
+    gram = (projection * received[present]) @ projection.T
+    gram[np.diag_indices_from(gram)] += EVENNESS * np.trace(gram) / len(gram)
+    fractions = np.zeros((len(outputs), len(received)))
+    fractions[:, present] = even[:, None] + np.linalg.solve(gram, rest.T).T @ projection
+    return fractions * received
 
 
 def _outputs(operator: Operator, a: np.ndarray, active: np.ndarray) -> "csr_array":
@@ -75,27 +115,12 @@ def _outputs(operator: Operator, a: np.ndarray, active: np.ndarray) -> "csr_arra
     return sparse.csr_array((values[inside], columns[inside], starts), shape=(len(active), operator.given_inputs))
 
 
-def _spread(link: Link, sigma: np.ndarray, active: np.ndarray, received: np.ndarray) -> "csr_array":
-    """The map (inputs, active children) from anything in the units of the link's output to shares."""
-    from scipy import sparse
-
-    pooled = links.pooled(link, sigma[None]).ravel()
-    weights = sparse.diags_array(ratio(1.0, pooled)) @ _neighbours(sigma.shape, link)[:, active]
-    return weights @ sparse.diags_array(ratio(1.0, received @ weights))
-
-
 @lru_cache(maxsize=8)
-def _neighbours(shape: tuple[int, ...], link: Link) -> "csc_array":
-    """How often an input pools an amplitude: once, unless the pool goes more than once round a periodic grid."""
+def _pooling(shape: tuple[int, ...], link: Link) -> "csc_array":
+    """The weight of each amplitude in each pooled one."""
     from scipy import sparse
 
     result = sparse.eye_array(shape[-1])
     for size in reversed(shape[:-1]):
-        places = np.repeat(np.arange(size), link.pool)
-        near = places + np.tile(np.arange(link.pool) - link.pool // 2, size)
-        if isinstance(link, links.WrappingLink):
-            near %= size
-        inside = (near >= 0) & (near < size)
-        band = sparse.csr_array((np.ones(inside.sum()), (places[inside], near[inside])), shape=(size, size))
-        result = sparse.kron(band, result, format="csr")
+        result = sparse.kron(links.pooling_matrix(link, size), result, format="csr")
     return sparse.csc_array(result)

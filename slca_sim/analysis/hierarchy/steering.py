@@ -1,19 +1,31 @@
 """`steer`: how an image deforms as one capsule's `θ` turns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from slca_sim import checks, machine
-from slca_sim.analysis.hierarchy.decoding import Context, Decoder, encode_layers, layer_index, one_image, takes_signals
+from slca_sim.analysis.hierarchy.decoding import (
+    Context,
+    Decoder,
+    encode_layers,
+    known_samples,
+    layer_index,
+    one_image,
+    takes_signals,
+)
+from slca_sim.analysis.hierarchy.poses import POSES
+from slca_sim.analysis.hierarchy.turning import tangent_of, turned
 from slca_sim.errors import ArgumentError
-from slca_sim.model.arrays import length
+from slca_sim.model.arrays import batches
 from slca_sim.model.hierarchy import Model
 
 ANGLES = (-60.0, -40.0, -20.0, 0.0, 20.0, 40.0, 60.0)
-PROBE_ANGLE = 0.3  # radians: the turn at which directions are ranked by their effect
+USES_TOL = 1e-2
+ENCODED_NUMBERS = 2**18  # of `among` at a time, since the lowest layer's codes are far larger
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +40,7 @@ class Steering:
     images: np.ndarray  # (angles, *input_shape): what the layer's code draws
     unturned: np.ndarray  # the same at 0 degrees
     of_signals: bool = False
+    direction: int | str = 0
 
 
 def steer(
@@ -37,7 +50,8 @@ def steer(
     mask: ArrayLike | None = None,
     layer: int = -1,
     capsule: int | Sequence[int] | None = None,
-    direction: int = 0,
+    direction: int | str = 0,
+    among: ArrayLike | None = None,
     angles: ArrayLike = ANGLES,
     tol: float = 1e-4,
     backend: str = "auto",
@@ -49,7 +63,10 @@ def steer(
         layer: 0 is the lowest and -1 the top.
         capsule: Its index in the layer's `sigma`: `group`, `(position, group)` or `(row, col, group)`.
             By default the strongest that has more than one member.
-        direction: Which of the `members − 1` ways to turn, ranked by how much they change the image.
+        direction: Which of the `members − 1` ways to turn, ranked by how much they change the image. Or the turn that
+            best gives the image more "slant", "width" or "height", or moves it "across" or "down".
+        among: Samples like those that the model learned from. The turn then keeps to the directions in which this
+            capsule's `θ` varies among them.
         angles: In degrees, from the capsule's own `θ`.
         mask, tol, backend, threads: As in `encode`.
     """
@@ -71,7 +88,8 @@ def steer(
     members = int(sizes[place[-1]])
     if members == 1:
         raise ArgumentError(f"capsule {place} of layer {layer} has one member, whose θ can't be turned")
-    direction = checks.integer("direction", direction, at_least=0, at_most=members - 2)
+    direction = _checked_direction(direction, members, model, x)
+    uses = None if among is None else _uses(model, among, layer, place[-1], backend=backend, threads=threads)
     start = code.theta[0][place][:members]
 
     def draw(theta: np.ndarray) -> np.ndarray:
@@ -80,7 +98,7 @@ def steer(
         return decoder.images(layer, a, context)
 
     turns = np.radians(degrees)[:, None]
-    theta = _turned(start, _tangent(start, direction, draw), turns)
+    theta = turned(start, tangent_of(start, direction, draw, uses), turns)
     return Steering(
         layer=layer,
         group=place[-1],
@@ -90,24 +108,35 @@ def steer(
         images=draw(theta),
         unturned=draw(start[None])[0],
         of_signals=takes_signals(model),
+        direction=direction,
     )
 
 
-def _turned(theta: np.ndarray, tangent: np.ndarray, radians: np.ndarray | float) -> np.ndarray:
-    return np.cos(radians) * theta + np.sin(radians) * tangent
+def _checked_direction(direction: int | str, members: int, model: Model, x: np.ndarray) -> int | str:
+    if not isinstance(direction, str):
+        return checks.integer("direction", direction, at_least=0, at_most=members - 2)
+    checks.choice("direction", direction, POSES)
+    if x.ndim < 3 or takes_signals(model) or min(x.shape[1:3]) < 2:
+        raise ArgumentError(f"direction {direction!r} is for images, but the sample has shape {x.shape[1:]}")
+    return direction
 
 
-def _tangent(theta: np.ndarray, rank: int, draw: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """The unit direction across `theta` with this rank in how much it changes the image."""
-    _, _, axes = np.linalg.svd(theta[None])
-    tangents = axes[1:]
-    ahead = draw(_turned(theta, tangents, PROBE_ANGLE))
-    behind = draw(_turned(theta, tangents, -PROBE_ANGLE))
-    effects = (ahead - behind).reshape(len(tangents), -1)
-    _, weakest_first = np.linalg.eigh(effects @ effects.T)
-    tangent = weakest_first[:, -1 - rank] @ tangents
-    # An eigenvector's sign is arbitrary.
-    return tangent * np.sign(tangent[abs(tangent).argmax()]) / length(tangent)
+def _uses(model: Model, among: ArrayLike, layer: int, group: int, **encoding: Any) -> np.ndarray:  # noqa: ANN401
+    """A group's `a` wherever it is active among these samples, without padding."""
+    x, mask = known_samples(model, among, name="among")
+    members = model.layers[layer].sizes[group]
+    found = []
+    for part in batches(len(x), x[0].size, ENCODED_NUMBERS):
+        codes = encode_layers(model, x[part], mask=None if mask is None else mask[part], tol=USES_TOL, **encoding)
+        a = codes[layer].a[..., group, :members].reshape(-1, members)
+        found.append(a[a.any(axis=1)])
+    uses = np.concatenate(found)
+    if len(uses) < members:
+        raise ArgumentError(
+            f"among has {len(uses)} uses of group {group}, but at least {members} are needed to see how its θ varies. "
+            "Pass more samples."
+        )
+    return uses
 
 
 def _place(capsule: int | Sequence[int] | None, sigma: np.ndarray, sizes: np.ndarray, layer: int) -> tuple[int, ...]:

@@ -72,19 +72,19 @@ class ParseTree:
         return heaviest_first(node for node in self.nodes if node.layer == layer)
 
     def picture(self, node: Node) -> np.ndarray:
-        """What a capsule draws: `σθΦ` in the lowest layer, and above it the children's pictures times its shares."""
+        """What a capsule draws: `σθΦ` in the lowest layer, and above it the children's pictures times its shares.
+
+        In a layer that has a decoder, it is the capsule's own `σθ` through that.
+        """
         if not isinstance(node, Node) or node not in self.nodes[node.id : node.id + 1]:
             raise ArgumentError(f"node must be one of this tree's nodes, not {node!r}")
         row = node.id - sum(len(level.active) for level in self._levels[: node.layer])
         return self._decoder.parts(self._levels[node.layer].pictures[[row]].toarray())[0]
 
     def unexplained(self, layer: int) -> np.ndarray:
-        """What a layer's pictures leave of the image: its own residual and those of all layers below."""
+        """What a layer's pictures leave of the image."""
         layer = layer_index(layer, self.depth)
-        seen = -self._levels[0].pictures.sum(axis=0)
-        for below, level in zip(self._levels, self._levels[1 : layer + 1], strict=False):
-            seen += level.residual @ below.pictures
-        return self.image + self._decoder.parts(seen[None])[0]
+        return self.image - self._decoder.parts(self._levels[layer].pictures.sum(axis=0)[None])[0]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, with the nodes in a list that `parent`, `children` and the keys of `shares` index."""

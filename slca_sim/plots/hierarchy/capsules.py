@@ -1,6 +1,6 @@
 """Which capsules of a parse tree are worth showing, and how each looks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from matplotlib.colors import to_rgb
@@ -21,15 +21,22 @@ def covering(tree: ParseTree, layer: int, count: int) -> list[Node]:
     """Greedily, the capsules that add most to what those before them draw, so that few cover the whole image."""
     nodes = tree.layer(layer)
     pictures = {node: np.abs(tree.picture(node)) for node in nodes[: CANDIDATES_A_PLACE * count]}
-    uncovered = np.abs(np.nan_to_num(tree.image)).astype(float)
-    chosen: list[Node] = []
-    while pictures and len(chosen) < count:
-        best = max(pictures, key=lambda node: float(np.vdot(uncovered, pictures[node])))
-        picture = pictures.pop(best)
-        uncovered *= 1 - picture / (picture.max() or 1)
-        chosen.append(best)
+    chosen = greedy_cover(pictures, np.abs(np.nan_to_num(tree.image)), count)
     convolutional = bool(nodes and nodes[0].position)
     return chosen if convolutional else sorted(chosen, key=lambda node: -node.weight)
+
+
+def greedy_cover(pictures: Mapping[Node, np.ndarray], target: np.ndarray, count: int) -> list[Node]:
+    """Each next node is the one whose picture covers most of what is left of the target. None may be negative."""
+    left = dict(pictures)
+    uncovered = target.astype(float)
+    chosen: list[Node] = []
+    while left and len(chosen) < count:
+        best = max(left, key=lambda node: float(np.vdot(uncovered, left[node])))
+        picture = left.pop(best)
+        uncovered *= 1 - picture / (picture.max() or 1)
+        chosen.append(best)
+    return chosen
 
 
 def main_children(tree: ParseTree, parent: Node, count: int) -> list[Node]:
@@ -40,17 +47,18 @@ def main_children(tree: ParseTree, parent: Node, count: int) -> list[Node]:
 
 
 def in_reading_order(tree: ParseTree, nodes: list[Node]) -> list[Node]:
-    """By the centres of their pictures, with a step down counting twice as much as one to the right."""
-
     def place(node: Node) -> float:
         if tree.of_signal:
-            mass = (with_channels(tree.picture(node)) ** 2).sum(axis=1)[None]
-        else:
-            mass = _grey_picture(tree, node) ** 2
-        rows, columns = np.indices(mass.shape)
-        return float((mass * (2 * rows + columns)).sum() / (mass.sum() or 1))
+            return reading_place((with_channels(tree.picture(node)) ** 2).sum(axis=1)[None])
+        return reading_place(grey_picture(tree, node) ** 2)
 
     return sorted(nodes, key=place)
+
+
+def reading_place(mass: np.ndarray) -> float:
+    """That of the centre, with a step down counting twice as much as one to the right."""
+    rows, columns = np.indices(mass.shape)
+    return float((mass * (2 * rows + columns)).sum() / (mass.sum() or 1))
 
 
 def input_colours(tree: ParseTree) -> np.ndarray:
@@ -63,8 +71,8 @@ def input_colours(tree: ParseTree) -> np.ndarray:
     return colours
 
 
-def glow(tree: ParseTree, hues: Mapping[Node, str]) -> np.ndarray:
-    """The positive part of each node's picture in its colour, over a ghost of the image.
+def glow(tree: ParseTree, pictures_and_hues: Iterable[tuple[np.ndarray, str]]) -> np.ndarray:
+    """The positive part of each grey picture in its colour, over a ghost of the image.
 
     Where pictures overlap, the strongest shows most.
     """
@@ -72,8 +80,8 @@ def glow(tree: ParseTree, hues: Mapping[Node, str]) -> np.ndarray:
     weighted_hues = np.zeros_like(ghost)
     weights = np.zeros(ghost.shape[:2])
     brightest = np.zeros(ghost.shape[:2], ghost.dtype)
-    for node, hue in hues.items():
-        picture = np.maximum(_grey_picture(tree, node), 0)
+    for grey, hue in pictures_and_hues:
+        picture = np.maximum(grey, 0)
         picture = picture / (picture.max() or 1)
         weight = picture**3
         weighted_hues += weight[..., None] * to_rgb(hue)
@@ -84,5 +92,5 @@ def glow(tree: ParseTree, hues: Mapping[Node, str]) -> np.ndarray:
     return np.clip((1 - opacity) * ghost + colours, 0, 1)
 
 
-def _grey_picture(tree: ParseTree, node: Node) -> np.ndarray:
+def grey_picture(tree: ParseTree, node: Node) -> np.ndarray:
     return as_grey(tree.picture(node)[None])[0]

@@ -14,7 +14,7 @@ from slca_sim.analysis.hierarchy.tree import Node, ParseTree
 from slca_sim.plots import style
 from slca_sim.plots.arguments import expect
 from slca_sim.plots.curves import FILLED
-from slca_sim.plots.hierarchy import capsules
+from slca_sim.plots.hierarchy import capsules, territories
 
 # Light enough to glow on black, and dark enough for a line on white.
 HUES = ("#FF8A3D", "#3DB4FF", "#2FD69B", "#FF7AC6", "#E8C91C", "#A992FF")
@@ -31,6 +31,7 @@ LEAF_TILE = 0.9
 LEAF_LEVEL = 0.35
 THINNEST_TILE = 0.15  # of its longer side
 WIDEST_LINE = 4  # points
+THINNEST_SHARE = 0.3
 
 
 class _Point(NamedTuple):
@@ -43,6 +44,9 @@ def parse_tree(tree: ParseTree, *, parts: int = 4, children: int = 3, ax: Axes |
 
     Each row shows the `parts` capsules that together draw most of the image, and the lowest row the `children`
     that each of those above it draws most with. A line's width is the share that the upper capsule has of the lower.
+
+    The capsules of a dense middle layer may each draw the whole object. They are then called styles, and each is bright
+    only where it lays more of its weight than the others that are shown.
     """
     expect("tree", tree, ParseTree, "parse")
     parts = checks.integer("parts", parts, at_most=MOST_IN_A_ROW)
@@ -50,7 +54,10 @@ def parse_tree(tree: ParseTree, *, parts: int = 4, children: int = 3, ax: Axes |
     has_leaves = tree.depth > 1
     coloured_layer = 1 if has_leaves else 0
     rows = {layer: capsules.covering(tree, layer, parts) for layer in range(coloured_layer, tree.depth)}
-    rows[coloured_layer] = capsules.in_reading_order(tree, rows[coloured_layer])
+    styles = {}
+    if has_leaves and territories.are_alike(tree, coloured_layer):
+        styles = territories.territories(tree, coloured_layer, parts)
+    rows[coloured_layer] = list(styles) or capsules.in_reading_order(tree, rows[coloured_layer])
 
     branch_width = max(children, 2) + 0.35 if has_leaves else 2.0
     width = max(parts * branch_width, 2 * parts + 4.5)
@@ -58,7 +65,7 @@ def parse_tree(tree: ParseTree, *, parts: int = 4, children: int = 3, ax: Axes |
     input_level = ROW_HEIGHT * max(tree.depth - 1, coloured_layer + 1)
     figure, ax = style.one_panel(ax, (INCHES_A_UNIT * width, INCHES_A_UNIT * (input_level + 2.3)))
 
-    drawing = _Drawing(ax, tree, hues=dict(zip(rows[coloured_layer], cycle(HUES), strict=False)))
+    drawing = _Drawing(ax, tree, hues=dict(zip(rows[coloured_layer], cycle(HUES), strict=False)), styles=styles)
     drawing.add_input(_Point(width / 2 - 0.9, input_level))
     for layer in reversed(rows):
         spacing = branch_width if layer == coloured_layer else TILE_SPACING
@@ -68,7 +75,8 @@ def parse_tree(tree: ParseTree, *, parts: int = 4, children: int = 3, ax: Axes |
             drawing.add_leaves(parent, children)
 
     counts = ", ".join(f"{len(tree.layer(layer))} in layer {layer}" for layer in reversed(range(tree.depth)))
-    ax.text(0, -0.9, f"Active capsules: {counts}", ha="center", va="center", fontsize=8, color=style.MUTED)
+    note = "\nEach style draws the whole object, and is bright where it stresses it most" if styles else ""
+    ax.text(0, -0.9, f"Active capsules: {counts}{note}", ha="center", va="center", fontsize=8, color=style.MUTED)
     ax.set(xlim=(-width / 2, width / 2), ylim=(-1.05, input_level + 1.2), aspect="equal")
     ax.set_axis_off()
     return figure
@@ -77,16 +85,17 @@ def parse_tree(tree: ParseTree, *, parts: int = 4, children: int = 3, ax: Axes |
 class _Drawing:
     """Tiles and lines on one pair of axes. A row is added after the one above it."""
 
-    def __init__(self, ax: Axes, tree: ParseTree, hues: dict[Node, str]) -> None:
+    def __init__(self, ax: Axes, tree: ParseTree, hues: dict[Node, str], styles: dict[Node, np.ndarray]) -> None:
         self.ax = ax
         self.tree = tree
         self.hues = hues
+        self.styles = styles  # pictures that stand in for the nodes' own
         self.places: dict[Node, _Point] = {}
 
     def add_input(self, right: _Point) -> None:
         """The coloured parts at `right`, and the image opposite."""
         self._tile(_Point(-right.x, right.y), None, "input")
-        self._tile(right, self.hues, "these parts together")
+        self._tile(right, self.hues, "these styles together" if self.styles else "these parts together")
 
     def add_row(self, layer: int, nodes: list[Node], spacing: float, parents: list[Node]) -> None:
         y = ROW_HEIGHT * layer
@@ -97,23 +106,31 @@ class _Drawing:
             label = f"{self._name(node)}\nσ {style.amount(node.sigma)}, draws {node.weight:.0%}"
             self._tile(self.places[node], {node: self.hues.get(node, WHITE)}, label)
             for parent in parents:
-                self._line(parent, node, _Point(x, y + TILE / 2 + LABEL_HEIGHT), self.hues.get(node, style.MUTED))
+                end = _Point(x, y + TILE / 2 + LABEL_HEIGHT)
+                self._line(parent, end, node.shares.get(parent.id, 0), self.hues.get(node, style.MUTED))
 
     def add_leaves(self, parent: Node, count: int) -> None:
-        leaves = capsules.main_children(self.tree, parent, count)
+        if parent in self.styles:
+            leaves = territories.children_within(self.tree, parent, self.styles[parent], count)
+        else:
+            leaves = capsules.main_children(self.tree, parent, count)
         hue = self.hues[parent]
         for leaf, x in zip(leaves, self.places[parent].x + _centred(len(leaves)), strict=True):
             self._show(_Point(x, LEAF_LEVEL), LEAF_TILE, {leaf: hue})
-            label = f"{self._name(leaf)}\nshare {leaf.shares[parent.id]:.0%}"
+            label = f"{self._name(leaf)}\nshare {leaf.shares[parent.id]:.{1 if self.styles else 0}%}"
             below = LEAF_LEVEL - LEAF_TILE / 2 - 0.06
             self.ax.text(x, below, label, va="top", ha="center", fontsize=7, color=style.INK)
-            self._line(parent, leaf, _Point(x, LEAF_LEVEL + LEAF_TILE / 2), hue)
+            # Dozens of styles share each leaf, and their lines would be too thin to see.
+            share = max(leaf.shares[parent.id], THINNEST_SHARE) if self.styles else leaf.shares[parent.id]
+            self._line(parent, _Point(x, LEAF_LEVEL + LEAF_TILE / 2), share, hue)
 
     def _name(self, node: Node) -> str:
         where = f" at {','.join(map(str, node.position))}" if node.position else ""
         on_top = node.layer == self.tree.depth - 1
         if node.layer == 0 and not on_top:
             return f"{node.group}{where}"
+        if node in self.styles:
+            return f"style {node.group}"
         kind = "object" if on_top and not node.position else "part"
         return f"{kind} {node.group}{where}"
 
@@ -129,7 +146,8 @@ class _Drawing:
         elif hues is None:
             self._picture(centre, size, capsules.input_colours(self.tree))
         else:
-            self._picture(centre, size, capsules.glow(self.tree, hues))
+            pictures = [self.styles.get(node, capsules.grey_picture(self.tree, node)) for node in hues]
+            self._picture(centre, size, capsules.glow(self.tree, zip(pictures, hues.values(), strict=True)))
 
     def _curves(self, centre: _Point, size: float, hues: dict[Node, str] | None) -> None:
         self.ax.add_patch(Rectangle((centre.x - size / 2, centre.y - size / 2), size, size, color=BLACK, zorder=2))
@@ -146,8 +164,7 @@ class _Drawing:
         extent = (centre.x - half_width, centre.x + half_width, centre.y - half_height, centre.y + half_height)
         self.ax.imshow(colours, extent=extent, interpolation="nearest", zorder=2)
 
-    def _line(self, parent: Node, child: Node, end: _Point, colour: str) -> None:
-        share = child.shares.get(parent.id, 0)
+    def _line(self, parent: Node, end: _Point, share: float, colour: str) -> None:
         if share < capsules.FAINTEST_SHARE:
             return
         start = _Point(self.places[parent].x, self.places[parent].y - TILE / 2)

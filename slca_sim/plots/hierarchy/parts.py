@@ -23,7 +23,7 @@ SIGNED_IMAGE = 0.3
 CURVES_IN_A_ROW = 8
 
 
-def atlas(pages: Sequence[Parts], *, most: int = 120) -> Figure:
+def atlas(pages: Sequence[Parts], *, most: int = 120, ax: style.Panels = None) -> Figure:
     """Each layer of `analysis.atlas`, top first, with up to `most` of its parts in order, each scaled to its peak."""
     pages = expect_several("pages", pages, Parts, "analysis.atlas")
     most = checks.integer("most", most)
@@ -31,18 +31,18 @@ def atlas(pages: Sequence[Parts], *, most: int = 120) -> Figure:
     curves = pages[0].of_signals
     sheets = [_parts_sheet(pages[layer].pictures[:most], curves) for layer in layers]
     figure, axes = new_strips(
-        sheets, width=FULL_WIDTH, room_on_the_right=0, gaps_above=[0.35] * len(sheets), curves=curves
+        sheets, width=FULL_WIDTH, room_on_the_right=0, gaps_above=[0.35] * len(sheets), curves=curves, ax=ax
     )
-    for ax, sheet, layer in zip(axes, sheets, layers, strict=True):
+    for strip, sheet, layer in zip(axes, sheets, layers, strict=True):
         if curves:
-            show_curves(ax, sheet, (-1, 1))
+            show_curves(strip, sheet, (-1, 1))
         else:
             signed = np.nanmin(sheet) < -SIGNED_PARTS
-            show_picture(ax, sheet, (-1 if signed else 0, 1))
+            show_picture(strip, sheet, (-1 if signed else 0, 1))
         usage = pages[layer].usage
         some = f"the first {most} of " if len(usage) > most else ""
         unused = "" if usage.all() else f", {np.count_nonzero(usage == 0)} never active"
-        style.caption(ax, f"layer {layer}: {some}{len(usage)} parts{unused}")
+        style.caption(strip, f"layer {layer}: {some}{len(usage)} parts{unused}")
     return figure
 
 
@@ -53,19 +53,30 @@ def _parts_sheet(parts: np.ndarray, curves: bool) -> np.ndarray:
     return tile(each_to_its_peak(as_pictures(parts)), columns)
 
 
-def steering(turns: Steering | Sequence[Steering]) -> Figure:
+def steering(turns: Steering | Sequence[Steering], *, ax: style.Panels = None) -> Figure:
     """One or more results of `analysis.steer`: the images, and under them what the turn adds (red) and takes (blue)."""
     turns = expect_several("turns", turns, Steering, "analysis.steer")
     curves = turns[0].of_signals
     sheets = [sheet for turn in turns for sheet in _turn_sheets(turn)]
     figure, axes = new_strips(
-        sheets, width=LABELLED_WIDTH, room_on_the_right=1.4, gaps_above=[0.3, 0.03] * len(turns), curves=curves
+        sheets, width=LABELLED_WIDTH, room_on_the_right=1.4, gaps_above=[0.3, 0.03] * len(turns), curves=curves, ax=ax
     )
     for index, turn in enumerate(turns):
         above = 2 * index
         _turned_images(axes[above], sheets[above], turn)
         _changes(axes[above + 1], sheets[above + 1], curves)
     return figure
+
+
+def turn_name(turn: Steering) -> str:
+    return f"layer {turn.layer}: {turn.direction}" if turn.direction else f"layer {turn.layer}"
+
+
+def image_limits(turn: Steering) -> tuple[float, float]:
+    low = turn.unturned.min()
+    high = turn.unturned.max()
+    signed = -low >= SIGNED_IMAGE * high
+    return low if signed else 0, high
 
 
 def _turn_sheets(turn: Steering) -> tuple[np.ndarray, np.ndarray]:
@@ -81,13 +92,10 @@ def _turned_images(ax: Axes, sheet: np.ndarray, turn: Steering) -> None:
         show_curves(ax, sheet, widest_limits(sheet))
         centres = cell_centres(count)
     else:
-        low = turn.unturned.min()
-        high = turn.unturned.max()
-        signed = -low >= SIGNED_IMAGE * high
-        show_picture(ax, sheet, (low if signed else 0, high))
+        show_picture(ax, sheet, image_limits(turn))
         centres = cell_centres(count) * (sheet.shape[1] + 1) / count - 1
     where = f" at {position_name(turn.position)}" if turn.position else ""
-    label_strip(ax, f"layer {turn.layer}", f"group {turn.group}{where}")
+    label_strip(ax, turn_name(turn), f"group {turn.group}{where}")
     ax.set_xticks(centres, [f"{angle:g}°" for angle in turn.angles])
     ax.tick_params(length=0, labelsize=8, labeltop=True, labelbottom=False)
 

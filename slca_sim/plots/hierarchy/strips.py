@@ -26,8 +26,12 @@ def new_strips(
     room_on_the_right: float,
     gaps_above: Sequence[float],
     curves: bool = False,
+    ax: style.Panels = None,
 ) -> tuple[Figure, list[Axes]]:
     """Axes for each sheet, as tall as its shape asks for. The sheets are of pictures, or of `curves`."""
+    if ax is not None:
+        figure, grid = style.panels(ax, len(sheets), 1)
+        return figure, list(grid.flat)
     natural = [len(sheet) * (CELL_INCHES[1] if curves else width / sheet.shape[1]) for sheet in sheets]
     heights = np.clip(natural, LEAST_HEIGHT, MOST_HEIGHT_OVER_WIDTH * width).tolist()
     figure_width = width + room_on_the_right + 2 * MARGIN

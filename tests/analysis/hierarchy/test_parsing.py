@@ -1,11 +1,13 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import slca_sim as slca
-from tests.support.hierarchies import LINKS, stack, two_by_hand
+from slca_sim.model.hierarchy import with_layers
+from tests.support.hierarchies import LINKS, projected_stack, stack, two_by_hand
 
 QUICK = {"tol": 1e-2, "backend": "numpy"}
 
@@ -66,6 +68,42 @@ def test_shares_match_the_definition_spelt_out(name):
             supplied = y[near] * child.sigma / pooled[near]
             expected = np.average(output[near] / y[near], weights=supplied)
             assert child.shares.get(parent.id, 0) == pytest.approx(expected, rel=1e-8, abs=1e-12)
+
+
+@pytest.mark.parametrize("preprocessing", [None, slca.Preprocessing(mean=-0.25, scale=3)])
+def test_a_layer_with_a_decoder_draws_by_itself(preprocessing):
+    model, x = projected_stack()
+    model = with_layers(model, [replace(model.layers[0], preprocessing=preprocessing), *model.layers[1:]])
+    tree = slca.parse(model, x[0], **QUICK)
+    assert tree.roots
+    for node in tree.roots:
+        expected = np.tensordot(node.sigma * node.theta, model.decoders[2][node.group], 1)
+        assert_allclose(tree.picture(node), expected, atol=1e-12)
+    assert sum(node.weight for node in tree.roots) + tree.residuals[2] == pytest.approx(1)
+    blank = np.full((9, 8), preprocessing.mean if preprocessing else 0.0)
+    assert slca.parse(model, blank, **QUICK).nodes == ()
+
+
+def test_behind_a_projection_each_parent_gets_the_children_that_feed_it():
+    """The projection adds the children in pairs, and each parent copies one of the sums."""
+    low = slca.Layer(np.eye(4)[:, None], 1.0)
+    high = slca.Layer(np.eye(2)[:, None], 1e-6)
+    link = slca.Link(projection=[[1, 1, 0, 0], [0, 0, 1, 1]], normalize=True)
+    tree = slca.parse(slca.Hierarchy([low, high], links=[link]), [2, 3, 4, 2], tol=1e-8, backend="numpy")
+    shares = [[child.shares[parent] for child in tree.nodes[:4]] for parent in (4, 5)]
+    assert_allclose(shares, [[1, 1, 0, 0], [0, 0, 1, 1]], atol=0.03)
+    assert_allclose([child.residual for child in tree.nodes[:4]], 0, atol=1e-4)
+
+
+@pytest.mark.parametrize("blur", [0, 0.8])
+def test_a_parent_that_copies_its_input_explains_every_child_that_the_stride_lets_through(blur):
+    low = slca.ConvLayer(np.ones((1, 1, 1, 1, 1)), 0.5)
+    high = slca.Layer(np.eye(6)[:, None], 1e-7)
+    model = slca.Hierarchy([low, high], links=[slca.Link(blur=blur, stride=2, power=0.5)])
+    tree = slca.parse(model, 1 + np.arange(15.0).reshape(3, 5), backend="numpy")
+    for child in tree.layer(0):
+        is_skipped = not blur and any(place % 2 for place in child.position)
+        assert child.residual == pytest.approx(float(is_skipped), abs=1e-5)
 
 
 def test_the_lowest_pictures_are_the_decoded_code():

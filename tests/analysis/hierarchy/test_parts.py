@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import slca_sim as slca
 from slca_sim.analysis import atlas, reconstruct, steer
-from tests.support.hierarchies import LINKS, stack, two_by_hand
+from tests.support.hierarchies import LINKS, atoms, projected_stack, stack, two_by_hand
 
 QUICK = {"tol": 1e-2, "backend": "numpy"}
 
@@ -44,6 +44,64 @@ def test_the_top_code_alone_knows_no_lower_theta():
     assert abs(high.images[0] - high.images[1]).max() > 0.5
 
 
+def test_a_projection_that_loses_nothing_is_undone():
+    model, x = two_by_hand()
+    projection = np.array([[1.0, 2, 0], [0, -1, 1], [1, 0, 3], [-2, 1, 1]])
+    link = slca.Link(power=0.5, normalize=True, projection=projection)
+    copying = slca.Hierarchy([model.layers[0], slca.Layer(np.eye(4)[:, None], 1e-6)], links=[link])
+    low, high = reconstruct(copying, x, backend="numpy")
+    assert_allclose(high.images, low.images, atol=1e-3)
+
+
+def test_a_smooth_image_comes_back_through_a_blur_and_a_stride():
+    unit = np.ones((1, 1, 1, 1, 1))
+    model = slca.Hierarchy([slca.ConvLayer(unit, 1e-6)] * 2, links=[slca.Link(blur=1, stride=2)])
+    rows, columns = np.indices((15, 18))
+    image = np.exp(-((rows - 6) ** 2 + (columns - 10) ** 2) / 12)
+    assert_allclose(reconstruct(model, image, backend="numpy")[1].images[0], image, atol=0.05)
+
+
+def test_a_decoder_draws_the_top_code_alone():
+    model, x = projected_stack()
+    expected = np.tensordot(slca.encode(model, x, **QUICK)[2].a, model.decoders[2])
+    *_, top, alone, _ = reconstruct(model, x, **QUICK)
+    assert_allclose([top.images, alone.images], [expected, expected], atol=1e-12)
+    assert "decoder" in top.uses and expected.any()
+    with pytest.raises(slca.SlcaError, match=r"shape \(10, 8\), but the decoder of layer 2 draws \(9, 8\)"):
+        reconstruct(model, np.ones((10, 8)), **QUICK)
+
+
+def blob(*, across=0.0, down=0.0, width=2.0, height=3.0, slant=0.0):
+    rows, columns = np.indices((21, 21)) - 10.0
+    return np.exp(-(((rows - down) / height) ** 2 + ((columns - across + slant * rows) / width) ** 2) / 2)
+
+
+CHANGES = {"slant": 0.1, "width": 2.1, "height": 3.1, "across": 0.2, "down": 0.2}
+
+
+def blob_capsule():
+    """One capsule whose subspace holds a blob and its five deformations, in no particular order."""
+    spanning = np.array([blob().ravel(), *(blob(**{pose: value}).ravel() for pose, value in CHANGES.items())])
+    mixed = np.random.default_rng(0).standard_normal((6, 6)) @ spanning
+    return slca.Layer(np.linalg.qr(mixed.T)[0].T.reshape(1, 6, 21, 21), 0.01)
+
+
+@pytest.mark.parametrize("pose", CHANGES)
+def test_a_named_direction_deforms_the_picture_that_way(pose):
+    before, after = steer(blob_capsule(), blob(), direction=pose, angles=[-5, 5], backend="numpy").images
+    expected = (blob(**{pose: CHANGES[pose]}) - blob()).ravel()
+    expected -= blob().ravel() * np.vdot(blob(), expected) / np.vdot(blob(), blob())  # a turn keeps the length
+    assert np.corrcoef((after - before).ravel(), expected)[0, 1] > 0.98
+
+
+def test_among_other_samples_the_turn_follows_their_variation():
+    among = [blob(down=down) for down in np.linspace(-0.3, 0.3, 9)]
+    before, after = steer(blob_capsule(), blob(), among=among, angles=[-5, 5], backend="numpy").images
+    assert abs(np.corrcoef((after - before).ravel(), (among[-1] - among[0]).ravel())[0, 1]) > 0.99
+    with pytest.raises(slca.SlcaError, match="among has 2 uses of group 0, but at least 6"):
+        steer(blob_capsule(), blob(), among=among[:2], backend="numpy")
+
+
 def test_steering_the_lowest_layer_rotates_its_code():
     model, x = two_by_hand()
     turn = steer(model, x, layer=0, angles=[0, 90, 180], tol=1e-12, backend="numpy")
@@ -68,6 +126,8 @@ def test_steering_starts_from_the_reconstruction_and_keeps_theta_unit(layer):
         ({"layer": 0, "capsule": (0, 0, 0)}, "capsule must be a group's number"),
         ({"capsule": 1}, "capsule must be at most 0"),
         ({"direction": 1}, "direction must be at most 0"),
+        ({"direction": "slope"}, "direction must be one of slant"),
+        ({"direction": "slant"}, "is for images"),
         ({"angles": []}, "angles must be a list"),
         ({"layer": 2}, "layer must be at most 1"),
     ],
@@ -90,8 +150,16 @@ def test_the_atlas_aligns_a_part_wherever_it_was_used():
     assert_allclose(top.pictures, [1.75 * patch], atol=1e-5)
 
 
-def test_the_atlas_loses_nothing_outside_a_receptive_field():
-    model, image = stack()
+def strided():
+    rng = np.random.default_rng(0)
+    layers = [slca.ConvLayer(atoms(rng, 3, 2, 3, 3, 1), 0.5), slca.ConvLayer(atoms(rng, 2, 2, 2, 2, 3), 0.05)]
+    return slca.Hierarchy(layers, links=[slca.Link(blur=0.6, stride=3)]), rng.random((20, 19))
+
+
+@pytest.mark.parametrize("problem", [stack, strided, projected_stack])
+def test_the_atlas_loses_nothing_outside_a_receptive_field(problem):
+    model, x = problem()
+    image = x[0] if x.ndim == 3 else x
     tree = slca.parse(model, image, **QUICK)
     for layer, page in enumerate(atlas(model, image, **QUICK)):
         node = max(tree.layer(layer), key=lambda node: node.sigma)
