@@ -41,6 +41,7 @@ plugins:
             docstring_section_style: list
             filters: ["!^_", "!^geometry$"]
             inherited_members: true
+            line_length: 110
             members_order: source
             merge_init_into_class: true
             separate_signature: true

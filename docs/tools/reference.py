@@ -3,7 +3,7 @@
 import inspect
 import os
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
 from types import ModuleType
 from unittest.mock import patch
@@ -21,11 +21,12 @@ ADAPTERS = """
 
 ::: slca_sim.sklearn.SubspaceLCA
 """
+RESULT_OPTIONS = "heading_level: 3, merge_init_into_class: false, show_if_no_docstring: true"
 HELP_WIDTH = "100"  # characters, whatever terminal builds the site
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
-    shown: set[object] = set()
+    shown: set[type] = set()
     pages = {
         "slca_sim": _module_page(slca_sim, shown),
         "analysis": _module_page(slca_sim.analysis, shown),
@@ -37,36 +38,41 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
         files.append(File.generated(config, f"reference/{name}.md", content=text))
 
 
-def _module_page(module: ModuleType, shown: set[object]) -> str:
-    """Each public name, and after a function the classes of its result. `shown` collects them, so none comes twice."""
+def _module_page(module: ModuleType, shown: set[type]) -> str:
+    """Each public name, and after a function the classes of its result. A class in `shown` does not come again."""
     members = [getattr(module, name) for name in sorted(module.__all__, key=str.lower)]
-    public = [member for member in members if callable(member)]
-    shown.update(public)
+    shown.update(filter(inspect.isclass, members))
+    # A class stands under a function that returns it, rather than under one whose result merely holds it.
+    functions = filter(inspect.isfunction, members)
+    returned = {function: _new_classes(function.__annotations__["return"], shown) for function in functions}
     parts = [f"# {module.__name__}"]
-    for member in public:
+    for member in filter(callable, members):
         parts.append(_entry(member, "heading_level: 2"))
-        if inspect.isfunction(member):
-            results = _new_classes(member.__annotations__["return"], shown)
-            parts += [_entry(result, "heading_level: 3, merge_init_into_class: false") for result in results]
+        parts += [_entry(result, RESULT_OPTIONS) for result in _with_parts(returned.get(member, []), shown)]
     return "\n\n".join(parts)
 
 
-def _entry(member: typing.Callable, options: str) -> str:
+def _entry(member: Callable, options: str) -> str:
     return f"::: {member.__module__}.{member.__name__}\n    options: {{{options}}}"
 
 
-def _new_classes(annotation: object, shown: set[object]) -> Iterator[type]:
-    """Our own classes in an annotation, and in their public fields."""
-    for argument in typing.get_args(annotation):
-        yield from _new_classes(argument, shown)
+def _new_classes(annotation: object, shown: set[type]) -> list[type]:
+    """Our own classes in an annotation such as `tuple[Code, ...]`."""
+    if arguments := typing.get_args(annotation):
+        return [found for argument in arguments for found in _new_classes(argument, shown)]
     if not inspect.isclass(annotation) or not annotation.__module__.startswith("slca_sim") or annotation in shown:
-        return
+        return []
     shown.add(annotation)
-    yield annotation
-    if is_dataclass(annotation):
-        for field in fields(annotation):
+    return [annotation]
+
+
+def _with_parts(results: list[type], shown: set[type]) -> Iterator[type]:
+    """Each class, followed by those of its public fields."""
+    for result in results:
+        yield result
+        for field in fields(result) if is_dataclass(result) else ():
             if not field.name.startswith("_"):
-                yield from _new_classes(field.type, shown)
+                yield from _with_parts(_new_classes(field.type, shown), shown)
 
 
 def _commands_page() -> str:
