@@ -39,7 +39,8 @@ plugins:
             extensions: [docs/tools/field_comments.py]
             docstring_options: { warn_unknown_params: false, warn_missing_types: false }
             docstring_section_style: list
-            filters: ["!^_", "!^geometry$"]
+            # The second are for the package's own use.
+            filters: ["!^_", "!^(apply|check|extended|geometry|invert)$"]
             inherited_members: true
             line_length: 110
             members_order: source

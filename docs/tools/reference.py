@@ -13,6 +13,7 @@ from mkdocs.structure.files import File, Files
 
 import slca_sim
 from slca_sim.cli.parsing import COMMANDS, parser_of
+from slca_sim.results.run import NeuronStats, Stats
 
 ADAPTERS = """
 # PyTorch and scikit-learn
@@ -41,10 +42,11 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
 def _module_page(module: ModuleType, shown: set[type]) -> str:
     """Each public name, and after a function the classes of its result. A class in `shown` does not come again."""
     members = [getattr(module, name) for name in sorted(module.__all__, key=str.lower)]
-    shown.update(filter(inspect.isclass, members))
+    shown.update(base for member in members if inspect.isclass(member) for base in member.__mro__)
     # A class stands under a function that returns it, rather than under one whose result merely holds it.
     functions = filter(inspect.isfunction, members)
     returned = {function: _new_classes(function.__annotations__["return"], shown) for function in functions}
+    returned[slca_sim.Run] = [Stats, NeuronStats]  # of `run.stats`
     parts = [f"# {module.__name__}"]
     for member in filter(callable, members):
         parts.append(_entry(member, "heading_level: 2"))
