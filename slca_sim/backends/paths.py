@@ -53,16 +53,19 @@ GPU_INTEGERS = Path("integer array", _ONE_WIRING | _ON_A_CLOCK | {Clocked.INTEGE
 
 # The steady state of one layer.
 COORDINATE_DESCENT = Path("coordinate descent", _CONVEX_ENERGY | _BOUNDARIES)
+SET_DESCENT = Path("set descent", _CONVEX_THRESHOLDS | _UNLIKE_GROUPS | {Equation.UNEQUAL_TAU})
 PROXIMAL_DESCENT = Path("proximal descent", _CONVEX_ENERGY | _BOUNDARIES | {Equation.NEVER_SILENT})
 SETTLING = Path("settling", _ANY_EQUATION)
 
 # Gradients through steps.
 SPARSE_ADJOINT = Path("sparse adjoint", _SPARSE | _BOUNDARIES | {Equation.CONVOLUTION, Equation.MASK})
+SET_ADJOINT = Path("set adjoint", _SPARSE | _EVERY_NEURON)
 FUSED_ADJOINT = Path("fused adjoint", _ANY_MODEL | _ANY_GEOMETRY | {Equation.HIERARCHY})
 ARRAY_ADJOINT = Path("array adjoint", _ANY_MODEL | _ANY_GEOMETRY | {Equation.HIERARCHY, Equation.FEEDBACK})
 
 # Gradients at the steady state of one layer.
 SPARSE_IMPLICIT = Path("sparse implicit", SPARSE_ADJOINT.supports | {Equation.UNEQUAL_TAU})
+SET_IMPLICIT = Path("set implicit", _SPARSE | {Equation.NEVER_SILENT, Equation.UNEQUAL_TAU})
 ARRAY_IMPLICIT = Path("array implicit", _ANY_MODEL | _BOUNDARIES)
 
 # The energy of saved states.

@@ -343,7 +343,7 @@ def test_every_feature_and_every_path_is_tested():
     # The reference and its energy are what the rest is held to, and each stepping test compares energies.
     tested = {path for _, path in (*HOST_STEPPING, *STEADY, *ADJOINT, *IMPLICIT)} | set(GPU_STEPPING.values())
     tested |= {paths.CLOCKED_REFERENCE, paths.EVENT_DRIVEN, paths.GPU_INTEGERS}  # by the tests of clocks, below
-    tested.add(paths.FUSED_ADJOINT)  # by tests/backends/cupy
+    tested |= {paths.FUSED_ADJOINT, paths.SET_DESCENT, paths.SET_ADJOINT, paths.SET_IMPLICIT}  # by tests/backends/cupy
     assert set(PATHS.values()) - tested == {paths.REFERENCE, paths.ARRAY_ENERGY, paths.SPARSE_ENERGY}
     assert paths.GPU_BLOCK.supports <= paths.GPU_ARRAY.supports
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
-from slca_sim.backends.cupy import launches
+from slca_sim.backends.cupy import blocks
 from slca_sim.simulation.driver import Driver
 from tests.support.problems import close, conv_problem, random_problem
 
@@ -31,7 +31,7 @@ def test_the_steps_before_the_first_row_are_kept(backend, problem, options, numb
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Driver, "_tick", signalling)
         patch.setattr("slca_sim.backends.numba.runtime.threads.TICK_SECONDS", 1e-4)
-        patch.setitem(launches.MOST_QUEUED, "block", 8)
+        patch.setattr(blocks, "MOST_STEPS", 1)
         slca.simulate(model, x, 1e6, out=tmp_path / "a.h5", **options)
     kept = slca.load_run(tmp_path / "a.h5")
     assert (kept.status, len(kept.t)) == ("interrupted", 0)

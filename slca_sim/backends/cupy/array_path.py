@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from slca_sim.backends.cupy import launches, layout
+from slca_sim.backends.cupy import layout
 from slca_sim.backends.cupy.card import Card, DeviceArray
 from slca_sim.backends.cupy.general import GeneralWiring, Point
 from slca_sim.backends.cupy.launches import Arguments
@@ -12,6 +12,7 @@ from slca_sim.backends.cupy.spread import Spread
 from slca_sim.backends.cupy.structs import CONCLUDE, MEASURE
 from slca_sim.backends.cupy.wiring import Wiring
 
+MOST_QUEUED = {"fixed": 64, "adaptive": 8}  # steps between two looks at the progress
 NEURONS_PER_THREAD = 4  # a few make a block's reductions cheap beside its loads
 TINY_STEP = 1e-100  # stands in for a step of 0 as a divisor
 COUNT_SLACK = 1e-9  # in steps, so that rounding does not queue one more
@@ -103,7 +104,7 @@ def array_path(
 def _steps_ahead(plan: np.void, progress: np.ndarray) -> int:
     """How many steps to queue unseen: those that the slowest sample seems to need, but at least one."""
     going = progress[progress["leg_done"] == 0]
-    most = launches.MOST_QUEUED["adaptive" if plan["adaptive"] else "fixed"]
+    most = MOST_QUEUED["adaptive" if plan["adaptive"] else "fixed"]
     step = np.maximum(going["next_step"], TINY_STEP) if plan["adaptive"] else plan["dt"]
     needed = ((plan["until"] - going["t"]) / step).max()
     return int(np.clip(np.ceil(needed - COUNT_SLACK), 1, most))

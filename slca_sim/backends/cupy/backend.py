@@ -8,12 +8,12 @@ import numpy as np
 
 from slca_sim import machine
 from slca_sim.backends import paths
-from slca_sim.backends.cupy import backward, descent
+from slca_sim.backends.cupy import backward, descent, set_adjoint, set_descent, set_implicit
+from slca_sim.backends.cupy.blocks import suits_blocks
 from slca_sim.backends.cupy.card import MemoryPool, current_card
 from slca_sim.backends.cupy.conjugate import conjugate_gradients
 from slca_sim.backends.cupy.convolution import with_kernels
 from slca_sim.backends.cupy.energy import energy
-from slca_sim.backends.cupy.launches import suits_blocks
 from slca_sim.backends.cupy.stepper import CupyStepper
 from slca_sim.backends.cupy.wiring import wire
 from slca_sim.backends.numpy import adjoint, implicit
@@ -38,8 +38,9 @@ from slca_sim.model.population import Population
 
 class CupyBackend:
     name = "cupy"
-    steady_paths: Sequence[Path] = (paths.PROXIMAL_DESCENT,)
-    adjoint_paths: Sequence[Path] = (paths.FUSED_ADJOINT, paths.ARRAY_ADJOINT)
+    steady_paths: Sequence[Path] = (paths.SET_DESCENT, paths.PROXIMAL_DESCENT)
+    adjoint_paths: Sequence[Path] = (paths.SET_ADJOINT, paths.FUSED_ADJOINT, paths.ARRAY_ADJOINT)
+    implicit_paths: Sequence[Path] = (paths.SET_IMPLICIT, paths.ARRAY_IMPLICIT)
     clocked_paths: Sequence[Path] = (paths.GPU_INTEGERS,)
 
     def __init__(self) -> None:
@@ -65,25 +66,35 @@ class CupyBackend:
             return energy(self.card, population, u, x)
 
     def solve(self, population: Population, x: np.ndarray, tol: float, start: np.ndarray | None = None) -> Solution:
-        paths.choose(self, population.features, self.steady_paths)
+        path = paths.choose(self, population.features, self.steady_paths)
+        general = partial(descent.solve, self.card, population)
         with self.card.memory_guard():
-            return descent.solve(self.card, population, x, tol, start)
+            if path is paths.SET_DESCENT and set_descent.suits(self.card, population):
+                return set_descent.solve(self.card, population, x, tol, start, general)
+            return general(x, tol, start)
 
     def gradient(self, population: Population, x: np.ndarray, unrolling: Unrolling) -> Gradient:
-        paths.choose(self, population.features, self.adjoint_paths)
+        path = paths.choose(self, population.features, self.adjoint_paths)
         with self.card.memory_guard():
+            if path is paths.SET_ADJOINT and set_adjoint.suits(self.card, population, unrolling):
+                return set_adjoint.gradient(self.card, population, x, unrolling)
             return backward.gradient(self.card, population, x, unrolling)
 
     def unroll(self, network: Network, x: np.ndarray, steps: FixedSteps, kept_bytes: int) -> Unrolled:
         card = self.card
-        if paths.choose(self, network.features, self.adjoint_paths) is paths.FUSED_ADJOINT:
+        path = paths.choose(self, network.features, self.adjoint_paths)
+        if path is paths.SET_ADJOINT and set_adjoint.suits(card, network.populations[0], steps):
+            return set_adjoint.unroll(card, network.populations[0], x, steps, kept_bytes)
+        if path is not paths.ARRAY_ADJOINT:
             return backward.unroll(card, network, x, steps, kept_bytes)
         on_host = Network(tuple(with_kernels(card, population) for population in network.populations))
         return adjoint.unroll(on_host, x, steps, min(kept_bytes, card.free_bytes() // 2), self._device)
 
     def at_rest(self, population: Population) -> AtRest:
-        paths.choose(self, population.features, (paths.ARRAY_IMPLICIT,))
-        solver = partial(conjugate_gradients, self.card)
+        path = paths.choose(self, population.features, self.implicit_paths)
+        solver: implicit.Solver = partial(conjugate_gradients, self.card)
+        if path is paths.SET_IMPLICIT and set_implicit.suits(self.card, population):
+            solver = set_implicit.solver(self.card, population)
         return implicit.Linearisation(with_kernels(self.card, population), self._device, solver)
 
     @property

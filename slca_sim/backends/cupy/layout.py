@@ -237,15 +237,3 @@ def padded_length(neurons: int, dtype: np.dtype) -> int:
 
 def scratch_bytes(dtype: np.dtype, threads: int, warp: int) -> int:
     return SCRATCH_NUMBERS * (threads // warp) * dtype.itemsize
-
-
-def block_bytes(neurons: int, stages: int, dtype: np.dtype, threads: int, warp: int) -> int:
-    """The size of what `lay_out_shared_memory` in block.cu lays out."""
-    inflow = padded_length(neurons, dtype)
-    drive_and_state = 2 * neurons
-    two_points = 4 * neurons
-    slopes = (stages + 1) * neurons
-    numbers = inflow + drive_and_state + two_points + slopes
-    active_list_and_masks = neurons + divided_up(neurons, warp)
-    integer_bytes = active_list_and_masks * np.dtype(np.int32).itemsize
-    return numbers * dtype.itemsize + scratch_bytes(dtype, threads, warp) + integer_bytes

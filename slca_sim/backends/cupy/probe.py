@@ -38,10 +38,10 @@ class Trial(NamedTuple):
     tolerance: float
 
 
-# In float32, an adaptive step may differ by rounding.
+# Adaptive steps differ from the reference's within their tolerance, by rounding or through a working set.
 TRIALS = (
-    Trial("float32", "soft", Control(TABLEAUS["heun"], dt=0.1), 1e-4),
-    Trial("float64", "scad", Control(TABLEAUS["rk23"], rtol=1e-2), 1e-8),
+    Trial("float32", "soft", Control(TABLEAUS["rk23"], rtol=1e-4), 1e-3),
+    Trial("float64", "scad", Control(TABLEAUS["heun"], dt=0.1), 1e-10),
 )
 
 

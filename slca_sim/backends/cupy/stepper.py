@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slca_sim.backends import paths
-from slca_sim.backends.cupy import launches, layout
+from slca_sim.backends.cupy import blocks, launches, layout
 from slca_sim.backends.cupy.array_path import array_path
 from slca_sim.backends.cupy.card import BackgroundDownloads, Card, DeviceArray
 from slca_sim.backends.cupy.residence import Batch, SegmentOnCard
@@ -134,7 +134,7 @@ class CupyStepper:
         wiring = work.on_card.wiring
         if self.path == paths.GPU_BLOCK:
             assert isinstance(wiring, DenseWiring)  # `WIRINGS` offers this path no other
-            return launches.block_path(self.card, wiring, arguments)
+            return blocks.with_fallback(wiring, arguments, work.batch.source, progress)
         return array_path(self.card, wiring, arguments, work.batch.source, progress)
 
 

@@ -3,13 +3,14 @@
 As a path does, each wiring lists the features that it has, and `paths.choose` takes the first that has them all.
 """
 
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from slca_sim.backends import paths
-from slca_sim.backends.cupy import layout
 from slca_sim.backends.cupy.card import Card, DeviceArray
+from slca_sim.backends.cupy.dense import DenseWeights
 from slca_sim.backends.cupy.general import GeneralWiring, Point
 from slca_sim.backends.protocol import Backend, Path
 from slca_sim.model.features import Equation
@@ -47,31 +48,19 @@ WIRINGS = {
 
 
 class DenseWiring:
-    """One dense layer. Its drive is computed once, and its inflow is one product, or two where that is less work.
+    """One dense layer. Its drive is computed once, and its inflow is one product, or two where that is less work."""
 
-    `padded` is for the block path, which reads the rows of `coupling` itself, in whole packs.
-    """
-
-    def __init__(self, card: Card, network: Network, *, padded: bool) -> None:
+    def __init__(self, card: Card, network: Network) -> None:
         self.card = card
         self.population = network.populations[0]
         operator = self.population.operator
-        self.atoms = card.upload(operator.atoms)
-        self.factored = not padded and self.population.weights is None and 2 * operator.inputs < operator.neurons
-        if self.factored:
-            self.coupling = -self.atoms
-            return
-        negated_weights = self._negated_weights()
-        width = layout.padded_length(operator.neurons, network.dtype) if padded else operator.neurons
-        self.coupling = card.cupy.zeros((operator.neurons, width), network.dtype)
-        self.coupling[:, : operator.neurons] = negated_weights
+        self.weights = DenseWeights(card, self.population, network.dtype)
+        self.atoms = self.weights.atoms
+        self.factored = self.population.weights is None and 2 * operator.inputs < operator.neurons
 
-    def _negated_weights(self) -> DeviceArray:
-        """`−W`, source first."""
-        if self.population.weights is not None:
-            return -self.card.upload(self.population.weights.T)
-        atoms = self.atoms.astype("float64", copy=False)
-        return self.card.cupy.eye(len(atoms)) - atoms @ atoms.T
+    @cached_property
+    def _negated_atoms(self) -> DeviceArray:
+        return -self.atoms
 
     def adopt(self, network: Network) -> bool:
         """Go on with a network that differs only in its conditions, if it does."""
@@ -99,9 +88,9 @@ class DenseWiring:
 
     def inflow(self, point: Point, source: DeviceArray, out: DeviceArray) -> None:
         if self.factored:
-            (point.a @ self.coupling).dot(self.atoms.T, out)
+            (point.a @ self._negated_atoms).dot(self.atoms.T, out)
         else:
-            point.a.dot(self.coupling, out)
+            point.a.dot(self.weights.coupling, out)
 
 
 Wiring: TypeAlias = DenseWiring | GeneralWiring
@@ -114,4 +103,4 @@ def wire(backend: Backend, card: Card, path: Path, network: Network, previous: W
         return previous if unchanged else GeneralWiring(card, network)
     if isinstance(previous, DenseWiring) and previous.adopt(network):
         return previous
-    return DenseWiring(card, network, padded=path == paths.GPU_BLOCK)
+    return DenseWiring(card, network)

@@ -7,6 +7,7 @@ import pytest
 
 import slca_sim as slca
 from slca_sim.backends import get_backend, paths
+from slca_sim.backends.cupy import set_adjoint, set_descent, set_implicit
 from slca_sim.model.layers import population_of
 from tests.backends.test_paths import claims, job_with, names
 from tests.support.problems import close, random_problem
@@ -17,6 +18,13 @@ pytestmark = pytest.mark.parametrize(
     [pytest.param("stand_in-array", marks=pytest.mark.stand_in), pytest.param("gpu-array", marks=pytest.mark.gpu)],
     indirect=True,
 )
+
+
+@pytest.fixture(autouse=True)
+def _without_sets(monkeypatch):
+    """A dense layer would take the kernels that test_sets.py has."""
+    for module in (set_adjoint, set_descent, set_implicit):
+        monkeypatch.setattr(module, "suits", lambda *job: False)
 
 
 def each_feature(path, *, stacked=False):

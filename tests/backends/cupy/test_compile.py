@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import slca_sim
-from slca_sim.backends.cupy import kernels, layout
+from slca_sim.backends.cupy import dense, kernels, layout, set_implicit
 from tests.support.cuda import emulator
 from tests.support.cuda.stand_in import Kernel, StandIn
 from tests.support.cuda.strict_array import ndarray
@@ -27,6 +27,13 @@ REGISTERS_PER_BLOCK = 65536
 PLAIN_STAGE_REGISTERS = 64
 PLAIN = dict.fromkeys(kernels.GENERAL, False)
 DOUBLE_ALONE = ("conjugate.cu", "energy.cu")
+# The kernels that give a sample one block, as `Blocks.launch` asks for them.
+IN_BLOCKS = ("block.cu", "steady.cu", "adjoint.cu", "resting.cu")
+TWO_AT_ONCE = PLAIN | {"THREADS": dense.THREADS, "BLOCKS_AT_ONCE": 2, "MEMBERS": 4, "GROUP_LANES": 4}
+ALONE = TWO_AT_ONCE | {"BLOCKS_AT_ONCE": 1, "WITH_TABLES": True, "MEMBERS": 3}
+EULER = {"STAGES": 1, "WITH_SET": True, "WITH_RAMP": False, "WITH_OWN_WEIGHTS": False, "WITH_TAPE": False}
+WITHOUT_SET = {"STAGES": 2, "WITH_SET": False, "WITH_RAMP": True, "WITH_NOISE": True, "WITH_TAPE": True}
+MOST_REGISTERS = 255  # of a thread
 CLASSES = {"cupy.RawKernel": Kernel, "cupy.ndarray": ndarray}
 
 
@@ -38,13 +45,19 @@ class Target(NamedTuple):
     most_registers: int = REGISTERS_PER_BLOCK // layout.MOST_THREADS
 
 
-FILES = sorted(set(kernels.homes().values()))
+FILES = sorted(set(kernels.homes().values()) - set(IN_BLOCKS))
 TARGETS = [
     *(Target(file, "float32") for file in FILES if file not in DOUBLE_ALONE),
     *(Target(file, "float64", "sm_80") for file in FILES),
     Target("array.cu", "float32", options=PLAIN, most_registers=PLAIN_STAGE_REGISTERS),
     Target("array.cu", "float64", options=PLAIN, most_registers=PLAIN_STAGE_REGISTERS),
     Target("array.cu", "float32", options=PLAIN | {"WITH_ADAPTIVE": True}, most_registers=PLAIN_STAGE_REGISTERS),
+    Target("block.cu", "float32", options=TWO_AT_ONCE | EULER),
+    Target("block.cu", "float32", options=TWO_AT_ONCE | EULER | {"STAGES": 3, "WITH_ADAPTIVE": True}),
+    Target("block.cu", "float64", "sm_80", ALONE | EULER | WITHOUT_SET, MOST_REGISTERS),
+    Target("adjoint.cu", "float32", options=TWO_AT_ONCE | {"STAGES": 1}),
+    Target("steady.cu", "float64", "sm_90", ALONE, MOST_REGISTERS),
+    Target("resting.cu", "float64", "sm_80", ALONE | set_implicit.OUTCOMES, MOST_REGISTERS),
 ]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import slca_sim as slca
 from slca_sim.backends import get_backend, paths
-from slca_sim.backends.cupy import launches, residence, wiring
+from slca_sim.backends.cupy import blocks, residence, wiring
 from slca_sim.errors import BackendError, ResourceError
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.features import Equation
@@ -22,10 +22,12 @@ def taken(card):
 
 
 def test_the_path_follows_the_batch_the_model_and_shared_memory(stand_in, monkeypatch):
-    monkeypatch.setattr(launches, "MOST_BLOCK_SAMPLES", 3)
+    monkeypatch.setattr(blocks, "MOST_SAMPLES_WITHOUT_SETS", 3)
     cases = [
         (random_problem(samples=3), {}, "block_steps"),
-        (random_problem(samples=4), {}, "array_stage"),
+        (random_problem(samples=4), {}, "block_steps"),
+        (random_problem(samples=3, tau=np.linspace(1, 2, 6)), {}, "block_steps"),
+        (random_problem(samples=4, tau=np.linspace(1, 2, 6)), {}, "array_stage"),
         (random_problem(samples=3), {"shared_bytes": 900}, "array_stage"),
         (conv_problem(), {}, "array_stage"),
     ]
@@ -65,9 +67,9 @@ def test_a_new_table_compiles_nothing(stand_in, monkeypatch, path):
     cupy = stand_in(path).cupy
     compiled = []
     monkeypatch.setattr(cupy, "RawModule", lambda code, make=cupy.RawModule: compiled.append(code) or make(code=code))
-    for threshold in ("scad", "garrote", lambda r: r**2 / (1 + r)):
+    for threshold in ("scad", "garrote", lambda r: np.maximum(r**2 - 1, 0) / (1 + r**2) * r):
         slca.simulate(*random_problem(threshold=threshold), 0.2, backend="cupy", **EULER)
-    assert len(compiled) == 1
+    assert sum("stages" in code for code in compiled) == 1
 
 
 def test_shared_memory_beyond_48_kb_is_asked_for(stand_in):
@@ -82,7 +84,7 @@ def test_shared_memory_beyond_48_kb_is_asked_for(stand_in):
 def test_the_loop_does_not_wait_for_the_host(stand_in, path, launches, waits):
     card = stand_in(path)
     slca.simulate(*random_problem(), 20.0, backend="cupy", **EULER)
-    assert (sum(card.launches.values()), card.ledger.waits) == (launches, waits)
+    assert (card.launches["block_steps"] + card.launches["array_stage"], card.ledger.waits) == (launches, waits)
 
 
 @pytest.mark.parametrize("path", ["block", "array"])

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
-from slca_sim.backends.cupy import launches, residence
+from slca_sim.backends.cupy import array_path, blocks, residence
+from slca_sim.model.features import Stepping
 from tests.support.problems import (
     ADAPTIVE,
     FIXED,
@@ -21,6 +22,12 @@ from tests.support.problems import (
 from tests.support.thresholds import OWN
 
 RALSTON = slca.ButcherTable([[0, 0], [2 / 3, 0]], [1 / 4, 3 / 4], error=[-3 / 4, 3 / 4])
+
+
+@pytest.fixture(autouse=True)
+def _adaptive_steps_of_every_neuron(monkeypatch):
+    """Those on a working set differ from the reference's, and test_sets.py has them."""
+    monkeypatch.setattr(blocks, "WITH_SETS", blocks.WITH_SETS - {Stepping.ADAPTIVE})
 
 
 def wide_problem(**options):
@@ -134,7 +141,8 @@ def test_cutting_the_work_changes_nothing(cupy_backend, monkeypatch, method):
     whole = slca.simulate(layer, x, 3.0, **options)
     monkeypatch.setattr(residence, "BATCH_NUMBERS", 24)
     monkeypatch.setattr(residence, "WINDOW_BYTES", 5 * 24 * 8)
-    monkeypatch.setattr(launches, "MOST_QUEUED", dict.fromkeys(launches.MOST_QUEUED, 2))
+    monkeypatch.setattr(array_path, "MOST_QUEUED", dict.fromkeys(array_path.MOST_QUEUED, 2))
+    monkeypatch.setattr(blocks, "MOST_STEPS", 2)
     cut = slca.simulate(layer, x, 3.0, **options)
     close(cut.u, whole.u, 1e-12)
     assert "settled" in whole.stats.status and (cut.stats.steps == whole.stats.steps).all()

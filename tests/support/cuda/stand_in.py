@@ -159,6 +159,7 @@ class StandIn:
     """
 
     def __init__(self, *, warp=4, threads=8, shared_bytes=99 * 1024, memory=2**33, processors=4, count_reads=False):
+        assert threads <= warp**2, "as on a card, one warp must be able to add up the sums of all"
         self.attributes = {
             "WarpSize": warp,
             "MaxThreadsPerBlock": threads,
