@@ -17,7 +17,7 @@ except ImportError as error:
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.learning.train import train
-from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model, highest_acting_on
+from slca_sim.model.hierarchy import Hierarchy, Model, build_network, check_model, highest_acting_on, with_layers
 from slca_sim.model.inputs import as_samples
 from slca_sim.model.masks import split_mask
 from slca_sim.model.thresholds.threshold import ThresholdChoice, as_threshold
@@ -153,7 +153,7 @@ class SubspaceLCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             return chosen
         top = highest_acting_on(model, index)
         layers = [*model.layers[:index], chosen, *model.layers[index + 1 : top + 1]]
-        return Hierarchy(layers, links=model.links[:top], info=model.info)
+        return with_layers(model, layers)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

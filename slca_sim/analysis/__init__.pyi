@@ -14,6 +14,7 @@ from .hierarchy.parts import atlas as atlas
 from .hierarchy.steering import steer as steer
 from .methods.optimisers import compare_optimisers as compare_optimisers
 from .methods.precision import work_precision as work_precision
+from .scoring.clustering import cluster as cluster
 from .scoring.truth import recovery as recovery
 from .selectivity.contours import iso_response as iso_response
 from .selectivity.gratings import drifting_gratings as drifting_gratings

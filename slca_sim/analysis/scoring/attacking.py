@@ -10,7 +10,8 @@ from slca_sim.analysis.adversarial.descent import NORMS, Budget, Classifier, des
 from slca_sim.analysis.adversarial.encoders import Competing, Encoder, Feedforward, unchanged
 from slca_sim.analysis.adversarial.readout import Readout
 from slca_sim.analysis.hierarchy.decoding import peak_of
-from slca_sim.analysis.scoring.probes import Probe, pooled_over_positions, spread_over_positions
+from slca_sim.analysis.scoring.features import pooled_over_positions, spread_over_positions
+from slca_sim.analysis.scoring.probes import Probe
 from slca_sim.analysis.scoring.scores import AttackCurves
 from slca_sim.analysis.scoring.splitting import Labelled
 from slca_sim.errors import ArgumentError

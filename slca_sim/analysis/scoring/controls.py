@@ -8,6 +8,7 @@ from slca_sim.analysis.scoring.sources import Encoder
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import BaseLayer
 
+CALIBRATION_SAMPLES = 64
 CALIBRATION_ROUNDS = 8
 LOWERING = 3  # divides `lam` until it is low enough; bisection then follows
 
@@ -18,6 +19,7 @@ def random_control(model: Model, x: np.ndarray, seed: int, encoder: Encoder) -> 
     Random atoms match the input far less than learned ones, so at the model's `lam` a layer may stay silent, and lose
     for that reason alone. Such a layer's `lam` is lowered until it is about as active on `x` as the model's.
     """
+    x = x[:CALIBRATION_SAMPLES]
     rng = np.random.default_rng(seed)
     links = model.links if isinstance(model, Hierarchy) else ()
     layers: list[BaseLayer] = []

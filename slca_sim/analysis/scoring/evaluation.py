@@ -1,19 +1,21 @@
 """`evaluate`: what a model's codes are good for, beside raw pixels and the same model with random bases."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.analysis.hierarchy.decoding import encode_layers, peak_of, psnr, redraw, removes_means, takes_signals
-from slca_sim.analysis.scoring import probes, robustness
+from slca_sim.analysis.scoring import baselines, robustness
 from slca_sim.analysis.scoring.attacking import AttackExam
+from slca_sim.analysis.scoring.clustering import clusters_by_seed
 from slca_sim.analysis.scoring.controls import random_control
+from slca_sim.analysis.scoring.probes import Probe
 from slca_sim.analysis.scoring.scores import Curves, Evaluation, layer_name
-from slca_sim.analysis.scoring.sources import TYPICAL_SAMPLES, Encoder, ModelSource, PixelSource, Source
+from slca_sim.analysis.scoring.sources import TYPICAL_SAMPLES, CountingEncoder, ModelSource, PixelSource, Source
 from slca_sim.analysis.scoring.splitting import LABEL_COUNTS, Labelled, checked_label_counts, split
 from slca_sim.backends import limited_blas
 from slca_sim.model.hierarchy import Model
@@ -21,8 +23,8 @@ from slca_sim.model.inputs import Samples
 from slca_sim.progress import progress_bar
 from slca_sim.simulation.encode import Code
 
-CALIBRATION_SAMPLES = 64
 ROBUST_SAMPLES = 1000
+CLUSTER_SEEDS = 5
 LARGEST_SEED = 2**32 - 1  # that scikit-learn takes
 
 
@@ -55,23 +57,23 @@ def evaluate(
         seed: Draws the split, the labels, the random bases and the noise.
         tol, backend, threads, progress: As in `encode`.
     """
-    probes.require_sklearn()
+    baselines.require_sklearn()
     seed = checks.integer("seed", seed, at_least=0, at_most=LARGEST_SEED)
     robust_samples = checks.integer("robust_samples", robust_samples, at_least=0)
     attack_samples = checks.integer("attack_samples", attack_samples, at_least=0)
     train, scored = split(model, x, labels, test, seed)
     counts = checked_label_counts(label_counts, train.classes)
     train = train.part(slice(max(counts)))
-    exam = _Exam(scored, counts, robust_samples, seed, takes_signals(model))
+    exam = _Exam(train, scored, counts, robust_samples, seed, takes_signals(model))
     encoder = partial(encode_layers, tol=tol, backend=backend, threads=threads, progress=False)
 
     with limited_blas(threads), progress_bar(progress, "evaluating") as report:
-        control = random_control(model, train.x[:CALIBRATION_SAMPLES], seed, encoder)
+        control = random_control(model, train.x, seed, encoder)
         samples_a_model = TYPICAL_SAMPLES + len(train.x) + exam.samples_shown
-        counting = _Counting(encoder, report, total=2 * samples_a_model)
-        exam.score("model", ModelSource(model, counting, train))
-        exam.score("random", ModelSource(control, counting, train))
-        exam.score("pixels", PixelSource(train))
+        counting = CountingEncoder(encoder, report, total=2 * samples_a_model)
+        exam.score("model", ModelSource(model, counting, train.x[:TYPICAL_SAMPLES]))
+        exam.score("random", ModelSource(control, counting, train.x[:TYPICAL_SAMPLES]))
+        exam.score("pixels", PixelSource())
     exam.score_mean_image(train.x.mean(axis=0), with_own_mean=removes_means(model))
     if attack_samples:
         attacked = scored.part(slice(attack_samples))
@@ -94,25 +96,13 @@ def evaluate(
     return exam.result
 
 
-@dataclass
-class _Counting:
-    """An `Encoder` that moves the progress bar."""
-
-    encoder: Encoder
-    report: Callable[[float], None]
-    total: int
-    done: int = 0
-
-    def __call__(self, model: Model, x: np.ndarray) -> tuple[Code, ...]:
-        self.done += len(x)
-        self.report(self.done / self.total)
-        return self.encoder(model, x)
-
-
 class _Exam:
-    """The test samples, on which each source is scored in turn. The scores gather in `result`."""
+    """The samples on which each source is probed and scored in turn. The scores gather in `result`."""
 
-    def __init__(self, test: Labelled, label_counts: list[int], robust_samples: int, seed: int, signals: bool) -> None:
+    def __init__(
+        self, train: Labelled, test: Labelled, label_counts: list[int], robust_samples: int, seed: int, signals: bool
+    ) -> None:
+        self.train = train
         self.test = test
         self.label_counts = label_counts
         self.seed = seed
@@ -128,18 +118,24 @@ class _Exam:
     @property
     def samples_shown(self) -> int:
         """To each source."""
-        disturbances = sum(len(curves.amounts) for curves in self.result.robustness.values())
-        return len(self.test.x) + disturbances * len(self.disturbed.x)
+        disturbances = sum(len(curves.amounts) - 1 for curves in self.result.robustness.values())
+        return len(self.test.x) + (1 + disturbances) * len(self.disturbed.x)
 
     def score(self, name: str, source: Source) -> None:
+        """The training samples' features are most of the memory, and are dropped on return."""
+        learned = source.features(self.train.x)
+        probes = {view: Probe(learned[layers], self.train.classes) for view, layers in source.views.items()}
         observe = partial(self._score_codes, name, source) if isinstance(source, ModelSource) else None
         blocks = source.features(self.test.x, observe)
-        self.result.probe[name] = {view: {} for view in source.views}
-        for count in self.label_counts:
-            for view, accuracy in source.accuracies(count, blocks, self.test.classes).items():
-                self.result.probe[name][view][count] = accuracy
-        self.result.clustering[name] = probes.clustering(blocks[-1], self.test.classes, self.seed)
-        self._score_robustness(name, source)
+        self.result.probe[name] = {
+            view: {
+                count: probes[view].accuracy(count, blocks[layers], self.test.classes) for count in self.label_counts
+            }
+            for view, layers in source.views.items()
+        }
+        self._score_clusters(name, blocks)
+        if self.result.robustness:
+            self._score_robustness(name, source, probes)
 
     def score_mean_image(self, mean: np.ndarray, *, with_own_mean: bool) -> None:
         """The control gets whatever the model's pictures get for free."""
@@ -161,31 +157,45 @@ class _Exam:
             decibels[drawn.name] = decibels.get(drawn.name, 0) + float(drawn.psnr.sum()) / total
             self.result.uses[drawn.name] = drawn.uses
 
-    def _score_robustness(self, name: str, source: Source) -> None:
+    def _score_clusters(self, name: str, blocks: list[np.ndarray]) -> None:
+        classes = self.test.classes
+        count = len(np.unique(classes))
+        stock = baselines.stock_clusters(blocks[-1], count, self.seed)
+        scores = {method: baselines.matched_accuracy(found, classes) for method, found in stock.items()}
+        seeds = range(self.seed, self.seed + CLUSTER_SEEDS)
+        by_seed = [baselines.matched_accuracy(one.labels, classes) for one in clusters_by_seed(blocks, count, seeds)]
+        self.result.clustering[name] = scores | {"cluster": float(np.median(by_seed))}
+        self.result.cluster_seeds[name] = by_seed
+
+    def _score_robustness(self, name: str, source: Source, probes: dict[str, Probe]) -> None:
         """The probes have seen no disturbed sample. Each curve starts at the amount 0."""
-        clean: list[Sequence[Code]] = []
+        clean = _shown(source, self.disturbed.x)
         for kind, curves in self.result.robustness.items():
             for amount in curves.amounts:
-                blocks, chunks = self._disturbed_features(source, kind, amount)
-                if not amount:
-                    clean = chunks
-                for view, accuracy in source.accuracies(self.robust_labels, blocks, self.disturbed.classes).items():
+                shown = _shown(source, self._disturbed_by(kind, amount)) if amount else clean
+                for view, layers in source.views.items():
+                    accuracy = probes[view].accuracy(self.robust_labels, shown.blocks[layers], self.disturbed.classes)
                     _extend(curves.accuracy, name, view, accuracy)
-                layers = zip(zip(*clean, strict=True), zip(*chunks, strict=True), strict=True)
-                for layer, (before, after) in enumerate(layers):
+                for layer, (before, after) in enumerate(zip(clean.codes, shown.codes, strict=True)):
                     change = robustness.angles(before, after)
                     _extend(curves.sigma_change, name, layer_name(layer), change.sigma)
                     _extend(curves.theta_change, name, layer_name(layer), change.theta)
 
-    def _disturbed_features(
-        self, source: Source, kind: str, amount: float
-    ) -> tuple[list[np.ndarray], list[Sequence[Code]]]:
-        """The blocks of features, and any codes as a list of chunks."""
-        x = self.disturbed.x
-        if amount:
-            x = robustness.disturb(x, kind, amount, self.peak, self.seed, signals=self.signals)
-        chunks: list[Sequence[Code]] = []
-        return source.features(x, lambda _, codes: chunks.append(codes)), chunks
+    def _disturbed_by(self, kind: str, amount: float) -> np.ndarray:
+        return robustness.disturb(self.disturbed.x, kind, amount, self.peak, self.seed, signals=self.signals)
+
+
+class _Shown(NamedTuple):
+    """What a source makes of some samples."""
+
+    blocks: list[np.ndarray]
+    codes: list[Sequence[Code]]  # for each layer, in chunks; the pixels have none
+
+
+def _shown(source: Source, x: np.ndarray) -> _Shown:
+    chunks: list[Sequence[Code]] = []
+    blocks = source.features(x, lambda _, codes: chunks.append(codes))
+    return _Shown(blocks, list(zip(*chunks, strict=True)))
 
 
 def _extend(curves: dict[str, dict[str, list[float]]], source: str, name: str, value: float) -> None:

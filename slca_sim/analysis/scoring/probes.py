@@ -1,182 +1,136 @@
-"""Linear probes and clustering, by one procedure for a model's codes and for its controls."""
+"""Linear probes, by one procedure for a model's codes and for its controls."""
 
-import math
-import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from slca_sim.errors import BackendError
-from slca_sim.model.arrays import length, ratio
+from slca_sim.analysis.scoring.machine import Blocks, Machine, Scaling, fitted, losses, signs_of
 
-if TYPE_CHECKING:
-    from sklearn.svm import LinearSVC
-
-MOST_CELLS = 7  # a side of the pooled grid
-TENT_REACH = 1.2  # in cells, to either side
-UPPER_WEIGHT = 0.3
-COSTS = (0.1, 0.3, 1.0, 3.0, 10.0)
-TUNING_LABELS = 10_000  # the best `C` changes little beyond so many
 FEW_LABELS = 1000  # up to so many, accuracy is a mean over disjoint draws of the labels
 DRAWS = 5
-NEIGHBOURS = 10
+# The best strengths change little beyond so many labels.
+LEFT_OUT_LABELS = 2500
+TUNING_LABELS = 10_000
+SCALING_SAMPLES = 2000
+
+# A block's strength is the mean square of its centred features, as the machine sees them: `STEP ** level`.
+STEP = 3.0
+FIRST_LEVEL = 1
+LEAST_LEVEL = -6
+MOST_LEVEL = 7
+LEAST_GAIN = 0.003  # the share of the loss that a step must save
+
+Levels: TypeAlias = tuple[int, ...]  # one a block
 
 
-def require_sklearn() -> None:
-    try:
-        import sklearn  # noqa: F401
-    except ImportError:
-        raise BackendError("evaluate needs scikit-learn: pip install scikit-learn") from None
-
-
-class Pooling:
-    """Turns one layer's amplitudes into features: their square roots, and on a grid after pooling.
-
-    Which of several like capsules wins is close to chance. So a grid is pooled over positions, to half its size and
-    at most 7×7, and over groups, by the square of their positive correlation in `typical` amplitudes.
-    """
-
-    def __init__(self, typical: np.ndarray) -> None:
-        self.likeness = None
-        if typical.ndim > 2:
-            columns = np.sqrt(_cells(typical)).T
-            columns = columns - columns.mean(axis=1, keepdims=True)
-            columns = ratio(columns, length(columns)[:, None])
-            self.likeness = np.maximum(columns @ columns.T, 0) ** 2
-            np.fill_diagonal(self.likeness, 1)
-
-    def features(self, sigma: np.ndarray) -> np.ndarray:
-        pooled = sigma if self.likeness is None else _cells(sigma) @ self.likeness
-        return np.sqrt(pooled.reshape(len(sigma), -1), dtype=np.float32)
-
-
-def pooled_over_positions(sigma: np.ndarray) -> np.ndarray:
-    """(samples, features), by a linear map. A dense layer's amplitudes are left as they are."""
-    return (sigma if sigma.ndim == 2 else _cells(sigma)).reshape(len(sigma), -1).astype(np.float32)
-
-
-def spread_over_positions(weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The transpose of that map: weights on pooled features as flat weights on amplitudes of this shape."""
-    tents = [_tents(size) for size in shape[:-1]]
-    result = weights.reshape(len(weights), *map(len, tents), shape[-1])
-    for axis, tent in enumerate(tents, 1):
-        result = np.moveaxis(np.tensordot(result, tent, (axis, 0)), -1, axis)
-    return result.reshape(len(weights), -1)
-
-
-def _cells(sigma: np.ndarray) -> np.ndarray:
-    """Amplitudes pooled over positions, as (samples · cells, groups)."""
-    if sigma.ndim == 3:
-        return (_tents(sigma.shape[1]) @ sigma).reshape(-1, sigma.shape[2])
-    samples, rows, cols, groups = sigma.shape
-    by_rows = _tents(rows) @ sigma.reshape(samples, rows, -1)
-    return (_tents(cols) @ by_rows.reshape(-1, cols, groups)).reshape(-1, groups)
-
-
-def _tents(size: int) -> np.ndarray:
-    """Overlapping triangular windows (cells, size)."""
-    cells = min(MOST_CELLS, math.ceil(size / 2))
-    distance = np.abs((np.arange(size) + 0.5) * cells / size - (np.arange(cells)[:, None] + 0.5))
-    return np.maximum(TENT_REACH - distance, 0).astype(np.float32)
+class _Tuned(NamedTuple):
+    levels: Levels
+    machine: Machine  # a start for the final fit
 
 
 class Probe:
     """Linear support vector machines on blocks of features, one a layer. The samples must be in mixed order.
 
-    The first block is scaled to a mean length of 1. The others are sparser, and so easier to overfit: they get less.
+    Each block has a strength of its own, so that a wide, noisy one can't drown a small, clean one. A machine's
+    strengths are chosen with its own labels and no others.
     """
 
-    def __init__(self, blocks: Sequence[np.ndarray], classes: np.ndarray) -> None:
+    def __init__(self, blocks: Blocks, classes: np.ndarray) -> None:
         self.blocks = blocks
-        self.classes = classes
-        weights = [1.0] + [UPPER_WEIGHT] * (len(blocks) - 1)
-        self.gains = [weight / (float(length(one).mean()) or 1) for weight, one in zip(weights, blocks, strict=True)]
-        self._costs: dict[tuple[int, int], float] = {}
-        self._fitted: dict[tuple[int, int], LinearSVC] = {}
+        self.signs = signs_of(classes, classes.max() + 1)
+        typical = [block[:SCALING_SAMPLES] for block in blocks]
+        self.means = [block.mean(axis=0, dtype=np.float64) for block in typical]
+        self.spreads = [float(np.sqrt(block.var(axis=0, dtype=np.float64).sum())) or 1.0 for block in typical]
+        self._blank = Machine.blank(blocks, self.signs.shape[1])
+        self._tunings: dict[tuple[int, int], _Tuned] = {}
+        self._machines: dict[tuple[int, int], Machine] = {}
 
-    def accuracy(self, count: int, blocks: Sequence[np.ndarray], classes: np.ndarray) -> float:
+    def accuracy(self, count: int, blocks: Blocks, classes: np.ndarray) -> float:
         """The accuracy on other samples, after learning from `count` labels."""
-        draws = min(DRAWS, len(self.classes) // count) if count <= FEW_LABELS else 1
-        features = self._joined(blocks, slice(None))
-        machines = [self._fit(draw * count, count) for draw in range(draws)]
-        return float(np.mean([machine.predict(features) == classes for machine in machines]))
+        draws = min(DRAWS, len(self.signs) // count) if count <= FEW_LABELS else 1
+        machines = [self.machine(draw * count, count) for draw in range(draws)]
+        return float(np.mean([machine.scores(blocks).argmax(axis=1) == classes for machine in machines]))
 
     def as_linear_map(self) -> tuple[list[np.ndarray], np.ndarray]:
-        """After learning from all the labels: weights (scores, features) for each block, and the bias."""
-        machine = self._fit(0, len(self.classes))
-        ends = np.cumsum([block.shape[1] for block in self.blocks])
-        parts = np.split(machine.coef_, ends[:-1], axis=1)
-        return [part * gain for part, gain in zip(parts, self.gains, strict=True)], machine.intercept_
+        """After learning from all the labels: weights (classes, features) for each block, and the bias."""
+        machine = self.machine(0, len(self.signs))
+        return [weights.T for weights in machine.weights], machine.bias
 
-    def _fit(self, start: int, count: int) -> "LinearSVC":
-        if (start, count) not in self._fitted:
-            rows = slice(start, start + count)
-            cost = self._cost(start, min(count, TUNING_LABELS))
-            self._fitted[start, count] = _machine(cost, self._joined(self.blocks, rows), self.classes[rows])
-        return self._fitted[start, count]
+    def machine(self, start: int, count: int) -> Machine:
+        """The one that learns from `count` labels, from this one on."""
+        if (start, count) not in self._machines:
+            levels, first = self._tuned(start, min(count, TUNING_LABELS))
+            if count > TUNING_LABELS:
+                first = self.machine(start, TUNING_LABELS)
+            self._machines[start, count] = fitted(*self._part(start, count), self._scaling(levels), first)
+        return self._machines[start, count]
 
-    def _cost(self, start: int, count: int) -> float:
-        """The `C` with the least loss on the last quarter of these labels, after learning from the rest."""
-        if (start, count) not in self._costs:
-            rows = slice(start, start + count)
-            cut = count - count // 4
-            features = self._joined(self.blocks, rows)
-            classes = self.classes[rows]
-            losses = [
-                _loss(_machine(cost, features[:cut], classes[:cut]), features[cut:], classes[cut:]) for cost in COSTS
-            ]
-            self._costs[start, count] = COSTS[int(np.argmin(losses))]
-        return self._costs[start, count]
+    def _tuned(self, start: int, count: int) -> _Tuned:
+        if (start, count) not in self._tunings:
+            levels = self._balanced(start, min(count, LEFT_OUT_LABELS))
+            few = count <= FEW_LABELS
+            self._tunings[start, count] = _Tuned(levels, self._blank) if few else self._shifted(start, count, levels)
+        return self._tunings[start, count]
 
-    def _joined(self, blocks: Sequence[np.ndarray], rows: slice) -> np.ndarray:
-        return np.hstack([block[rows] * gain for block, gain in zip(blocks, self.gains, strict=True)])
+    def _balanced(self, start: int, count: int) -> Levels:
+        """Each block's level, by leaving one sample out. Least squares stands in, since it has a closed form."""
+        blocks, signs = self._part(start, count)
+        standard = Scaling(self.means, [1 / spread for spread in self.spreads])
+        features = standard.joined(blocks, np.arange(count))
+        kernels = [block.T @ block for block in standard.split(features.T)]
 
+        def loss(levels: Levels) -> float:
+            kernel = sum(STEP**level * one for level, one in zip(levels, kernels, strict=True))
+            return float(np.square(left_out_errors(kernel + 1, signs)).sum())
 
-def _machine(cost: float, features: np.ndarray, classes: np.ndarray) -> "LinearSVC":
-    from sklearn.svm import LinearSVC
+        return _searched(loss, (FIRST_LEVEL,) * len(blocks), moves=np.eye(len(blocks), dtype=int))
 
-    # The dual solver's tolerance is in units of the margin; LIBLINEAR's own default is 0.1.
-    with _quietly():
-        return LinearSVC(C=cost, dual=True, tol=0.1, random_state=0).fit(features, classes)
+    def _shifted(self, start: int, count: int, levels: Levels) -> _Tuned:
+        """All levels together, by the machine's loss on the last quarter of the labels after learning from the rest."""
+        learned = count - count // 4
+        held_blocks, held_signs = self._part(start + learned, count - learned)
+        latest = fitted(*self._part(start, learned // 4), self._scaling(levels), self._blank)
+        machines = {}
 
+        def loss(trial: Levels) -> float:
+            nonlocal latest
+            latest = fitted(*self._part(start, learned), self._scaling(trial), latest)
+            machines[trial] = latest
+            return float(losses(latest.scores(held_blocks), held_signs).sum())
 
-def _loss(machine: "LinearSVC", features: np.ndarray, classes: np.ndarray) -> float:
-    """The machine's own squared hinge loss, which ranks settings with less noise than a count of errors."""
-    scores = machine.decision_function(features).reshape(len(features), -1)
-    signs = np.where(classes[:, None] == machine.classes_[-scores.shape[1] :], 1, -1)
-    return float((np.maximum(1 - signs * scores, 0) ** 2).sum())
+        best = _searched(loss, levels, moves=np.ones((1, len(levels)), int))
+        return _Tuned(best, machines[best])
 
+    def _part(self, start: int, count: int) -> tuple[Blocks, np.ndarray]:
+        rows = slice(start, start + count)
+        return [block[rows] for block in self.blocks], self.signs[rows]
 
-def clustering(features: np.ndarray, classes: np.ndarray, seed: int) -> dict[str, float]:
-    """The accuracy of as many clusters as there are classes, found without labels among unit-length features."""
-    from sklearn.cluster import KMeans, SpectralClustering
-
-    count = len(np.unique(classes))
-    features = ratio(features, length(features)[:, None])
-    methods = {
-        "k-means": KMeans(count, n_init=4, random_state=seed),
-        "spectral": SpectralClustering(
-            count,
-            affinity="nearest_neighbors",
-            n_neighbors=min(NEIGHBOURS, len(features) - 1),
-            eigen_solver="lobpcg",
-            random_state=seed,
-        ),
-    }
-    with _quietly():
-        return {name: matched_accuracy(one.fit_predict(features), classes) for name, one in methods.items()}
+    def _scaling(self, levels: Levels) -> Scaling:
+        gains = [STEP ** (level / 2) / spread for level, spread in zip(levels, self.spreads, strict=True)]
+        return Scaling(self.means, gains)
 
 
-def matched_accuracy(clusters: np.ndarray, classes: np.ndarray) -> float:
-    """The accuracy under the best one-to-one naming of the clusters."""
-    from scipy.optimize import linear_sum_assignment
-    from sklearn.metrics.cluster import contingency_matrix
+def left_out_errors(kernel: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each sample's error under ridge regression on all the others, from the samples' inner products."""
+    from scipy.linalg import cholesky
+    from scipy.linalg.lapack import dtrtri
 
-    counts = contingency_matrix(classes, clusters)
-    return float(counts[linear_sum_assignment(counts, maximize=True)].sum() / len(classes))
+    root, _ = dtrtri(cholesky(kernel + np.eye(len(kernel))))  # the system's inverse is `root @ root.T`
+    return root @ (root.T @ targets) / np.einsum("ij,ij->i", root, root)[:, None]
 
 
-def _quietly() -> warnings.catch_warnings:
-    """A control's features may be constant or form islands. The score says so better than a warning would."""
-    return warnings.catch_warnings(action="ignore")
+def _searched(loss: Callable[[Levels], float], best: Levels, moves: np.ndarray) -> Levels:
+    """Make each move in turn, up and down, for as long as that lowers the loss."""
+    loss = cache(loss)
+    before = None
+    while best != before:
+        before = best
+        for move in (*moves, *-moves):
+            while True:
+                trial = tuple(np.clip(best + move, LEAST_LEVEL, MOST_LEVEL).tolist())
+                if not (1 - LEAST_GAIN) * loss(best) > loss(trial):
+                    break
+                best = trial
+    return best

@@ -41,9 +41,10 @@ class Evaluation:
     psnr: dict[str, dict[str, float]]  # [source][reconstruction], dB
     uses: dict[str, str]  # [reconstruction]: the information that it uses
     probe: dict[str, dict[str, dict[int, float]]]  # [source][features][labels]: accuracy
-    clustering: dict[str, dict[str, float]]  # [source][method]: accuracy of the top amplitudes' clusters
+    clustering: dict[str, dict[str, float]]  # [source][method]: accuracy; "cluster" is the median of its seeds
     robustness: dict[str, Curves]  # "shift", "rotation" and "noise"
     attacks: dict[str, AttackCurves] = field(default_factory=dict)  # "linf" and "l2", if they were asked for
+    cluster_seeds: dict[str, list[float]] = field(default_factory=dict)  # [source]: `analysis.cluster`, seed by seed
 
     def to_dict(self) -> dict[str, Any]:
         fields = asdict(self)
@@ -56,7 +57,7 @@ class Evaluation:
         sections = [
             f"Learned from {settings['train_samples']:,} samples, scored on {settings['test_samples']:,}.",
             self._probe_table(),
-            _by_source("Clustering of the top amplitudes", self.clustering, ".1%"),
+            self._clustering_table(),
             _by_source("Active capsules a sample", self.active, ".1f"),
             self._psnr_table(),
             *(_robustness_table(kind, curves) for kind, curves in self.robustness.items()),
@@ -67,6 +68,12 @@ class Evaluation:
     def _probe_table(self) -> str:
         rows = [_row(name, by_count.values(), ".2%") for name, by_count in _flat(self.probe).items()]
         return _table("Linear probe, by labels", [f"{count:,}" for count in self.settings["label_counts"]], rows)
+
+    def _clustering_table(self) -> str:
+        scores = {source: dict(by_method) for source, by_method in self.clustering.items()}
+        for source, by_seed in self.cluster_seeds.items():
+            scores[source]["its worst seed"] = min(by_seed)
+        return _by_source("Clustering", scores, ".2%")
 
     def _psnr_table(self) -> str:
         rows = [_row(name, [decibels.get(name) for decibels in self.psnr.values()], ".1f") for name in self.uses]

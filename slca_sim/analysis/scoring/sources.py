@@ -1,15 +1,15 @@
-"""Where a probe's features come from: a model's amplitudes, or the pixels."""
+"""Where features come from: a model's amplitudes, or the pixels."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from slca_sim.analysis.hierarchy.decoding import Context
-from slca_sim.analysis.scoring.probes import Pooling, Probe
+from slca_sim.analysis.scoring.features import Pooling
 from slca_sim.analysis.scoring.scores import ALL_LAYERS, layer_name
-from slca_sim.analysis.scoring.splitting import Labelled
 from slca_sim.model.hierarchy import Model, build_network
 from slca_sim.simulation.encode import Code
 
@@ -20,12 +20,23 @@ Encoder: TypeAlias = Callable[[Model, np.ndarray], tuple[Code, ...]]
 Observer: TypeAlias = Callable[[np.ndarray, Sequence[Code]], None]  # takes a chunk of samples, and their codes
 
 
-class Source(ABC):
-    """Blocks of features, and the probes that learn from them."""
+@dataclass
+class CountingEncoder:
+    """An `Encoder` that moves the progress bar."""
 
-    def __init__(self, train: Labelled) -> None:
-        blocks = self.features(train.x)
-        self.probes = {name: Probe(blocks[view], train.classes) for name, view in self.views.items()}
+    encoder: Encoder
+    report: Callable[[float], None]
+    total: int
+    done: int = 0
+
+    def __call__(self, model: Model, x: np.ndarray) -> tuple[Code, ...]:
+        self.done += len(x)
+        self.report(self.done / self.total)
+        return self.encoder(model, x)
+
+
+class Source(ABC):
+    """Turns samples into blocks of features. It sees no label."""
 
     @property
     @abstractmethod
@@ -36,10 +47,6 @@ class Source(ABC):
     def features(self, x: np.ndarray, observe: Observer | None = None) -> list[np.ndarray]:
         """Blocks of (samples, features). Codes are too large to keep, so `observe` is shown any in chunks."""
 
-    def accuracies(self, label_count: int, blocks: list[np.ndarray], classes: np.ndarray) -> dict[str, float]:
-        views = self.views.items()
-        return {name: self.probes[name].accuracy(label_count, blocks[view], classes) for name, view in views}
-
 
 class PixelSource(Source):
     @property
@@ -47,19 +54,18 @@ class PixelSource(Source):
         return {"pixels": slice(None)}
 
     def features(self, x: np.ndarray, observe: Observer | None = None) -> list[np.ndarray]:
-        return [x.reshape(len(x), -1).astype(np.float32)]
+        return [x.reshape(len(x), -1).astype(np.float32, copy=False)]
 
 
 class ModelSource(Source):
-    """A model's amplitudes, as one block of features a layer."""
+    """A model's amplitudes, as one block of features a layer. The pooling is fitted to the `typical` samples."""
 
-    def __init__(self, model: Model, encoder: Encoder, train: Labelled) -> None:
+    def __init__(self, model: Model, encoder: Encoder, typical: np.ndarray) -> None:
         self.model = model
         self.encoder = encoder
-        codes = encoder(model, train.x[:TYPICAL_SAMPLES])
+        codes = encoder(model, typical)
         self.typical = Context.typical(model, codes)
         self.poolings = [Pooling(code.sigma) for code in codes]
-        super().__init__(train)
 
     @property
     def views(self) -> dict[str, slice]:
@@ -68,10 +74,11 @@ class ModelSource(Source):
 
     def features(self, x: np.ndarray, observe: Observer | None = None) -> list[np.ndarray]:
         chunk_size = max(2, CHUNK_NEURONS // build_network(self.model, x.shape[1:], x.dtype).size)
-        rows = []
-        for chunk in np.array_split(x, max(1, len(x) // chunk_size)):
-            codes = self.encoder(self.model, chunk)
-            rows.append([pooling.features(code.sigma) for pooling, code in zip(self.poolings, codes, strict=True)])
+        blocks = [np.empty((len(x), pooling.width), np.float32) for pooling in self.poolings]
+        for rows in np.array_split(np.arange(len(x)), max(1, len(x) // chunk_size)):
+            codes = self.encoder(self.model, x[rows])
+            for block, pooling, code in zip(blocks, self.poolings, codes, strict=True):
+                block[rows] = pooling.features(code.sigma)
             if observe:
-                observe(chunk, codes)
-        return [np.concatenate(blocks) for blocks in zip(*rows, strict=True)]
+                observe(x[rows], codes)
+        return blocks

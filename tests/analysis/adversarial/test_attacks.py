@@ -10,7 +10,7 @@ import slca_sim as slca
 from slca_sim.analysis import attack
 from slca_sim.analysis.adversarial.encoders import Competing, Feedforward
 from slca_sim.analysis.adversarial.readout import Readout
-from slca_sim.analysis.scoring import probes
+from slca_sim.analysis.scoring import features
 from slca_sim.learning.pullback import Differentiation
 
 LAM = 0.5
@@ -119,9 +119,9 @@ def test_without_competition_the_code_is_the_thresholded_drive():
 def test_weights_on_pooled_amplitudes_are_spread_to_the_same_scores(shape):
     rng = np.random.default_rng(0)
     sigma = rng.random((2, *shape))
-    pooled = probes.pooled_over_positions(sigma)
+    pooled = features.pooled_over_positions(sigma)
     weights = rng.normal(size=(3, pooled.shape[1]))
-    spread = probes.spread_over_positions(weights, shape)
+    spread = features.spread_over_positions(weights, shape)
     assert_allclose(sigma.reshape(2, -1) @ spread.T, pooled @ weights.T, atol=1e-4)
 
 

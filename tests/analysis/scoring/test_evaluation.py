@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import slca_sim as slca
 from slca_sim.analysis.hierarchy.decoding import encode_layers
-from slca_sim.analysis.scoring import controls, probes, robustness, sources
+from slca_sim.analysis.scoring import baselines, controls, probes, robustness, sources
+from slca_sim.analysis.scoring.features import Pooling
 from tests.support.hierarchies import bars, stack, two_by_hand
 
 QUICK = {"backend": "numpy", "robust_samples": 0}
@@ -85,13 +86,13 @@ def test_the_probe_nears_the_best_possible_accuracy_at_any_scale(scale):
 def test_a_grid_is_pooled_over_groups_that_fire_together():
     typical = np.zeros((4, 1, 1, 4), np.float32)
     typical[:2, ..., :2] = typical[2:, ..., 2] = 1  # groups 0 and 1 are twins, 2 is their rival, and 3 never fires
-    features = probes.Pooling(typical).features(np.eye(4, dtype=np.float32).reshape(4, 1, 1, 4))
+    features = Pooling(typical).features(np.eye(4, dtype=np.float32).reshape(4, 1, 1, 4))
     assert_allclose(features / features.max(), [[1, 1, 0, 0], [1, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]], atol=1e-6)
-    assert_array_equal(probes.Pooling(typical[:, 0, 0]).features(np.array([[4.0, 0, 9, 0]])), [[2, 0, 3, 0]])
+    assert_array_equal(Pooling(typical[:, 0, 0]).features(np.array([[4.0, 0, 9, 0]])), [[2, 0, 3, 0]])
 
 
 def test_clusters_are_named_one_to_one():
-    assert probes.matched_accuracy(np.array([1, 1, 0, 0, 2, 2]), np.array([0, 0, 0, 0, 1, 2])) == 0.5
+    assert baselines.matched_accuracy(np.array([1, 1, 0, 0, 2, 2]), np.array([0, 0, 0, 0, 1, 2])) == 0.5
 
 
 @pytest.mark.parametrize("channels", [(), (3,)])

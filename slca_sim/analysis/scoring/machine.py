@@ -1,0 +1,98 @@
+"""A linear support vector machine that reads its features where they lie.
+
+It minimises `½‖W‖² + ½ Σ max(0, 1 − sign·score)²` over samples and classes, where a sample's sign is +1 for its own
+class and −1 for the others. Only the samples near a boundary count, so only those are copied and solved for.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+SLACK = 0.2  # samples so near to their margins are taken along, since the solution may yet reach them
+IGNORED_LOSS = 0.01  # the share of the loss that may lie in samples that were left out
+PRECISION = 1e-4  # the descent ends at a step that gains less than this share
+MOST_STEPS = 500
+
+Blocks = Sequence[np.ndarray]  # each (samples, features)
+
+
+class Scaling(NamedTuple):
+    """The machine sees `(block − mean)·gain` of each block. A greater gain is a weaker penalty."""
+
+    means: Sequence[np.ndarray]
+    gains: Sequence[float]
+
+    def joined(self, blocks: Blocks, rows: np.ndarray) -> np.ndarray:
+        result = np.empty((len(rows), sum(map(len, self.means))), np.float32)
+        for part, block, mean, gain in zip(self.split(result.T), blocks, self.means, self.gains, strict=True):
+            np.subtract(block[rows], mean, out=part.T)
+            part *= gain
+        return result
+
+    def split(self, by_feature: np.ndarray) -> list[np.ndarray]:
+        """One view a block, along the first axis."""
+        return np.split(by_feature, np.cumsum([len(mean) for mean in self.means])[:-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """In the units of the features as they are given."""
+
+    weights: list[np.ndarray]  # (features, classes) for each block
+    bias: np.ndarray
+
+    @classmethod
+    def blank(cls, blocks: Blocks, class_count: int) -> Self:
+        return cls([np.zeros((block.shape[1], class_count), np.float32) for block in blocks], np.zeros(class_count))
+
+    def scores(self, blocks: Blocks) -> np.ndarray:
+        return self.bias + sum(block @ weights for block, weights in zip(blocks, self.weights, strict=True))
+
+
+def signs_of(classes: np.ndarray, class_count: int) -> np.ndarray:
+    return np.where(classes[:, None] == np.arange(class_count), 1, -1).astype(np.float32)
+
+
+def losses(scores: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    """Each sample's squared hinge loss."""
+    return (np.maximum(1 - signs * scores, 0) ** 2).sum(axis=1)
+
+
+def fitted(blocks: Blocks, signs: np.ndarray, scaling: Scaling, start: Machine) -> Machine:
+    """The better the `start`, the fewer samples are solved for."""
+    machine = start
+    scores = machine.scores(blocks)
+    chosen = np.zeros(len(signs), bool)
+    while True:
+        chosen |= (signs * scores).min(axis=1) < 1 + SLACK
+        rows = np.flatnonzero(chosen)
+        machine = _descended(scaling.joined(blocks, rows), signs[rows], scaling, machine)
+        scores = machine.scores(blocks)
+        loss = losses(scores, signs)
+        if not loss[~chosen].sum() > IGNORED_LOSS * loss.sum():
+            return machine
+
+
+def _descended(features: np.ndarray, signs: np.ndarray, scaling: Scaling, start: Machine) -> Machine:
+    """By L-BFGS, on an array of the weights whose last row is the bias."""
+    from scipy.optimize import minimize
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        parameters = flat.reshape(-1, signs.shape[1])
+        weights = parameters[:-1]
+        scores = features @ weights.astype(np.float32) + parameters[-1]
+        by_scores = -signs * np.maximum(1 - signs * scores, 0)
+        by_weights = weights + (by_scores.T.astype(np.float32) @ features).T
+        value = (np.vdot(weights, weights) + np.vdot(by_scores, by_scores)) / 2
+        return float(value), np.vstack([by_weights, by_scores.sum(axis=0)]).ravel()
+
+    gains = np.repeat(scaling.gains, [len(mean) for mean in scaling.means])[:, None]
+    mean = np.concatenate(scaling.means)
+    weights = np.vstack(start.weights)
+    first = np.vstack([weights / gains, start.bias + mean @ weights])
+    options = {"ftol": PRECISION, "maxiter": MOST_STEPS}
+    found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options).x.reshape(first.shape)
+    weights = (found[:-1] * gains).astype(np.float32)
+    return Machine(scaling.split(weights), found[-1] - mean @ weights)
