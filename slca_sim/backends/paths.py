@@ -60,7 +60,7 @@ SETTLING = Path("settling", _ANY_EQUATION)
 # Gradients through steps.
 SPARSE_ADJOINT = Path("sparse adjoint", _SPARSE | _BOUNDARIES | {Equation.CONVOLUTION, Equation.MASK})
 SET_ADJOINT = Path("set adjoint", _SPARSE | _EVERY_NEURON)
-FUSED_ADJOINT = Path("fused adjoint", _ANY_MODEL | _ANY_GEOMETRY | {Equation.HIERARCHY})
+FUSED_ADJOINT = Path("fused adjoint", _ANY_MODEL | _ANY_GEOMETRY | {Equation.HIERARCHY, Equation.FEEDBACK})
 ARRAY_ADJOINT = Path("array adjoint", _ANY_MODEL | _ANY_GEOMETRY | {Equation.HIERARCHY, Equation.FEEDBACK})
 
 # Gradients at the steady state of one layer.

@@ -16,7 +16,7 @@ from slca_sim.backends.cupy.convolution import with_kernels
 from slca_sim.backends.cupy.energy import energy
 from slca_sim.backends.cupy.stepper import CupyStepper
 from slca_sim.backends.cupy.wiring import wire
-from slca_sim.backends.numpy import adjoint, implicit
+from slca_sim.backends.numpy import implicit
 from slca_sim.backends.numpy.clocked import ArrayEngine
 from slca_sim.backends.numpy.transposes import Device
 from slca_sim.backends.protocol import (
@@ -39,7 +39,7 @@ from slca_sim.model.population import Population
 class CupyBackend:
     name = "cupy"
     steady_paths: Sequence[Path] = (paths.SET_DESCENT, paths.PROXIMAL_DESCENT)
-    adjoint_paths: Sequence[Path] = (paths.SET_ADJOINT, paths.FUSED_ADJOINT, paths.ARRAY_ADJOINT)
+    adjoint_paths: Sequence[Path] = (paths.SET_ADJOINT, paths.FUSED_ADJOINT)
     implicit_paths: Sequence[Path] = (paths.SET_IMPLICIT, paths.ARRAY_IMPLICIT)
     clocked_paths: Sequence[Path] = (paths.GPU_INTEGERS,)
 
@@ -85,10 +85,7 @@ class CupyBackend:
         path = paths.choose(self, network.features, self.adjoint_paths)
         if path is paths.SET_ADJOINT and set_adjoint.suits(card, network.populations[0], steps):
             return set_adjoint.unroll(card, network.populations[0], x, steps, kept_bytes)
-        if path is not paths.ARRAY_ADJOINT:
-            return backward.unroll(card, network, x, steps, kept_bytes)
-        on_host = Network(tuple(with_kernels(card, population) for population in network.populations))
-        return adjoint.unroll(on_host, x, steps, min(kept_bytes, card.free_bytes() // 2), self._device)
+        return backward.unroll(card, network, x, steps, kept_bytes)
 
     def at_rest(self, population: Population) -> AtRest:
         path = paths.choose(self, population.features, self.implicit_paths)

@@ -1,4 +1,4 @@
-"""The discrete adjoint of any network without feedback, as in backends/numpy/adjoint.py.
+"""The discrete adjoint of any network, as in backends/numpy/adjoint.py.
 
 The array path takes the steps, and writes each point straight to the tape. Nothing waits until a pass has ended.
 A name that begins with `by_` is the loss's gradient with respect to what follows.
@@ -13,11 +13,11 @@ import numpy as np
 from slca_sim.backends.cupy import layout
 from slca_sim.backends.cupy.array_path import Stages
 from slca_sim.backends.cupy.card import Card, DeviceArray
-from slca_sim.backends.cupy.convolution import Seen
 from slca_sim.backends.cupy.energy import DOUBLE, penalty_parts
 from slca_sim.backends.cupy.general import GeneralWiring, Source, by_layer
 from slca_sim.backends.cupy.launches import Arguments
 from slca_sim.backends.cupy.layers import LayerOnCard
+from slca_sim.backends.cupy.pulls import LayerPull, Sums, pull_stage
 from slca_sim.backends.protocol import (
     FAILED,
     Derivatives,
@@ -48,15 +48,6 @@ class Pass(NamedTuple):
     codes: list[DeviceArray]  # likewise, for each layer
     tape: DeviceArray | None  # `u` at every stage of every step, and at the end
     progress: DeviceArray
-
-
-class Sums:
-    """One layer's gradients, summed over samples and steps. Each is None unless it is wanted."""
-
-    def __init__(self, layer: LayerOnCard, wanted: Wanted) -> None:
-        cupy = layer.card.cupy
-        self.atoms = cupy.zeros(layer.basis.atoms.shape, layer.dtype) if wanted.basis else None
-        self.lam = cupy.zeros(layer.operator.groups) if wanted.lam else None
 
 
 def unroll(card: Card, network: Network, x: np.ndarray, steps: FixedSteps, kept_bytes: int) -> Unrolled:
@@ -192,23 +183,12 @@ class Adjoint:
         total = self.card.cupy.zeros((len(taken.u), lowest.operator.inputs), lowest.dtype) if by_x else None
         for point in reversed(range(self._points - 1)):
             assert taken.tape is not None
-            negated = self._pull_stage(pulls, taken.tape[point], point % stages, taken.source.seen)
+            negated = pull_stage(pulls, self.wiring.links, taken.tape[point], point % stages, taken.source.seen)
             if total is not None:
                 total -= negated
         for pull in pulls:
             pull.add_lam_shares()
         return None if total is None else lowest.operator.trim(self.card.download(total))
-
-    def _pull_stage(self, pulls: Sequence["LayerPull"], u: DeviceArray, stage: int, seen: Seen) -> DeviceArray:
-        """The transpose of `Network.evaluate`. It returns minus the gradient with respect to the input."""
-        for pull in pulls:
-            pull.begin(u, stage, linked=pull is not pulls[-1])
-        by_sigma = None
-        for lower, link in reversed(list(enumerate(self.wiring.links))):
-            linked = link.apply(pulls[lower].sigma, for_transpose=True)
-            negated = pulls[lower + 1].finish(u, stage, linked.seen, by_sigma)
-            by_sigma = link.transposed(linked, negated, factor=-1.0)
-        return pulls[0].finish(u, stage, seen, by_sigma)
 
     @cached_property
     def _step_weights(self) -> DeviceArray:
@@ -217,67 +197,3 @@ class Adjoint:
     @cached_property
     def _rates(self) -> list[DeviceArray]:
         return [self.card.upload(population.rates) for population in self.network.populations]
-
-
-class LayerPull:
-    """One layer's share of one batch's pull-back."""
-
-    def __init__(
-        self, layer: LayerOnCard, sums: Sums, samples: int, stages: int, weights: DeviceArray, rates: DeviceArray
-    ) -> None:
-        cupy = layer.card.cupy
-        operator = layer.operator
-        self._layer = layer
-        self._sums = sums
-        self._samples = samples
-        self._stages = stages
-        self._stepping = (weights, rates)
-        self._by_points = cupy.empty((stages + 1, samples, operator.neurons), layer.dtype)
-        self._lam_shares = None if sums.lam is None else cupy.zeros((samples, operator.groups))
-        self.sigma = cupy.empty((samples, operator.groups), layer.dtype)
-
-        # The atoms gain `outer(by_target, residual) − outer(a, by_input)`. Stacked, that is one product.
-        self._codes = layer.new_codes(2 * samples)
-        self._images = cupy.empty((2 * samples, operator.inputs), layer.dtype)
-        self._by_target = self._codes[:samples]
-        self._a = self._codes[samples:]
-        self._residual = self._images[:samples]
-        self._negated_by_input = self._images[samples:]
-
-    def start(self, u: DeviceArray, by_code: DeviceArray, penalised: bool) -> None:
-        self._launch("finish_pull", u, self._stages, None, by_code, None, np.int32(penalised), self._lam_shares)
-
-    def begin(self, u: DeviceArray, stage: int, *, linked: bool) -> None:
-        self._launch("begin_pull", u, stage, *self._stepping, self._by_target, self._a, self.sigma if linked else None)
-
-    def finish(self, u: DeviceArray, stage: int, seen: Seen, by_sigma: DeviceArray | None) -> DeviceArray:
-        """It returns minus the gradient with respect to the layer's input, with any margin."""
-        layer = self._layer
-        layer.basis.residual(self._by_target, seen.mask_alone(), self._negated_by_input)
-        by_inflow = self._through_residual(seen) if layer.coupling is None else self._through_own_weights(seen)
-        self._launch("finish_pull", u, stage, self._by_target, by_inflow, by_sigma, np.int32(0), self._lam_shares)
-        return self._negated_by_input
-
-    def add_lam_shares(self) -> None:
-        if self._lam_shares is not None:
-            self._sums.lam += self._lam_shares.sum(axis=0)
-
-    def _through_residual(self, seen: Seen) -> DeviceArray:
-        basis = self._layer.basis
-        if self._sums.atoms is None:
-            return basis.analyse(self._negated_by_input)
-        basis.residual(self._a, seen, self._residual)
-        patches = basis.patches(self._images)
-        self._sums.atoms += basis.by_position(self._codes).T @ patches
-        return basis.correlate(patches[len(patches) // 2 :])
-
-    def _through_own_weights(self, seen: Seen) -> DeviceArray:
-        basis = self._layer.basis
-        if self._sums.atoms is not None:
-            self._sums.atoms += basis.by_position(self._by_target).T @ basis.patches(basis.image(seen, self._samples))
-        return self._by_target @ self._layer.coupling.T
-
-    def _launch(self, name: str, u: DeviceArray, stage: int, *arguments: object) -> None:
-        layer = self._layer
-        place = map(np.int32, (self._samples, self._stages, stage))
-        layer.launch(name, self._samples, layer.groups, *layer.thresholding, u, self._by_points, *place, *arguments)

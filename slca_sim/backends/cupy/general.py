@@ -8,6 +8,7 @@ import numpy as np
 
 from slca_sim.backends.cupy.card import Card, DeviceArray
 from slca_sim.backends.cupy.convolution import Seen
+from slca_sim.backends.cupy.feedback import feed_back
 from slca_sim.backends.cupy.layers import LayerOnCard
 from slca_sim.backends.cupy.links import LinkOnCard
 from slca_sim.model.network import Network
@@ -94,7 +95,7 @@ class GeneralWiring:
             if residual is None:
                 # The ideal basis gives it, whatever lateral weights the layer has.
                 residual = link.above.basis.residual(codes[lower + 1], linked.seen)
-            link.feed_back(linked, residual, point.u, inflows[lower])
+            feed_back(link, linked, residual, point.u, inflows[lower])
 
 
 def by_layer(array: DeviceArray, samples: int, widths: Sequence[int]) -> list[DeviceArray]:

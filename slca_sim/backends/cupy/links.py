@@ -31,6 +31,15 @@ class Linked(NamedTuple):
     steepness: DeviceArray | None  # of the power
 
 
+class Returned(NamedTuple):
+    """A gradient on its way back through a link."""
+
+    by_output: DeviceArray  # without any margin
+    by_raised: DeviceArray  # but for `shrinks`
+    shrinks: DeviceArray | None  # see `link_unnormalise`
+    by_sigma: DeviceArray  # (samples, groups); this one alone has the factor
+
+
 class LinkOnCard:
     def __init__(self, link: Link, below: LayerOnCard, above: LayerOnCard) -> None:
         self.link = link
@@ -40,7 +49,7 @@ class LinkOnCard:
         self.dtype = dtype = below.dtype
         self._matrices = _axis_matrices(link, below.operator.grid)
         self._forward = self._pooling(*self._matrices)
-        self._power = tuple(map(dtype.type, (link.power, link.soften, link.soften**link.power)))
+        self.power = tuple(map(dtype.type, (link.power, link.soften, link.soften**link.power)))
         self._projection = None
         if (matrix := link.projection) is not None:
             self._projection = card.kept(("projection", dtype), matrix, lambda: card.upload(matrix.astype(dtype)))
@@ -53,34 +62,38 @@ class LinkOnCard:
         raised = cupy.empty(shape, self.dtype)
         steepness = cupy.empty(shape, self.dtype) if for_transpose and link.power != 1 else None
         squares = spread.parts(self.dtype) if link.normalize else None
-        arguments = (*self._forward.arguments, *self._power, sigma, raised, steepness, squares)
+        arguments = (*self._forward.arguments, *self.power, sigma, raised, steepness, squares)
         spread.launch("link_forward", self.dtype, *arguments)
-        projected = self._projection is not None
-        values = raised @ self._projection.T if projected else raised
-        return Linked(Seen(values, squares=squares, soften=link.soften, projected=projected), raised, steepness)
+        projects = self._projection is not None
+        seen = Seen(self.projected(raised), squares=squares, soften=link.soften, projected=projects)
+        return Linked(seen, raised, steepness)
 
-    def transposed(self, linked: Linked, images: DeviceArray, factor: float) -> DeviceArray:
-        """`factor` times `link_transposed`, as (samples, groups). `images` are the upper layer's, with any margin."""
-        cupy = self.card.cupy
+    def transposed(
+        self, linked: Linked, images: DeviceArray, factor: float, bends: DeviceArray | None = None
+    ) -> Returned:
+        """`factor` times `link_transposed`, for the upper layer's `images`. `bends` joins in before the pooling."""
         operator = self.above.operator
-        by_values = cupy.ascontiguousarray(operator.trim(images)) if any(operator.margin) else images
-        shrinks = None
-        if self.link.normalize:
-            by_values, shrinks = self._unnormalised(linked.seen, by_values)
-        by_raised = by_values if self._projection is None else by_values @ self._projection
-        shape = (len(images), self._backward.length)
-        by_sigma = cupy.empty(shape, self.dtype)
-        arguments = (self.dtype.type(factor), by_raised, linked.raised, shrinks, linked.steepness, by_sigma)
-        Spread.over(self.card, *shape).launch("link_backward", self.dtype, *self._backward.arguments, *arguments)
-        return by_sigma
+        by_output = self.card.cupy.ascontiguousarray(operator.trim(images)) if any(operator.margin) else images
+        by_values, shrinks = self._unnormalised(linked.seen, by_output) if self.link.normalize else (by_output, None)
+        by_raised = self.projected_back(by_values)
+        by_sigma = self._through(self._backward, factor, by_raised, linked.raised, shrinks, linked.steepness, bends)
+        return Returned(by_output, by_raised, shrinks, by_sigma)
 
-    def feed_back(self, linked: Linked, residual: DeviceArray, u: DeviceArray, inflow: DeviceArray) -> None:
-        """Add `Feedback.term` to the lower layer's `inflow`. `u` is the whole network's."""
-        below = self.below
-        shifts = self.transposed(linked, residual, self.link.feedback)
-        silent_up_to = self.dtype.type(below.population.threshold.silent_up_to)
-        arguments = (below.groups, below.thresholding.group_lam, silent_up_to, u, shifts, inflow)
-        below.by_group(len(u)).launch("feed_back", self.dtype, *arguments)
+    def pooled(self, values: DeviceArray) -> DeviceArray:
+        return self._through(self._forward, 1.0, values, None, None, None, None)
+
+    def projected(self, values: DeviceArray) -> DeviceArray:
+        return values if self._projection is None else values @ self._projection.T
+
+    def projected_back(self, values: DeviceArray) -> DeviceArray:
+        return values if self._projection is None else values @ self._projection
+
+    def _through(self, pooling: Pooling, factor: float, values: DeviceArray, *terms: DeviceArray | None) -> DeviceArray:
+        shape = (len(values), pooling.length)
+        result = self.card.cupy.empty(shape, self.dtype)
+        arguments = (*pooling.arguments, self.dtype.type(factor), values, *terms, result)
+        Spread.over(self.card, *shape).launch("link_backward", self.dtype, *arguments)
+        return result
 
     def _unnormalised(self, seen: Seen, by_output: DeviceArray) -> tuple[DeviceArray, DeviceArray | None]:
         samples, length = by_output.shape

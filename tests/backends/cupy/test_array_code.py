@@ -43,7 +43,7 @@ def test_the_steady_state_is_the_references(cupy_backend, features):
     close(found.energy, expected.energy, 1e-10)
 
 
-@each_feature(paths.ARRAY_ADJOINT)
+@each_feature(paths.FUSED_ADJOINT)
 @pytest.mark.parametrize("loss", ["reconstruction", "energy"])
 def test_the_gradient_is_the_references(cupy_backend, dtype, features, loss):
     job = job_with(features)
@@ -57,7 +57,7 @@ def test_the_gradient_is_the_references(cupy_backend, dtype, features, loss):
     close(found[1], expected[1], tolerance)
 
 
-@each_feature(paths.ARRAY_ADJOINT, stacked=True)
+@each_feature(paths.FUSED_ADJOINT, stacked=True)
 def test_a_hierarchys_gradient_is_the_references(cupy_backend, features):
     job = job_with(features)
     cotangents = [np.ones_like(layer.final_u) for layer in slca.simulate(job.model, job.x, 0, backend="numpy").layers]

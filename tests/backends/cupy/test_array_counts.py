@@ -1,6 +1,7 @@
 """How much the array path asks of a card, counted on the stand-in."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -48,7 +49,9 @@ def test_a_stage_with_feedback_in_both_links(stand_in):
     assert cost_of_a_step(stand_in("array"), euler(*deep_stack(feedback=0.3))) == [25, 0]
 
 
-@pytest.mark.parametrize(("problem", "work"), [(conv_problem, 14), (deep_stack, 54)])
+@pytest.mark.parametrize(
+    ("problem", "work"), [(conv_problem, 14), (deep_stack, 54), (partial(deep_stack, feedback=0.1), 90)]
+)
 def test_a_stage_of_vjp_there_and_back(stand_in, problem, work):
     model, x = problem()
     cotangents = cotangents_for(model, x)
@@ -109,7 +112,7 @@ def test_so_it_does_for_links_feedback_and_gradients(stand_in):
     model = slca.Hierarchy([lower, upper], links=[slca.Link(pool=3, normalize=True, feedback=0.1)])
     x = rng.standard_normal((1, 68, 68))
     slca.simulate(model, x, 0.01, rtol=0.5, save_at=1, backend="cupy")
-    slca.basis_gradient(lower, x, steps=1, dt=0.5, backend="cupy")
+    slca.vjp(model, x, cotangents_for(model, x), steps=1, dt=0.1, backend="cupy")
     slca.vjp(lower, x, cotangents_for(lower, x), tol=0.1, backend="cupy")
-    assert len(card.blocks) == 19
+    assert len(card.blocks) == 23
     assert min(card.blocks.values()) >= 132

@@ -60,16 +60,20 @@ def test_a_masked_hierarchy_steps_as_the_reference_does(stack, feedback, steppin
 
 
 @every_stack
-@pytest.mark.parametrize(("method", "precision"), [("euler", "float32"), ("rk4", "float64")])
-def test_vjp_through_steps_is_the_references(stack, method, precision):
-    model, x = stack(dtype=precision)
+@pytest.mark.parametrize(
+    ("method", "precision", "feedback"), [("euler", "float32", 0.1), ("heun", "float64", 0.1), ("rk4", "float64", 0)]
+)
+def test_vjp_through_steps_is_the_references(stack, method, precision, feedback):
+    model, x = stack(dtype=precision, feedback=feedback)
     options = {"steps": 10, "dt": 0.15, "method": method, "mask": soft_mask(x)}
     same_gradients(*both(slca.vjp, model, x, cotangents_for(model, x), **options), 20 * rounding(precision))
 
 
-def test_vjp_with_feedback_and_on_signals_is_the_references():
-    for model, x in (deep_stack(feedback=0.1), bounded_stack("zeros", feedback=0.1), signal_hierarchy_problem()):
-        same_gradients(*both(slca.vjp, model, x, cotangents_for(model, x), steps=10, dt=0.15), 1e-10)
+@pytest.mark.parametrize("stages", [{}, {"normalize": True, "soften": 0.6}], ids=["linear", "no power"])
+def test_vjp_on_signals_is_the_references(stages):
+    model, x = signal_hierarchy_problem()
+    model = slca.Hierarchy(model.layers, links=[slca.Link(pool=3, feedback=0.2, **stages)])
+    same_gradients(*both(slca.vjp, model, x, cotangents_for(model, x), steps=10, dt=0.15), 1e-10)
 
 
 def test_vjp_takes_again_the_batches_that_it_could_not_keep(monkeypatch):

@@ -12,7 +12,7 @@ from tests.support.cuda import emulator
 from tests.support.problems import conv_problem
 from tests.support.stacks import bounded_stack, cotangents_for, deep_stack, soft_mask
 
-FILES = ("array.cu", "convolution.cu", "link.cu", "backward.cu", "energy.cu", "conjugate.cu")
+FILES = ("array.cu", "convolution.cu", "link.cu", "feedback.cu", "backward.cu", "energy.cu", "conjugate.cu")
 RECORDED = {}  # for each file, its text and its launches; the first test fills it
 
 
@@ -22,8 +22,9 @@ def run_everything():
     model, x = deep_stack(feedback=0.3)
     slca.simulate(model, x, 0.2, method="euler", dt=0.1, noise=0.1, **options)
     slca.simulate(model, x[:1], 0.05, rtol=0.1, **options | {"save_at": "steps"})
+    slca.vjp(model, x, cotangents_for(model, x), steps=1, dt=0.1, backend="cupy")
     for boundary in ("zeros", "periodic"):
-        model, x = bounded_stack(boundary)
+        model, x = bounded_stack(boundary, feedback=0.1)
         ramp = slca.Frames([x, -x], [0, 1], between="linear")
         currents = slca.Current([3, -3, 2])
         slca.simulate(model, ramp, 0.3, method="heun", dt=0.3, mask=soft_mask(x), currents=currents, **options)

@@ -305,11 +305,15 @@ extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, PLAIN ? RESIDENT_BL
     __syncthreads();  // the progress is there
     if (duties == MEASURE && leads_sample(blocks)) measured[own_sample(blocks)] = own;
     if (own.leg_done) return;
-    Portion portion = {plan,    own,        blocks,     table,   nodes,      layers, curves,  group_lam,
-                       rates,   save_times, saved_u,    step_times, u,       drive,  drive_ramp, inflow,
-                       slopes,  point_u,    point_a,    previous_u, next_u,  other_a, sigma,  parts, slots};
+    Portion portion = {
+        plan, own, blocks,
+        table, nodes, layers, curves, group_lam, rates, save_times, saved_u, step_times,
+        u, drive, drive_ramp, inflow, slopes,
+        point_u, point_a, previous_u, next_u, other_a, sigma,
+        parts, slots,
+    };
 
-    if (stage != NO_STAGE && duties & MEASURE) {
+    if (stage != NO_STAGE && (duties & MEASURE)) {
         store_slopes(portion, stage);
         if (stage == plan.stages && is_adaptive(plan)) {
             for (int layer = 0; layer < plan.layers; ++layer) {

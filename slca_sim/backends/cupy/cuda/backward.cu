@@ -40,11 +40,13 @@ extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, RESIDENT_BLOCKS)
 // After stage 0, the last point takes the sum of all, for the step before. `lam_shares` is (samples, groups).
 //
 // The pull-back starts with `stage` equal to `stages`, no `by_target`, and the cotangent for `by_inflow`. With
-// `penalised`, the penalty's gradient is added to that. `by_sigma` and `lam_shares` may be null.
+// `penalised`, the penalty's gradient is added to that. `leaks` is feedback's share of minus the result.
+// It, `by_sigma` and `lam_shares` may be null.
 extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, RESIDENT_BLOCKS / 2)
     finish_pull(Groups groups, const double* curves, const real* group_lam, const real* __restrict__ u, real* by_points,
                 int samples, int stages, int stage, const real* __restrict__ by_target,
-                const real* __restrict__ by_inflow, const real* by_sigma, int penalised, double* lam_shares, int blocks) {
+                const real* __restrict__ by_inflow, const real* by_sigma, const real* leaks, int penalised,
+                double* lam_shares, int blocks) {
     const Threshold& threshold = groups.threshold;
     long long point_length = (long long)samples * groups.count * groups.members;
     EACH_OWN_GROUP(group, groups, blocks) {
@@ -54,13 +56,13 @@ extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, RESIDENT_BLOCKS / 2
         Gains gains = gains_of(threshold, curves, strength, group_lam[group * groups.lam_step]);
         bool counts = gains.along != 0 || gains.across != 0;  // few groups do
         auto theta = [&](int member) { return strength == 0 ? 0 : rectify(threshold, group_u[member]) / strength; };
-        auto leak = [&](int member) { return by_target ? by_target[first + member] : 0; };
+        auto direct = [&](int member) { return by_target ? by_target[first + member] : 0; };
 
         real along = 0;   // by_target + by_inflow, along theta
         real radial = 0;  // the rest of by_code, all of which lies along theta
         if (counts) {
             for (int member = 0; member < groups.members; ++member) {
-                along += theta(member) * (leak(member) + by_inflow[first + member]);
+                along += theta(member) * (direct(member) + by_inflow[first + member]);
             }
             real sigma = gains.across * strength;
             if (sigma > 0 && by_sigma) radial += by_sigma[group_index(groups, group, blocks)];
@@ -70,9 +72,9 @@ extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, RESIDENT_BLOCKS / 2
 
         real turn = (gains.along - gains.across) * along + gains.along * radial;
         for (int member = 0; member < groups.members; ++member) {
-            real by_u = -leak(member);
+            real by_u = -direct(member) - (leaks ? leaks[first + member] : 0);
             if (counts && !(threshold.nonnegative && group_u[member] <= 0)) {
-                by_u += gains.across * (leak(member) + by_inflow[first + member]) + turn * theta(member);
+                by_u += gains.across * (direct(member) + by_inflow[first + member]) + turn * theta(member);
             }
             real* own = by_points + first + member;
             bool ends_step = stage == 0;

@@ -17,7 +17,9 @@ struct Root {
 template <class Read, class Write>
 INLINE void apply_root(const Root& root, long long first, Read read, Write write) {
     real overlap = 0;
-    for (long long neuron = first; neuron < first + root.members; ++neuron) overlap += root.theta[neuron] * read(neuron);
+    for (long long neuron = first; neuron < first + root.members; ++neuron) {
+        overlap += root.theta[neuron] * read(neuron);
+    }
     for (long long neuron = first; neuron < first + root.members; ++neuron) {
         write(neuron, root.across[neuron] * read(neuron) + root.radial[neuron] * overlap);
     }

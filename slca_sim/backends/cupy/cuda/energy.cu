@@ -29,7 +29,8 @@ extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, RESIDENT_BLOCKS)
                 const real* correlation, real* excesses, int blocks) {
     real most = 1;
     EACH_OWN_GROUP(group, groups, blocks) {
-        real strength = strength_of(groups.threshold, correlation + member_index(groups, group, blocks), groups.members);
+        const real* own = correlation + member_index(groups, group, blocks);
+        real strength = strength_of(groups.threshold, own, groups.members);
         real allowed = most_shrinkage_of(penalty, lam[group * lam_step]);
         if (strength > allowed) most = larger(most, strength / allowed);
     }
@@ -42,7 +43,8 @@ extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, RESIDENT_BLOCKS)
     real excess = gathered<MAXIMUM>(excesses, blocks);
     real sum = 0;
     EACH_OWN_GROUP(group, groups, blocks) {
-        real strength = strength_of(groups.threshold, correlation + member_index(groups, group, blocks), groups.members);
+        const real* own = correlation + member_index(groups, group, blocks);
+        real strength = strength_of(groups.threshold, own, groups.members);
         sum += conjugate_of(penalty, table, strength / excess, lam[group * lam_step]);
     }
     leave_part<SUM>(sum, conjugates, blocks);
@@ -62,7 +64,9 @@ extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, RESIDENT_BLOCKS)
             return rectify(groups.threshold, ahead[neuron] + step * correlation[neuron]);
         };
         real square = 0;
-        for (long long neuron = first; neuron < first + groups.members; ++neuron) square += moved(neuron) * moved(neuron);
+        for (long long neuron = first; neuron < first + groups.members; ++neuron) {
+            square += moved(neuron) * moved(neuron);
+        }
         real gain = proximal_gain(penalty, table, sqrt(square), lam[group * lam_step], step);
         for (long long neuron = first; neuron < first + groups.members; ++neuron) {
             real a = gain * moved(neuron);

@@ -1,7 +1,6 @@
-// The link of model/link.py, its transpose, and the feedback of model/feedback.py.
+// The link of model/link.py, and its transpose.
 // A name that begins with `by_` is a gradient with respect to what follows.
 #include "seen.cuh"
-#include "groups.cuh"
 
 // A map between grids of (rows, cols, channels), which acts on each axis alone. It mirrors the dtype in structs.py.
 // Its `sources` and `weights` are (rows, row_taps) and then (cols, col_taps).
@@ -88,38 +87,23 @@ extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, RESIDENT_BLOCKS)
     EACH_IN(index, share) {
         by_values[offset + index] = scale * (by_output[offset + index] - along * values[offset + index]);
     }
-    if (shrinks && leads_sample(blocks)) shrinks[own_sample(blocks)] = real(input.soften * input.soften) * scale * along;
+    real softening = real(input.soften * input.soften);
+    if (shrinks && leads_sample(blocks)) shrinks[own_sample(blocks)] = softening * scale * along;
 }
 
-// Back through the power and the pooling, times `factor`. `pooling` is the transposed one.
-// `shrinks` and `steepness` may be null.
-extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, RESIDENT_BLOCKS)
+// Back through the power, times `factor` and plus `bends`, and then through the transposed `pooling`.
+// If `shrinks`, `steepness` and `bends` are null it is the pooling alone, whichever way that goes.
+extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, RESIDENT_BLOCKS / 2)
     link_backward(Pooling pooling, const int* sources, const real* weights, real factor, const real* by_raised,
-                  const real* raised, const real* shrinks, const real* steepness, real* __restrict__ by_sigma,
-                  int blocks) {
+                  const real* raised, const real* shrinks, const real* steepness, const real* bends,
+                  real* __restrict__ by_sigma, int blocks) {
     long long offset = own_sample(blocks) * source_length(pooling);
     real shrink = shrinks ? shrinks[own_sample(blocks)] : 0;
     auto by_pooled = [&](int source) {
-        real value = by_raised[offset + source] - (shrinks ? shrink * raised[offset + source] : 0);
-        return steepness ? value * steepness[offset + source] : value;
+        real value = factor * (by_raised[offset + source] - (shrinks ? shrink * raised[offset + source] : 0));
+        return (steepness ? value * steepness[offset + source] : value) + (bends ? bends[offset + source] : 0);
     };
     by_sigma += own_sample(blocks) * pooled_length(pooling);
     Range share = own_share(pooled_length(pooling), blocks);
-    EACH_IN(index, share) by_sigma[index] = factor * pooled_at(pooling, sources, weights, index, by_pooled);
-}
-
-// Take `shift` times each group's subgradient from the layer's inflow.
-extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, RESIDENT_BLOCKS)
-    feed_back(Groups groups, const real* group_lam, real silent_up_to, const real* __restrict__ u, const real* shifts,
-              real* __restrict__ inflow, int blocks) {
-    EACH_OWN_GROUP(group, groups, blocks) {
-        const real* group_u = u + state_index(groups, group, blocks);
-        real strength = strength_of(groups.threshold, group_u, groups.members);
-        real radius = silent_up_to * group_lam[group * groups.lam_step];
-        real gain = shifts[group_index(groups, group, blocks)] / larger(strength, radius);
-        real* group_inflow = inflow + member_index(groups, group, blocks);
-        for (int member = 0; member < groups.members; ++member) {
-            group_inflow[member] -= gain * rectify(groups.threshold, group_u[member]);
-        }
-    }
+    EACH_IN(index, share) by_sigma[index] = pooled_at(pooling, sources, weights, index, by_pooled);
 }

@@ -18,8 +18,8 @@ INLINE const real* row_of(const Input& input, const real* values, long long samp
 
 // The square of what divides the row. It is a barrier.
 //
-// With `s` for `soften`, a link's `v` is divided by the root of `q = |v|^2 + s^2`. If it is then projected and normalised
-// again, that comes to dividing the projection `z` of `v` itself by the root of `|z|^2 + s^2 q`.
+// With `s` for `soften`, a link's `v` is divided by the root of `q = |v|^2 + s^2`. If it is then projected and
+// normalised again, that comes to dividing the projection `z` of `v` itself by the root of `|z|^2 + s^2 q`.
 INLINE real squared_divisor(const Input& input, const real* values, const real* squares, long long sample) {
     if (!input.squares) return 1;
     real softening = real(input.soften * input.soften);
