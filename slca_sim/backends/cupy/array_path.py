@@ -27,7 +27,7 @@ class Stages:
     """
 
     def __init__(
-        self, card: Card, wiring: Wiring, arguments: Arguments, source: object, tape: DeviceArray | None = None
+        self, card: Card, wiring: Wiring, arguments: Arguments, source: DeviceArray, tape: DeviceArray | None = None
     ) -> None:
         cupy = card.cupy
         plan = arguments.plan[0]
@@ -90,7 +90,7 @@ class Stages:
 
 
 def array_path(
-    card: Card, wiring: Wiring, arguments: Arguments, source: object, progress: np.ndarray
+    card: Card, wiring: Wiring, arguments: Arguments, source: DeviceArray, progress: np.ndarray
 ) -> Iterator[None]:
     """Queue some steps whenever it is asked. `progress` is the host's copy, which the caller refreshes in between."""
     stages = Stages(card, wiring, arguments, source)

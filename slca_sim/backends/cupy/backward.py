@@ -73,7 +73,9 @@ def unroll(card: Card, network: Network, x: np.ndarray, steps: FixedSteps, kept_
             for part, held in zip(parts, kept, strict=True):
                 taken = held or adjoint.forward(x[part], taping=True)
                 by_codes = [card.upload(cotangent[part, layer].astype(x.dtype)) for layer in network.slices]
-                by_x.append(adjoint.backward(taken, by_codes, sums, by_x=wanted.x))
+                by_input = adjoint.backward(taken, by_codes, sums, by_x=wanted.x)
+                if by_input is not None:
+                    by_x.append(by_input)
         return Derivatives(
             x=np.concatenate(by_x) if wanted.x else None,
             atoms=[card.download(one.atoms) for one in sums] if wanted.basis else None,

@@ -22,7 +22,7 @@ WORD_BYTES = 4
 class Seen(NamedTuple):
     """A layer's input, as cuda/seen.cuh reads it. By default there is none."""
 
-    values: DeviceArray | None = None  # (rows, length), and as much again if it is masked
+    values: DeviceArray = None  # (rows, length), and as much again if it is masked
     masked: bool = False
     squares: DeviceArray | None = None  # the parts of a link's squared length, if it normalises
     soften: float = 0.0
@@ -49,7 +49,7 @@ class Tiling(NamedTuple):
     """How `draw_active` cuts an image."""
 
     tile: np.ndarray
-    count: int
+    blocks: int  # for each sample
     shared_bytes: int
 
     @classmethod
@@ -66,7 +66,7 @@ class Tiling(NamedTuple):
         position_and_marks = 1 + divided_up(len(operator.atoms), card.warp)
         return cls(
             tile=structs.packed(structs.TILE, height=tile_height, width=tile_width, rows=rows, cols=cols),
-            count=tiles_down * tiles_across,
+            blocks=tiles_down * tiles_across,
             shared_bytes=rows * cols * position_and_marks * WORD_BYTES,
         )
 
@@ -132,7 +132,7 @@ class Basis:
     def _subtract(self, a: DeviceArray, seen: Seen, out: DeviceArray, *, scored: bool) -> DeviceArray | None:
         tiling = self._tiling
         if tiling:
-            spread = Spread(self.card, len(a), tiling.count, most_threads(self.card))
+            spread = Spread(self.card, len(a), tiling.blocks, most_threads(self.card))
         else:
             spread = Spread.over(self.card, len(a), self.operator.inputs)
         parts = spread.parts(out.dtype, RESIDUAL_SUMS) if scored else None

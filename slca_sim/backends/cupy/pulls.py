@@ -75,7 +75,7 @@ class LayerPull:
         if layer.coupling is None:
             by_inflow = self._through_residual(seen, has_residual=by_residual is not None)
         else:
-            by_inflow = self._through_own_weights(seen, by_residual)
+            by_inflow = self._through_own_weights(layer.coupling, seen, by_residual)
         from_above = (self.by_sigma, self.leaks)
         self._launch("finish_pull", u, stage, self.by_target, by_inflow, *from_above, np.int32(0), self.lam_shares)
         return self._negated_by_input
@@ -94,9 +94,9 @@ class LayerPull:
         self._sums.atoms += basis.by_position(self._codes).T @ patches
         return basis.correlate(patches[len(patches) // 2 :])
 
-    def _through_own_weights(self, seen: Seen, by_residual: DeviceArray | None) -> DeviceArray:
+    def _through_own_weights(self, coupling: DeviceArray, seen: Seen, by_residual: DeviceArray | None) -> DeviceArray:
         basis = self._layer.basis
-        by_inflow = self.by_target @ self._layer.coupling.T
+        by_inflow = self.by_target @ coupling.T
         if self._sums.atoms is not None:
             self._sums.atoms += basis.by_position(self.by_target).T @ basis.patches(basis.image(seen, self._samples))
         if by_residual is not None:

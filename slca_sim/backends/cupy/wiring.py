@@ -99,8 +99,9 @@ Wiring: TypeAlias = DenseWiring | GeneralWiring
 def wire(backend: Backend, card: Card, path: Path, network: Network, previous: Wiring | None) -> Wiring:
     """The fastest wiring that supports the network on this path. It is the `previous` segment's, if that will do."""
     if paths.choose(backend, network.features, WIRINGS[path]) == GENERAL_WIRING:
-        unchanged = isinstance(previous, GeneralWiring) and previous.network is network
-        return previous if unchanged else GeneralWiring(card, network)
+        if isinstance(previous, GeneralWiring) and previous.network is network:
+            return previous
+        return GeneralWiring(card, network)
     if isinstance(previous, DenseWiring) and previous.adopt(network):
         return previous
     return DenseWiring(card, network)
