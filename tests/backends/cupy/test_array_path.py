@@ -91,11 +91,21 @@ def test_vjp_at_rest_is_the_references(threshold):
 
 
 def test_a_steady_state_with_no_derivative_is_reported():
-    atom = np.array([0.6, 0.8])
-    layer = slca.Layer(np.tile(atom, (2, 1, 1)), lam=1.0)
+    atom = np.array([0.6, 0.8]).reshape(1, 1, 2)
+    twins = slca.ConvLayer(np.tile(atom, (2, 1, 1, 1, 1)), lam=1.0)
     with pytest.warns(slca.SlcaWarning):
-        found = slca.vjp(layer, [5 * atom, 0.1 * atom], np.array([[1.0], [-1.0]]), backend="cupy")
+        found = slca.vjp(twins, np.array([5 * atom, 0.1 * atom]), np.reshape([1.0, -1.0], (1, 1, 2, 1)), backend="cupy")
     assert found.converged.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("threshold", ["soft", "nonnegative", "hard", "garrote", "sigmoid:6", "clipped"])
+def test_the_gradient_of_the_energy_is_the_references(threshold):
+    layer, x = conv_problem(threshold=OWN.get(threshold, threshold), lam=[0.4, 0.7])
+    rule = "fixed-code" if threshold == "hard" else "unrolled"
+    found, expected = both(slca.basis_gradient, layer, x, steps=6, dt=0.15, loss="energy", rule=rule, mask=soft_mask(x))
+    assert found[0] == pytest.approx(expected[0], rel=1e-11)
+    assert expected[1].any()
+    close(found[1], expected[1], 1e-9)
 
 
 def test_steps_that_overflow_are_refused():
