@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from slca_sim.analysis.hierarchy.poses import POSES
-from slca_sim.analysis.hierarchy.steering import ANGLES, Steering, steer
+from slca_sim.analysis.hierarchy.steering import Steering, steer
 from slca_sim.cli.flags.data import reader_options
 from slca_sim.cli.flags.general import given
 from slca_sim.cli.flags.values import name_list, number_list, whole_number, whole_number_list
@@ -16,7 +16,7 @@ from slca_sim.model.hierarchy import Model
 
 FLAGS = ("layer", "capsule", "direction", "among", "angles")
 MOST_ANGLES = 361  # each whole degree of a turn; more could not be seen in the picture
-FILM_ANGLES = 25
+FILM_ANGLES = np.linspace(-30, 30, 21)
 AMONG_SAMPLES = 2000
 
 
@@ -31,7 +31,7 @@ def add_steering(parser: argparse.ArgumentParser) -> None:
         help=f"which ways to turn, with commas: {', '.join(POSES)}, or a rank, of which 0 changes the image most",
     )
     add("--among", metavar="DATA", help=f"turn only as theta varies in the first {AMONG_SAMPLES} of these samples")
-    add("--angles", type=number_list, help="in degrees: --angles=-30,0,30")
+    add("--angles", type=number_list, help="in degrees: --angles=-30,0,30 (default: to 60, or in a film to 30)")
 
 
 def _directions(text: str) -> list[int | str]:
@@ -51,7 +51,7 @@ def check_steering(args: argparse.Namespace) -> None:
 def turns(args: argparse.Namespace, model: Model, x: np.ndarray, options: dict[str, Any], film: bool) -> list[Steering]:
     """One for each direction and layer. `options` are those of `encode`."""
     if film:
-        options = options | {"angles": np.linspace(ANGLES[0], ANGLES[-1], FILM_ANGLES)}
+        options = options | {"angles": FILM_ANGLES}
     options = options | given(args, "capsule", "angles")
     if args.among is not None:
         rows = open_data(args.among, **reader_options(args))

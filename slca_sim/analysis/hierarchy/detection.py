@@ -21,7 +21,7 @@ from slca_sim.errors import ArgumentError
 from slca_sim.model.arrays import ratio
 from slca_sim.model.hierarchy import Model
 
-SEARCH_TOL = 1e-2
+SEARCH_TOL = 3e-2
 SURVEY_STEPS = 7  # across one window, in the first pass
 SURVEYED_AT_ONCE = 24  # windows along each axis
 SURVEY_LENIENCY = 0.75  # of the least match, since a window of the first pass may be off centre
@@ -171,14 +171,20 @@ def _survey(
     found = [(np.empty((0, 2), int), np.empty(0), np.empty(0))]
     for first in _places(np.zeros(2, int), last_place, span):
         last = np.minimum(first + span - 1, last_place)
-        if not scene[reader.region(first, last)].any():
+        places = np.array([place for place in _places(first, last, step) if _middle(reader, scene, place).any()])
+        if not places.size:
             continue
-        places = _places(first, last, step)
         fit = _Fit.of(reader.read(scene, places))
         likely = fit.worth(least_match) > 0
         found.append((places[likely], fit.explained[likely], fit.needed[likely]))
     places, explained, needed = map(np.concatenate, zip(*found, strict=True))
     return places, explained, needed
+
+
+def _middle(reader: WindowReader, scene: np.ndarray, place: np.ndarray) -> np.ndarray:
+    """Of a window. An object that is centred on the window has some ink there."""
+    height, width = reader.shape[:2]
+    return scene[reader.region(place, place)][height // 4 : height - height // 4, width // 4 : width - width // 4]
 
 
 def _places(first: np.ndarray, last: np.ndarray, step: np.ndarray | int = 1) -> np.ndarray:
