@@ -213,9 +213,14 @@ def unprojected(link: Link, sigma: np.ndarray) -> np.ndarray:
     return np.concatenate([_through(stages, sigma[part]) for part in parts])
 
 
+def projected_rows(link: Link, rows: np.ndarray) -> np.ndarray:
+    """The rest of the link, for what `unprojected` gives, as flat rows. A projection is one matrix product for all."""
+    return _through(_projecting_stages(link), rows).reshape(len(rows), -1)
+
+
 def linked_rows(link: Link, sigma: np.ndarray) -> np.ndarray:
-    """`link.apply` for a large batch on the host, as flat rows. A projection is one matrix product for all."""
-    return _through(_projecting_stages(link), unprojected(link, sigma)).reshape(len(sigma), -1)
+    """`link.apply` for a large batch on the host, as flat rows."""
+    return projected_rows(link, unprojected(link, sigma))
 
 
 def pooling_matrix(link: Link, size: int) -> "csr_array":
