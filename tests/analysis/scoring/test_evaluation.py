@@ -66,7 +66,7 @@ def test_a_hierarchy_is_scored_alike_in_any_chunks(monkeypatch):
 
 def test_the_random_control_is_at_least_as_active(planted):
     layer = slca.Layer(planted[0].basis, 1.9)
-    x = planted[1]
+    x = planted[1][: controls.CALIBRATION_SAMPLES]
     control = controls.random_control(layer, x, 0, encode_layers)
     assert abs(np.einsum("gmf,gmf->gm", control.basis, layer.basis)).max() < 0.7 and control.lam < layer.lam
     assert_allclose(np.linalg.norm(control.basis, axis=2), 1)

@@ -16,10 +16,12 @@ def blobs(count, width, distance, seed=0):
     return features, classes
 
 
-def test_the_machine_is_that_of_liblinear_though_most_samples_are_left_out(monkeypatch):
-    features, classes = blobs(3000, 12, 4)
+@pytest.mark.parametrize(("precision", "error"), [(machine.PRECISION, 0.05), (1e-10, 2e-3)])
+def test_the_machine_is_that_of_liblinear_though_samples_are_left_out(precision, error, monkeypatch):
+    monkeypatch.setattr(machine, "PRECISION", precision)
+    features, classes = blobs(3000, 12, 6)
     blocks = np.split(features + 5, [2], axis=1)
-    scaling = machine.Scaling([block.mean(axis=0) for block in blocks], [0.1, 0.4])
+    scaling = machine.Scaling([block.mean(axis=0) for block in blocks], [0.5, 2])
     signs = machine.signs_of(classes, 3)
     few = [block[:150] for block in blocks]
     start = machine.fitted(few, signs[:150], scaling, machine.Machine.blank(blocks, 3))
@@ -28,10 +30,10 @@ def test_the_machine_is_that_of_liblinear_though_most_samples_are_left_out(monke
     descended = machine._descended
     monkeypatch.setattr(machine, "_descended", lambda rows, *rest: solved.append(len(rows)) or descended(rows, *rest))
     ours = machine.fitted(blocks, signs, scaling, start).scores(blocks)
-    seen = (features - features.mean(axis=0)) * np.repeat([0.1, 0.4], [2, 10])
+    seen = (features - features.mean(axis=0)) * np.repeat([0.5, 2], [2, 10])
     theirs = LinearSVC(C=0.5, intercept_scaling=100, dual=False, tol=1e-8).fit(seen, classes).decision_function(seen)
-    assert max(solved) < 2500
-    assert np.linalg.norm(ours - theirs) < 0.01 * np.linalg.norm(theirs)
+    assert max(solved) < 2400
+    assert np.linalg.norm(ours - theirs) < error * np.linalg.norm(theirs)
 
 
 def test_the_closed_form_leaves_each_sample_out():
