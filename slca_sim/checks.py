@@ -114,7 +114,7 @@ def has_masked_entries(name: str, value: object) -> bool:
 def _any_array(name: str, value: object) -> np.ndarray:
     try:
         return np.asanyarray(value)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:  # the last is PyTorch's, for a tensor with a gradient
         raise ArgumentError(f"{name} is not a rectangular array of numbers: {error}") from None
 
 

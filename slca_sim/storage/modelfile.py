@@ -112,7 +112,8 @@ def write_model(root: Labelled, model: Model, group_axes: list[str] | None = Non
             _write_preprocessing(place, layer.preprocessing)
         if (decoder := decoder_of(model, index)) is not None:
             sample_axes = image_axes(decoder.ndim - 2, "decoded_", dims=model.layers[0].geometry.dims)
-            place.add("decoder", (*axes[:2], *sample_axes), "linear map from the code to the input", data=decoder)
+            long_name = "linear map from the code to the input"
+            place.add("decoder", (*axes[:2], *sample_axes), long_name, data=decoder, shuffle=True, compression="gzip")
         places.append(place)
     if isinstance(model, Hierarchy):
         for place, link in zip(places[1:], model.links, strict=True):
