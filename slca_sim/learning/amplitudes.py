@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from slca_sim.learning.samples import Samples
+from slca_sim.model.arrays import batches
+from slca_sim.progress import Report
 from slca_sim.storage import files
 
 MEMORY_BYTES = 2**29  # a larger cache goes to a temporary file
@@ -46,16 +48,7 @@ class Cache:
             with files.writing(self._folder):
                 self._file = cleanup.enter_context(tempfile.TemporaryFile(dir=self._folder, buffering=0))  # noqa: SIM115
 
-    def fill(self, count: int, report: Callable[[float], None]) -> None:
-        """Encode the first `count` samples now."""
-        blocks = math.ceil(count / self._block_size)
-        for block in range(blocks):
-            self._ensure(block)
-            report((block + 1) / blocks)
-
-    def _ensure(self, block: int) -> None:
-        if self._encoded[block]:
-            return
+    def _encode_block(self, block: int) -> None:
         start = block * self._block_size
         positions = np.arange(start, min(start + self._block_size, self._below.count))
         amplitudes = self._encode(self._below.rows(positions))
@@ -74,7 +67,7 @@ class Cache:
     def _read(self, positions: np.ndarray) -> np.ndarray:
         blocks = positions // self._block_size
         for block in np.unique(blocks[~self._encoded[blocks]]):
-            self._ensure(int(block))
+            self._encode_block(int(block))
         if self._file is None:
             return self._rows[positions]
         result = np.empty((len(positions), self.samples.size), self._dtype)
@@ -82,3 +75,10 @@ class Cache:
             self._file.seek(position * self._row_bytes)
             self._file.readinto(row.data)
         return result
+
+
+def fill(samples: Samples, report: Report) -> None:
+    """Have the caches behind these samples encode them now."""
+    for part in batches(samples.count, max(samples.size, BLOCK_NUMBERS // BLOCK_SAMPLES), BLOCK_NUMBERS):
+        samples.read(np.arange(part.start, part.stop))
+        report(part.stop / samples.count)

@@ -17,7 +17,7 @@ from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.learning import neurons
 from slca_sim.learning.gradient import LOSSES, MOST_TRAINING_STEPS, RULES
 from slca_sim.model.arrays import Shape
-from slca_sim.model.link import Link, link_as_json
+from slca_sim.model.link import Link, link_as_json, uses_grid
 from slca_sim.model.neurons import checked_values
 from slca_sim.model.operators import BOUNDARIES
 from slca_sim.model.thresholds.threshold import Threshold, activation_of
@@ -57,6 +57,13 @@ def _fraction(name: str, value: object, **lowest: float) -> float:
     result = checks.number(name, value, **lowest)
     if result >= 1:
         raise ArgumentError(f"{name} must be at least 0 and less than 1, not {result:g}")
+    return result
+
+
+def _extent(name: str, value: object) -> float:
+    result = checks.number(name, value, at_least=0)
+    if result > MOST_PIXELS:
+        raise ArgumentError(f"{name} must be at most {MOST_PIXELS:,}, not {result:g}")
     return result
 
 
@@ -100,6 +107,8 @@ UpdateCount: TypeAlias = Annotated[int, Check(_whole, at_most=MOST_UPDATES)]
 GroupCount: TypeAlias = Annotated[int, Check(_whole, at_most=MOST_GROUPS)]
 SampleCount: TypeAlias = Annotated[int, Check(_whole, at_most=MOST_SAMPLES)]
 Natural: TypeAlias = Annotated[int, Check(_whole, at_least=0, at_most=LARGEST_INTEGER)]
+OutputCount: TypeAlias = Annotated[int, Check(_whole, at_least=0, at_most=MOST_GROUPS)]
+Extent: TypeAlias = Annotated[float, Check(_extent)]
 Positive: TypeAlias = Annotated[float, Check(checks.number, above=0)]
 NeuronValues: TypeAlias = Annotated[float | tuple[Any, ...], Check(neurons.positive_values)]
 Fraction: TypeAlias = Annotated[float, Check(_fraction, at_least=0)]
@@ -148,6 +157,35 @@ class Phase(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ProjectionRecipe(Section):
+    """How many directions of each kind the link below a layer keeps. They stand in this order."""
+
+    slow: OutputCount = 0
+    principal: OutputCount = 0
+    pictorial: OutputCount = 0
+    pictorial_weight: Positive = 0.5
+    ridge: Positive = 0.3
+    samples: SampleCount | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.outputs:
+            raise ArgumentError("slow, principal or pictorial must be above 0")
+
+    @property
+    def outputs(self) -> int:
+        return self.slow + self.principal + self.pictorial
+
+
+@dataclass(frozen=True, kw_only=True)
+class Afterwards(Section):
+    """What changes in a layer once its basis is learned."""
+
+    lam: Positive | None = None
+    threshold: Annotated[str | Threshold, Check(neurons.checked_threshold)] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class LayerRecipe(Section):
     """One layer: its shape, its start and its phases. It is convolutional if it has a `kernel`."""
 
@@ -164,6 +202,10 @@ class LayerRecipe(Section):
     boundary: Annotated[str, _one_of(*BOUNDARIES)] | None = None
     dims: Annotated[int, Check(_whole, at_most=2)] | None = None
     link: Annotated[Link, Check(inner_table, kind=Link)] | None = None
+    projection: ProjectionRecipe | None = None
+    moved: bool | None = None
+    afterwards: Afterwards | None = None
+    decoder: bool | None = None
     start: Annotated[str, Check(_start)] = "data"
     neighbours: GroupCount = 20
     constraint: Annotated[str, _one_of("orthonormal", "unit")] = "orthonormal"
@@ -195,6 +237,10 @@ class LayerRecipe(Section):
         placing = checks.given(stride=self.stride, padding=self.padding, boundary=self.boundary, dims=self.dims)
         if placing and self.kernel is None:
             raise ArgumentError(f"{next(iter(placing))} needs a kernel; a layer without one is dense")
+        if self.kernel and (self.projection or self.decoder):
+            raise ArgumentError(f"{'projection' if self.projection else 'decoder'} is for a layer without a kernel")
+        if self.link and self.link.projection is not None:
+            raise ArgumentError("link.projection can't be given in a recipe; the layer's key projection learns one")
         if self.dims == 1:
             _require_lengths(kernel=self.kernel, stride=self.stride, padding=self.padding)
 
@@ -246,6 +292,22 @@ class PreprocessingRecipe(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
+class MovesRecipe(Section):
+    """How far the moved copy of an image may lie from it."""
+
+    turn: Extent = 0.0  # degrees
+    shear: Extent = 0.0
+    scale: Extent = 0.0
+    shift: Extent = 0.0  # pixels
+    warp: Extent = 0.0  # pixels
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not any(vars(self).values()):
+            raise ArgumentError("turn, shear, scale, shift or warp must be above 0")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Recipe(Section):
     """What `train` does. The fields are the keys of a recipe file, and each table may be given as a dict."""
 
@@ -257,6 +319,7 @@ class Recipe(Section):
     encode_tol: Tolerance = 0.01
     data: DataRecipe = field(default_factory=DataRecipe)
     preprocessing: PreprocessingRecipe = field(default_factory=PreprocessingRecipe)
+    moves: MovesRecipe | None = None
     layers: tuple[LayerRecipe, ...]
 
     def __post_init__(self) -> None:
@@ -264,11 +327,14 @@ class Recipe(Section):
         super().__post_init__()
         if not self.layers:
             raise ArgumentError("layers is empty; a recipe needs at least one")
-        if self.layers[0].link is not None:
-            raise ArgumentError("layers[0].link has no layer below it; give the link to the layer that it feeds")
+        for key in checks.given(link=self.layers[0].link, projection=self.layers[0].projection):
+            raise ArgumentError(f"layers[0].{key} has no layer below it; give the {key} to the layer that it feeds")
+        if len(self.layers) == 1 and self.layers[0].decoder:
+            raise ArgumentError("layers[0].decoder is for a hierarchy; a single layer draws with its basis")
         self._check_input()
+        self._check_moves()
         for index, (below, above) in enumerate(pairwise(self.layers), 1):
-            needs_grid = above.kernel or (above.link and above.link.pool > 1)
+            needs_grid = above.kernel or (above.link and uses_grid(above.link))
             if needs_grid and below.kernel is None:
                 raise ArgumentError(f"layers[{index}] convolves or pools, but the dense layer below it has no grid")
             if above.kernel and above.grid_dims != below.grid_dims:
@@ -288,12 +354,28 @@ class Recipe(Section):
             if self.data.grey:
                 raise ArgumentError("data.grey is for pictures, but layers[0] takes signals (dims = 1)")
 
+    def _check_moves(self) -> None:
+        users = []
+        for index, layer in enumerate(self.layers):
+            if layer.projection and layer.projection.slow:
+                users.append(f"layers[{index}].projection.slow")
+            if layer.moved:
+                users.append(f"layers[{index}].moved")
+        if users and self.moves is None:
+            raise ArgumentError(f"{users[0]} needs moved copies of the samples; add a table moves")
+        if self.moves and not users:
+            raise ArgumentError("moves is not used: give a layer moved = true, or a projection with slow directions")
+        if self.moves and self.layers[0].dims == 1:
+            raise ArgumentError("moves is for images, but layers[0] takes signals (dims = 1)")
+
     def as_dict(self) -> dict[str, Any]:
         """Every setting as plain values, from which `Recipe(**values)` makes this recipe again."""
         # TOML has no word for None, so what is not set is left out.
         settings = plain(asdict(self, dict_factory=lambda pairs: checks.given(**dict(pairs))))
         for table, layer in zip(settings["layers"], self.layers, strict=True):
             table["threshold"] = neurons.spelt_threshold(layer.threshold)
+            if layer.afterwards and layer.afterwards.threshold:
+                table["afterwards"]["threshold"] = neurons.spelt_threshold(layer.afterwards.threshold)
             if layer.link:
                 table["link"] = link_as_json(layer.link)
         return settings

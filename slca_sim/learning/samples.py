@@ -34,6 +34,7 @@ class Draw(IntEnum):
     ORDER = 2
     START = 3
     REDRAW = 4
+    MOVES = 5
 
 
 def stream(seed: int, draw: Draw, *place: int) -> np.random.Generator:

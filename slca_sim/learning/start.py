@@ -10,7 +10,7 @@ from slca_sim import checks
 from slca_sim.errors import ArgumentError
 from slca_sim.learning import atoms
 from slca_sim.learning.drawing import drawn_groups
-from slca_sim.learning.limits import check_work
+from slca_sim.learning.limits import check_moments, check_work
 from slca_sim.learning.neurons import NO_LATERAL
 from slca_sim.learning.recipe import STARTS, LayerRecipe, Recipe
 from slca_sim.learning.samples import Draw, Samples, stream
@@ -18,6 +18,7 @@ from slca_sim.machine import require_memory
 from slca_sim.model.arrays import Shape
 from slca_sim.model.geometry import crossed
 from slca_sim.model.layers import BaseLayer, ConvLayer, Layer
+from slca_sim.model.link import Link, kept_shape
 from slca_sim.model.neurons import is_real
 from slca_sim.model.operators import Operator
 from slca_sim.storage.modelfile import load_model
@@ -30,6 +31,11 @@ def blank_layers(recipe: Recipe, samples: Samples) -> list[BaseLayer]:
     layers = []
     shape = samples.shape
     for index, settings in enumerate(recipe.layers):
+        if index:
+            shape = kept_shape(settings.link or Link(), shape)
+        check_moments(settings, index, math.prod(shape), samples)
+        if settings.projection:
+            shape = (settings.projection.outputs,)
         layer = _blank_layer(recipe, index, shape)
         layers.append(layer)
         operator = _operator(index, layer, shape)

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from slca_sim.backends import limited_blas
 from slca_sim.errors import ArgumentError
 from slca_sim.interrupts import stoppable, uninterrupted
+from slca_sim.learning.feeds import Computing
 from slca_sim.learning.output import Output
 from slca_sim.learning.recipe import Recipe, RecipeChoice, as_recipe
 from slca_sim.learning.splitting import TrainingData, split
-from slca_sim.learning.training import Computing, Training
+from slca_sim.learning.training import Training
 from slca_sim.machine import thread_count
 from slca_sim.model.hierarchy import Model
 from slca_sim.storage import files

@@ -3,20 +3,21 @@
 import math
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from slca_sim.backends import get_backend
-from slca_sim.errors import SlcaError
+from slca_sim import checks
+from slca_sim.errors import ArgumentError, SlcaError
 from slca_sim.interrupts import uninterrupted
 from slca_sim.learning import diagnosis
-from slca_sim.learning.amplitudes import Cache
+from slca_sim.learning.amplitudes import fill
+from slca_sim.learning.feeds import Computing, Feed, Feeder
 from slca_sim.learning.journal import Journal
 from slca_sim.learning.learner import Learner
+from slca_sim.learning.moves import with_copies
 from slca_sim.learning.output import Output
-from slca_sim.learning.recipe import Recipe
+from slca_sim.learning.recipe import Afterwards, Recipe
 from slca_sim.learning.reports import Reporter
 from slca_sim.learning.resuming import check_same_run
 from slca_sim.learning.samples import Samples
@@ -24,13 +25,11 @@ from slca_sim.learning.splitting import Split
 from slca_sim.learning.start import blank_layers, started
 from slca_sim.learning.statistics import fit_preprocessing, require_known_values, value_range
 from slca_sim.machine import thread_count
-from slca_sim.model.arrays import length
 from slca_sim.model.hierarchy import Hierarchy, Model
 from slca_sim.model.layers import BaseLayer
-from slca_sim.model.link import Link, acting_link
+from slca_sim.model.link import Link
 from slca_sim.model.preprocessing import Preprocessing
 from slca_sim.progress import progress_bar
-from slca_sim.simulation.encode import encode
 from slca_sim.storage.trainingfile import History, TrainingRecord, read_training
 from slca_sim.version import __version__
 
@@ -42,24 +41,6 @@ LEAST_ENCODED = 512
 LEAST_ENCODED_PER_GROUP = 16
 
 
-@dataclass(frozen=True)
-class Computing:
-    """The options of `train` that say where the work runs, and whether it is shown."""
-
-    backend: str
-    threads: int | None
-    progress: bool | None
-
-
-@dataclass(frozen=True, eq=False)
-class Feed:
-    """What a layer's neurons see."""
-
-    training: Samples
-    monitored: Samples  # for reports
-    cache: Cache | None = None  # where an upper layer's training samples come from
-
-
 class Training:
     """`cleanup` takes the temporary files."""
 
@@ -69,10 +50,13 @@ class Training:
         self._recipe = recipe
         self._computing = computing
         self._output = output
-        self._cleanup = cleanup
-        self._engine = get_backend(computing.backend, computing.threads)
+        folder = output.path.parent if output else None
+        self._feeder = Feeder(recipe, data.training, computing, folder, cleanup)
+        self._engine = self._feeder.engine
         self._training = data.training
         self._held_out = data.held_out
+        if self._training.mask is not None:
+            _refuse_mask(recipe)
         require_known_values(self._training)
         self._blanks = blank_layers(recipe, self._training)
         self._info = {
@@ -85,8 +69,10 @@ class Training:
                 "threads": thread_count(computing.threads),
             },
         }
-        # The finished layers and their histories.
+        # What is finished.
         self._layers: list[BaseLayer] = []
+        self._links: list[Link] = []
+        self._decoders: list[np.ndarray | None] = []
         self._histories: list[History] = []
         self._latest: Learner | None = None  # the last one that has a report, without which it can't be saved
 
@@ -100,7 +86,7 @@ class Training:
             self._learn_to_file(self._output, earlier)
         for index, history in enumerate(self._histories):
             diagnosis.warn_if_worse(index, history)
-        return self._model(self._layers)
+        return self._model(self._layers, self._decoders)
 
     def _earlier_work(self, output: Output) -> TrainingRecord | None:
         path = output.earlier_file()
@@ -114,7 +100,7 @@ class Training:
         output.begin(earlier)
         try:
             self._learn_and_explain(output, earlier)
-            output.finish(TrainingRecord(self._model(self._layers), tuple(self._histories)))
+            output.finish(TrainingRecord(self._model(self._layers, self._decoders), tuple(self._histories)))
         except KeyboardInterrupt:
             with uninterrupted():
                 if self._latest and not output.finished:
@@ -134,10 +120,14 @@ class Training:
         if earlier:
             self._layers = list(earlier.model.layers[:-1])
             self._histories = list(earlier.histories[:-1])
+            if isinstance(earlier.model, Hierarchy):
+                self._links = list(earlier.model.links)
+                self._decoders = list(earlier.model.decoders[:-1])
             preprocessing = earlier.model.layers[0].preprocessing
         else:
             preprocessing = fit_preprocessing(self._recipe, self._training)
-        feed = self._first_feed(preprocessing)
+        monitored = self._held_out if self._held_out.count else self._training.first(FALLBACK_SAMPLES)
+        feed = self._feeder.lowest(replace(self._blanks[0], preprocessing=preprocessing), monitored)
         for index, settings in enumerate(self._recipe.layers):
             if index:
                 feed = self._linked_feed(index, feed)
@@ -150,7 +140,9 @@ class Training:
                 learner = self._new_learner(index, samples, preprocessing)
             reporter = Reporter(settings, feed.monitored, self._engine, self._recipe.encode_tol)
             self._learn(learner, reporter, self._label(index))
-            self._layers.append(learner.layer())
+            layer = _finished(learner.layer(), settings.afterwards)
+            self._decoders.append(self._feeder.learned_decoder(index, feed, layer))
+            self._layers.append(layer)
             self._histories.append(self._history(learner))
 
     def _learn(self, learner: Learner, reporter: Reporter, label: str) -> None:
@@ -177,7 +169,8 @@ class Training:
     def _save(self, learner: Learner) -> None:
         if self._output is None:
             return
-        model = self._model([*self._layers[: learner.index], learner.layer()])
+        layers = [*self._layers[: learner.index], learner.layer()]
+        model = self._model(layers, [*self._decoders[: learner.index], None])
         histories = (*self._histories[: learner.index], self._history(learner))
         self._output.save(TrainingRecord(model, histories, learner.checkpoint()))
 
@@ -203,67 +196,53 @@ class Training:
         learner.restore(earlier.checkpoint)
         return learner
 
-    def _first_feed(self, preprocessing: Preprocessing | None) -> Feed:
-        monitored = self._held_out if self._held_out.count else self._training.first(FALLBACK_SAMPLES)
-        if preprocessing is None:
-            return Feed(self._training, monitored)
-        boundary = self._blanks[0].geometry.boundary
-        return Feed(
-            self._training.preprocessed(preprocessing, boundary), monitored.preprocessed(preprocessing, boundary)
-        )
-
-    def _linked_feed(self, index: int, below: Feed) -> Feed:
-        cache = self._amplitudes(index, below.training)
-        return Feed(cache.samples, self._amplitudes(index, below.monitored).samples, cache)
-
     def _chosen_samples(self, index: int, feed: Feed) -> Samples:
         """Those that the layer learns from. An upper layer's are encoded now."""
         settings = self._recipe.layers[index]
         samples = feed.training.first(settings.samples or feed.training.count)
-        if feed.cache is None:
+        if settings.moved and feed.moved:
+            samples = with_copies(samples, feed.moved)
+        if index == 0:
             return samples
         # Samples that no batch would reach are not worth encoding.
         reached = sum(phase.length(samples.count) * phase.batch_size for phase in settings.phases)
         samples = samples.first(max(reached, LEAST_ENCODED_PER_GROUP * settings.groups, LEAST_ENCODED))
         with progress_bar(self._computing.progress, f"encoding for {self._label(index)}") as show_progress:
-            feed.cache.fill(samples.count, show_progress)
+            fill(samples, show_progress)
         return samples
 
-    def _amplitudes(self, index: int, below: Samples) -> Cache:
-        """The input of layer `index`, from that of the finished layer below."""
-        layer = replace(self._layers[index - 1], preprocessing=None, info={})
-        population = below.population(layer)
-        operator = population.operator
-        state_shape = operator.state_shape
-        shape = below.shape if operator.dense else operator.given_image[-1 - operator.dims :]
-        link = acting_link(self._link(index), operator.boundary)
-        tol = self._recipe.encode_tol
-        options: dict[str, Any] = {"backend": self._engine.name, "threads": self._computing.threads, "progress": False}
-
-        def linked(x: np.ndarray) -> np.ndarray:
-            if population.threshold.convex:
-                sigma = length(self._engine.solve(population, x, tol).a.reshape(-1, *state_shape))
-            else:
-                given = population.given(x)
-                values = operator.trim(given.x).reshape(len(x), *shape)
-                mask = None if given.mask is None else operator.trim(given.mask).reshape(values.shape)
-                sigma = encode(layer, values, mask=mask, tol=tol, **options).sigma
-            return link.apply(sigma)
-
-        folder = self._output.path.parent if self._output else None
-        return Cache(below, state_shape[:-1], linked, self._recipe.dtype, folder, self._cleanup)
-
-    def _link(self, index: int) -> Link:
-        return self._recipe.layers[index].link or Link()
+    def _linked_feed(self, index: int, below: Feed) -> Feed:
+        """It learns the link, unless a checkpoint had it."""
+        link = self._recipe.layers[index].link or Link()
+        feed = self._feeder.linked(below, self._layers[index - 1], link)
+        if len(self._links) < index:
+            self._links.append(self._feeder.learned_link(index, feed, link))
+        return self._feeder.projected(feed, self._links[index - 1])
 
     def _label(self, index: int) -> str:
         return f"layer {index}" if len(self._recipe.layers) > 1 else "training"
 
-    def _model(self, layers: list[BaseLayer]) -> Model:
+    def _model(self, layers: list[BaseLayer], decoders: list[np.ndarray | None]) -> Model:
         if len(self._recipe.layers) == 1:
             return layers[0]
         info = {name: layers[0].info[name] for name in ("input_shape", "input_range", *self._info)}
-        return Hierarchy(layers, links=[self._link(index) for index in range(1, len(layers))], info=info)
+        return Hierarchy(layers, links=self._links[: len(layers) - 1], decoders=decoders, info=info)
+
+
+def _finished(layer: BaseLayer, afterwards: Afterwards | None) -> BaseLayer:
+    return replace(layer, **checks.given(**vars(afterwards))) if afterwards else layer
+
+
+def _refuse_mask(recipe: Recipe) -> None:
+    """For the parts of a recipe that need every value of a sample."""
+    needs = ["moves"] if recipe.moves else []
+    for index, layer in enumerate(recipe.layers):
+        if layer.projection and layer.projection.pictorial:
+            needs.append(f"layers[{index}].projection.pictorial")
+        if layer.decoder:
+            needs.append(f"layers[{index}].decoder")
+    if needs:
+        raise ArgumentError(f"{needs[0]} needs every value of a sample, so it can't be learned under a mask")
 
 
 def _identity(samples: Samples) -> dict[str, object]:
