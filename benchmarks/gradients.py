@@ -1,4 +1,4 @@
-"""The figures of docs/gradients.md: the PyTorch module against the same loop under PyTorch's autograd.
+"""The PyTorch module against the same loop under PyTorch's autograd.
 
 Each time is that of a forward and a backward pass, for the gradients of the input, the basis and `lam`.
 """

@@ -1,4 +1,4 @@
-"""The figures of docs/learning.md, on one thread: python benchmarks/learning.py [shipped] [gratings] [rules]"""
+"""The figures of docs/results/learning.md, on one thread: python benchmarks/learning.py [shipped] [gratings] [rules]"""
 
 import argparse
 import time
