@@ -17,7 +17,7 @@ import slca_sim as slca
 from slca_sim.analysis import load_sweep
 from slca_sim.cli import main
 from slca_sim.cli.parsing import parser_of
-from slca_sim.learning import recipe
+from slca_sim.storage.settings import Section
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -105,7 +105,9 @@ def test_every_command_parses_even_if_it_is_not_run():
 
 def test_every_key_of_a_recipe_is_listed():
     page = (DOCS / "recipes.md").read_text("utf-8")
-    sections = (recipe.Recipe, recipe.DataRecipe, recipe.PreprocessingRecipe, recipe.LayerRecipe, recipe.Phase)
+    module = slca.Recipe.__module__
+    sections = [section for section in Section.__subclasses__() if section.__module__ == module]
+    assert len(sections) > 4
     keys = [field.name for section in sections for field in fields(section)]
     assert [key for key in keys if not re.search(rf"`\[*{key}\]*`", page)] == []
 
