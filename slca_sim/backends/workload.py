@@ -10,23 +10,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from slca_sim.backends import paths
-from slca_sim.model.features import Features
+from slca_sim.model.features import Features, Stepping
 from slca_sim.model.network import Network
 
 MARGIN = 2  # the card is taken only if it should be this many times as fast
 
-CPU_SKIPPING_GAIN = 15  # where silent groups are skipped
+CPU_SKIPPING_GAINS = {paths.WORKING_SET: 15, paths.REGIONS: 8, paths.FILTERED_WORKING_SET: 4}
 CPU_DOUBLE_COST = 2
-SKIPPING_PATHS = (paths.WORKING_SET, paths.FILTERED_WORKING_SET, paths.REGIONS)
 
 CARD_THREADS = 500  # that a full card is worth
-CARD_SKIPPING_GAIN = 4  # on the block path
+CARD_SKIPPING_GAIN = 4  # where the block path has working sets
+CARD_SKIPS_WITH = (paths.GPU_BLOCK.supports & paths.WORKING_SET.supports) - {Stepping.NOISE}
+MOST_BLOCK_NEURONS = 2048  # that any recent card holds in a block's shared memory
 CARD_DOUBLE_COST = 8  # it is 1 on some cards and 64 on others
 FULL_CARD_NEURONS = 2**17  # over all samples
 START_COST = 4e10  # importing CuPy, opening a context and testing it; always counted, so that a job goes one way
 LAUNCH_COST = 2e5
-LAUNCHES_PER_LAYER = 5  # in one evaluation, outside the block path
 BYTE_COST = 4  # to or from the card
+# Outside the block path, in one evaluation:
+LAUNCHES_PER_LAYER = 5
+NEURON_BYTE_COST = 0.15  # for each byte of the state, which passes through the card's memory about 12 times
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +51,7 @@ class Job:
 
     def _cpu_cost(self, threads: int) -> float:
         cost = self._multiply_adds * (CPU_DOUBLE_COST if self._is_double else 1)
-        if any(self.features <= path.supports for path in SKIPPING_PATHS):
-            cost /= CPU_SKIPPING_GAIN
+        cost /= max((gain for path, gain in CPU_SKIPPING_GAINS.items() if self.features <= path.supports), default=1)
         # A sample of a dense layer has one thread, while an image is shared out.
         is_dense = self.network.populations[0].operator.dense
         return cost / (min(threads, self.samples) if is_dense else threads)
@@ -57,13 +59,19 @@ class Job:
     def _card_cost(self) -> float:
         network = self.network
         filled = min(1, self.samples * network.size / FULL_CARD_NEURONS)
-        arithmetic = self._multiply_adds * (CARD_DOUBLE_COST if self._is_double else 1) / (CARD_THREADS * filled)
-        launches = self.evaluations * LAUNCHES_PER_LAYER * len(network.populations)
-        if self.features <= paths.GPU_BLOCK.supports:
-            arithmetic /= CARD_SKIPPING_GAIN
-            launches = 0
+        cost = self._multiply_adds * (CARD_DOUBLE_COST if self._is_double else 1) / (CARD_THREADS * filled)
+        if self.features <= CARD_SKIPS_WITH and network.size <= MOST_BLOCK_NEURONS:
+            cost /= CARD_SKIPPING_GAIN
+        else:
+            cost += self.evaluations * self._array_path_overhead
         copied = self.samples * (network.populations[0].operator.inputs + self.rows * network.size)
-        return START_COST + arithmetic + LAUNCH_COST * launches + BYTE_COST * copied * network.dtype.itemsize
+        return START_COST + cost + BYTE_COST * copied * network.dtype.itemsize
+
+    @property
+    def _array_path_overhead(self) -> float:
+        network = self.network
+        state_bytes = self.samples * network.size * network.dtype.itemsize
+        return LAUNCH_COST * LAUNCHES_PER_LAYER * len(network.populations) + NEURON_BYTE_COST * state_bytes
 
     @property
     def _is_double(self) -> bool:

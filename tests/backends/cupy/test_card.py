@@ -2,6 +2,7 @@
 
 import configparser
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,28 @@ def test_the_driver_describes_the_card_once(stand_in, monkeypatch):
     monkeypatch.delattr(runtime, "getDeviceProperties")
     second = slca.simulate(*random_problem(), 0.2, backend="cupy", **EULER)
     assert second.config["hardware"] == first.config["hardware"]
+
+
+JOBS = {
+    "simulate": lambda layer, x, backend: slca.simulate(layer, x, 0.5, backend=backend, **EULER).u,
+    "encode": lambda layer, x, backend: slca.encode(layer, x, tol=1e-12, backend=backend).a,
+    "gradient": lambda layer, x, backend: slca.basis_gradient(layer, x, steps=9, dt=0.2, backend=backend)[1],
+}
+
+
+@pytest.mark.parametrize("path", ["block", "array"])
+@pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
+def test_the_weights_stay_on_the_card_for_as_long_as_the_basis_is_the_same(stand_in, monkeypatch, path, job):
+    cupy = stand_in(path).cupy
+    layer, x = random_problem()
+    other, _ = random_problem(seed=1)
+    job(layer, x, "cupy")
+    uploads = []
+    monkeypatch.setattr(cupy, "array", lambda a, up=cupy.array, **how: uploads.append(a.size) or up(a, **how))
+    for model, is_new in ((layer, False), (replace(layer, lam=0.5), False), (other, True), (layer, False)):
+        uploads.clear()
+        close(job(model, x, "cupy"), job(model, x, "numpy"), 1e-5)
+        assert (layer.basis.size in uploads) == is_new
 
 
 def test_what_is_kept_follows_the_values_of_its_source():
