@@ -1,5 +1,6 @@
 """The page of one run, or of two side by side."""
 
+import json
 from collections.abc import Sequence
 
 from slca_sim.checks import Indices
@@ -18,12 +19,13 @@ SCRIPTS = ("charts.js", "choice.js", *(f"{panel}.js" for panel in PANELS), "run.
 def run_page(runs: Sequence[Run], samples: Indices | None) -> Page:
     packer = Packer(runs, samples)
     library, _ = plotly()
-    filling = packer.fill(MOST_BYTES - FRAME_BYTES - len(library))
+    layers = [[wording.layer_facts(view) for view in views] for views in zip(*packer.views, strict=True)]
+    filling = packer.fill(MOST_BYTES - FRAME_BYTES - len(library) - len(json.dumps(layers)))
     data = {
         "t": exact(packer.overlap.t[filling.times]),
         "sharedTimes": len(packer.overlap.t),
         "tolerances": TOLERANCES,
-        "layers": [[wording.layer_facts(view) for view in views] for views in zip(*packer.views, strict=True)],
+        "layers": layers,
         "samples": filling.samples,
         "atoms": filling.atoms,
     }
@@ -33,7 +35,7 @@ def run_page(runs: Sequence[Run], samples: Indices | None) -> Page:
         SCRIPTS,
         data,
         charts=True,
-        title=" against ".join(names) if any(run.path for run in runs) else ("A run", "Two runs")[len(runs) - 1],
+        title=wording.title(runs),
         runs=list(zip(wording.LETTERS, names, map(wording.run_summary, runs), strict=False)),
         settings=wording.differing_settings(runs),
         notes=wording.notes(runs, packer, filling),

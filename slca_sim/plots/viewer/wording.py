@@ -20,7 +20,14 @@ SAME_INPUT = 1e-6  # relative to its peak; float32 rounds by less
 
 
 def run_name(run: Run) -> str:
-    return run.path.name if run.path else "a run"
+    return run.path.name if run.path else ""
+
+
+def title(runs: Sequence[Run]) -> str:
+    names = [run_name(run) for run in runs]
+    if all(names):
+        return " against ".join(names)
+    return "Two runs" if len(runs) > 1 else "A run"
 
 
 def run_summary(run: Run) -> str:
@@ -147,10 +154,12 @@ def _of_thinning(packer: Packer, filling: Filling) -> Iterator[str]:
     for view, groups in zip(packer.views[0], overlap.groups, strict=True):
         operator = view.population.operator
         units = len(groups) * operator.rows * operator.cols
-        if thinning.most_units(view) < units:
+        most = thinning.most_units(view)
+        if most < units:
+            which = "most active" if view.has("sigma") or view.has("a") else "first"
             yield (
-                f"Thinned{_in_layer(view)} to each sample's {thinning.most_units(view)} most active of {units:,} "
-                "groups. The reconstruction, the totals and the rivals still count them all."
+                f"Thinned{_in_layer(view)} to each sample's {most} {which} of {units:,} groups. "
+                "The reconstruction, the totals and the rivals still count them all."
             )
 
 

@@ -190,6 +190,18 @@ def test_a_capped_sample_has_no_values_from_its_cap_on(view):
     assert page.number("#sigma-now") == printed(run.sigma[1, 0, int(page.chosen("#group"))])
 
 
+def test_a_run_that_went_unstable_shows_its_start_and_its_growth(view, tmp_path):
+    exciting = p_layer("float32", lateral=-4 * np.eye(4))
+    with pytest.raises(slca.SlcaError):
+        simulate(exciting, P_X, 100.0, method="euler", dt=0.05, save_at=51, out=tmp_path / "grown.h5")
+    run = slca.load_run(tmp_path / "grown.h5.partial")
+    page = view(run)
+    assert page.text("#notes").startswith("The run is unstable")
+    for row in (1, 5):
+        go_to_row(page, row)
+        assert page.number("#strength-now") == printed(np.linalg.norm(run.u[row, 0, 0]))
+
+
 def test_two_runs_part_where_a_lesion_begins(view):
     x = [0.1 * P_X, P_X]  # the first is silent
     steps = {"method": "euler", "dt": 0.125, "save_at": 9}
@@ -198,7 +210,7 @@ def test_two_runs_part_where_a_lesion_begins(view):
     lesioned = simulate(p_layer(), x, **events, **steps)
     page = view(intact, lesioned)
     page.choose("#sample", "sample 1")
-    assert page.text("#dispute") == "A group is first active in one run only at t = 2.5, led by group 0."
+    assert page.text("#dispute") == "Group 0 is the first active in only one run, at t = 2.5."
     assert page.text("#beyond") == "first at t = 3.5, led by group 1."
     page.click("#go-beyond")
     assert (page.number("#t-now"), page.chosen("#group")) == (3.5, "1")

@@ -1,6 +1,5 @@
 // Each group's amplitude now: as a stem in a dense layer, and in a convolution as a dot at its position.
 
-const OTHER_GROUPS = "#9AA0A6";
 const LARGEST_DOT = 16; // pixels across
 const SPREAD_IN_A_CELL = 0.8;
 
@@ -18,7 +17,7 @@ class AmplitudePanel {
     setText("active-now", number(choice.track.active?.at(choice.row), 9));
     if (!choice.track.sigma) return;
     const isDense = choice.facts.grid.length === 0;
-    const strokes = choice.strokes(OTHER_GROUPS);
+    const strokes = choice.strokes(MUTED);
     const shown = this.dots(choice, choice.track, isDense, (place) => strokes[place]);
     const traces = isDense ? [this.stems(shown), shown] : [shown];
     if (choice.otherTrack?.sigma) {
@@ -52,7 +51,7 @@ class AmplitudePanel {
       x: x.flatMap((group) => [group, group, null]),
       y: y.flatMap((sigma) => [0, sigma, null]),
       mode: "lines",
-      line: { color: OTHER_GROUPS, width: 1 },
+      line: { color: MUTED, width: 1 },
       hoverinfo: "skip",
     };
   }

@@ -10,6 +10,7 @@ async function loadPlotly() {
 
 function axis(title, options = {}) {
   return {
+    type: "linear",
     title: { text: title, standoff: 4 },
     gridcolor: "#EEEEEE",
     zerolinecolor: "#DDDDDD",
@@ -21,16 +22,32 @@ function axis(title, options = {}) {
   };
 }
 
+/** The curves without their zeros, and a logarithmic y axis for them. If the first has only zeros, it is linear. */
+function logarithmic(traces, title) {
+  if (peak(traces[0].y) === 0) return [traces, { yaxis: axis(title) }];
+  const positive = traces.map((trace) => ({ ...trace, y: trace.y.map((value) => (value > 0 ? value : NaN)) }));
+  const values = positive.flatMap((trace) => trace.y).filter(Number.isFinite);
+  const decades = Math.log10(Math.max(...values) / Math.min(...values));
+  // Left alone, Plotly would then label every digit, and the labels would overlap.
+  const dtick = decades > 0.6 && decades < 2 ? "D2" : undefined;
+  return [positive, { yaxis: axis(title, { type: "log", dtick }) }];
+}
+
 /** A curve over time. */
-function line(choice, values, name, stroke, { width = 1.5, dash = "solid", shape = "linear", simplify = false } = {}) {
+function line(choice, values, name, stroke, { width = 1.5, dash = "solid", shape = "linear" } = {}) {
   return {
     x: choice.t,
     y: values,
     mode: choice.t.length > 1 ? "lines" : "markers",
-    line: { color: stroke, width, dash, shape, simplify },
+    line: { color: stroke, width, dash, shape, simplify: false },
     marker: { color: stroke },
     hovertemplate: `${name}<br>%{y} at t = %{x}<extra></extra>`,
   };
+}
+
+/** A dashed line at one height. */
+function level(choice, height, name, stroke) {
+  return line(choice, choice.t.map(() => height), name, stroke, { width: 1, dash: "dash" });
 }
 
 /** One curve for the run that is shown, and a dotted one for any other. `valuesOf` takes a track. */
@@ -91,7 +108,7 @@ class TimeChart extends Chart {
   }
 
   draw(choice, traces, layout) {
-    const xaxis = axis("time", { type: choice.logTime ? "log" : "linear", hoverformat: ".4~g" });
+    const xaxis = axis("time", { hoverformat: ".4~g", ...(choice.logTime ? { type: "log", dtick: 1 } : {}) });
     super.draw(choice, traces, { xaxis, ...layout });
   }
 

@@ -72,6 +72,10 @@ class Choice {
     return units.map((unit) => ({ unit, place: this.placeOf(unit) }));
   }
 
+  get strengthName() {
+    return this.facts.nonnegative ? "‖max(u, 0)‖" : "‖u‖";
+  }
+
   /** A chart keeps its zoom for as long as this stays the same. */
   get zoomKey() {
     return `${this.#unpackedKey} ${this.logTime}`;

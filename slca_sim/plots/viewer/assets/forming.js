@@ -15,7 +15,8 @@ class FormingPanel {
   }
 
   *sentences({ track, facts }, picture) {
-    const [low, high] = track.limits.map((limit) => number(limit));
+    const isNearlyZero = (limit) => Math.abs(limit) < 1e-5 * this.reach(track);
+    const [low, high] = track.limits.map((limit) => number(isNearlyZero(limit) ? 0 : limit));
     const reach = number(this.reach(track));
     if (facts.number > 0) yield "The input comes from the amplitudes of the layer below.";
     yield isCurves(picture) ? `The input spans ${low} to ${high}.` : `Black is ${low} and white is ${high}.`;
@@ -46,8 +47,7 @@ class FormingPanel {
   }
 
   paint(id, picture, limits, shade, blank) {
-    if (isCurves(picture)) return paintCurves(byId(id), [{ picture }], limits);
-    byId(id).style.imageRendering = "";
-    paintPixels(byId(id), picture, shade, blank);
+    if (isCurves(picture)) paintCurves(byId(id), [{ picture }], limits);
+    else paintPixels(byId(id), picture, shade, blank);
   }
 }

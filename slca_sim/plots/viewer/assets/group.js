@@ -5,15 +5,15 @@ const WIDEST_SMALL_ATOM = 32; // pixels
 const POINTS_ON_A_CIRCLE = 96;
 
 /** A canvas for each of a group's atoms, all on one scale. Above the lowest layer they are weights, so signed. */
-function atomCanvases(choice, place) {
+function atomCanvases(choice, place, curveSize) {
   const stack = choice.atoms.get(place);
   const limit = peak(stack.values) || 1;
   const shade = choice.facts.number > 0 ? signedShade(limit) : plainShade([-limit, limit]);
   return range(stack.shape[0]).map((member) => {
     const canvas = element("canvas");
     const picture = pictureAt(stack, member);
-    if (isCurves(picture)) paintCurves(canvas, [{ picture }], [-limit, limit], ATOM_CURVE_CANVAS);
-    else paintPixels(canvas, picture, shade);
+    if (isCurves(picture)) paintCurves(canvas, [{ picture }], [-limit, limit], curveSize);
+    else paintPixels(canvas, picture, shade, RGB.faint);
     canvas.title = `member ${member}`;
     canvas.style.borderColor = colour(member);
     canvas.classList.toggle("large", canvas.width > WIDEST_SMALL_ATOM);
@@ -27,23 +27,25 @@ class GroupPanel {
 
   draw(choice) {
     const { track } = choice;
-    byId("atoms").replaceChildren(...atomCanvases(choice, choice.place));
+    byId("atoms").replaceChildren(...atomCanvases(choice, choice.place, ATOM_CURVE_CANVAS));
+    setText("strength-name", choice.strengthName);
     setShown("sigma-reading", track.sigma);
     setShown("strength-reading", track.u);
     setShown("path", track.u);
     if (!track.u) return;
 
     this.paths = this.pathsOf(choice, track);
+    this.otherPaths = choice.otherTrack?.u ? this.pathsOf(choice, choice.otherTrack) : [];
     const sizes = this.paths.map(peak);
-    this.plane = range(sizes.length).sort((one, other) => sizes[other] - sizes[one]).slice(0, 2).sort((a, b) => a - b);
+    const largestFirst = range(sizes.length).sort((one, other) => sizes[other] - sizes[one]);
+    this.plane = largestFirst.slice(0, 2).sort((one, other) => one - other);
     this.planeChart.shown = this.plane.length === 2;
     setText("plane-key", this.planeKey(choice));
 
-    const others = choice.otherTrack?.u ? this.pathsOf(choice, choice.otherTrack) : [];
     const linesOf = (paths, dash) =>
       paths.map((path, member) => line(choice, path, `member ${member}`, colour(member), { dash }));
-    this.otherPaths = others;
-    this.memberChart.draw(choice, [...linesOf(this.paths, "solid"), ...linesOf(others, "dot")], { yaxis: axis("u") });
+    const traces = [...linesOf(this.paths, "solid"), ...linesOf(this.otherPaths, "dot")];
+    this.memberChart.draw(choice, traces, { yaxis: axis("u") });
   }
 
   /** Each member's u over time, without any padding. */

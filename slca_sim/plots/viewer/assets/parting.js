@@ -13,34 +13,44 @@ class PartingPanel {
     setShown("parting", parting);
     if (!parting) return;
     byId("tolerance").onchange = () => choice.set({});
-    const level = byId("tolerance").selectedIndex;
+    const index = byId("tolerance").selectedIndex;
+    const beyond = parting.beyond[index];
     setText("peak", this.peakSentence(parting));
-    this.tell(choice, "beyond", parting.beyond[level], "first at", "never.");
-    const undisputed = parting.knowsActivity ? "The same groups are active in both throughout." : "";
-    this.tell(choice, "dispute", parting.dispute, "A group is first active in one run only at", undisputed);
+    setText("beyond", this.beyondSentence(choice, beyond));
+    setText("dispute", this.disputeSentence(choice, parting));
+    this.offer(choice, "go-beyond", beyond);
+    this.offer(choice, "go-dispute", parting.dispute);
 
-    const traces = [line(choice, parting.distance.column(), "distance", COLOURS[0])];
-    const tolerance = page.tolerances[level];
-    if (tolerance) traces.push(line(choice, choice.t.map(() => tolerance), "tolerance", INK, { width: 1, dash: "dash" }));
-    const type = parting.peak.at(0) > 0 ? "log" : "linear";
-    this.chart.draw(choice, traces, { yaxis: axis(`relative distance in ${parting.variable}`, { type }) });
+    const distance = line(choice, parting.distance.column(), "distance", COLOURS[0]);
+    const tolerance = level(choice, page.tolerances[index], "tolerance", INK);
+    this.chart.draw(choice, ...logarithmic([distance, tolerance], `relative distance in ${parting.variable}`));
   }
 
   peakSentence({ variable, compared, peak: largest }) {
     if (compared === 0) return "At no time do both runs have values for this sample.";
-    const times = compared < page.sharedTimes ? `the ${compared} times at which both have values` : `all ${compared} times`;
+    const times = compared < page.sharedTimes ? `the ${compared} times that both reached` : `all ${compared} times`;
     if (largest.at(0) === 0) return `In this sample, ${variable} is identical at ${times}.`;
-    return `In this sample, over ${times}, ${variable} differs by up to ${number(largest.at(0))} of its greatest length.`;
+    const distance = number(largest.at(0));
+    return `In this sample, over ${times}, ${variable} differs by up to ${distance} of its greatest length.`;
   }
 
-  /** Describe a moment, and let its button go there. */
-  tell(choice, id, moment, opening, otherwise) {
-    setShown(`go-${id}`, moment);
-    if (!moment) return setText(id, otherwise);
-    const hasUnit = moment.unit >= 0;
-    setText(id, `${opening} t = ${number(moment.t, 6)}${hasUnit ? `, led by group ${choice.nameOf(moment.unit)}` : ""}.`);
-    const place = hasUnit ? choice.placeOf(moment.unit) : choice.place;
-    byId(`go-${id}`).onclick = () => choice.set({ row: moment.row, place });
+  beyondSentence(choice, moment) {
+    if (!moment) return "never.";
+    const leader = moment.unit >= 0 ? `, led by group ${choice.nameOf(moment.unit)}` : "";
+    return `first at t = ${number(moment.t, 6)}${leader}.`;
+  }
+
+  disputeSentence(choice, { dispute, knowsActivity }) {
+    if (!dispute) return knowsActivity ? "At these times, the same groups are active in both." : "";
+    return `Group ${choice.nameOf(dispute.unit)} is the first active in only one run, at t = ${number(dispute.t, 6)}.`;
+  }
+
+  /** Let a button go to a moment, if there is one. */
+  offer(choice, id, moment) {
+    setShown(id, moment);
+    if (!moment) return;
+    const place = moment.unit >= 0 ? choice.placeOf(moment.unit) : choice.place;
+    byId(id).onclick = () => choice.set({ row: moment.row, place });
   }
 
   move(choice) {

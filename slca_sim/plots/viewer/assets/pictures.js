@@ -3,10 +3,12 @@
 // Okabe and Ito's palette, as in the package's figures.
 const COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"];
 const FAINT = "#C8C8C8";
+const MUTED = "#9AA0A6";
 const INK = "#222222";
 const RGB = {
   black: [0, 0, 0],
   white: [255, 255, 255],
+  faint: [225, 225, 225],
   unknown: [143, 199, 234],
   positive: [178, 24, 43],
   negative: [33, 102, 172],
@@ -46,13 +48,14 @@ function paintPixels(canvas, { values, height, width, channels }, shade, blank) 
     if (rgb) image.data.set([...rgb, 255], 4 * index);
   }
   Object.assign(canvas, { width, height });
+  canvas.classList.remove("curves");
   canvas.getContext("2d").putImageData(image, 0, 0);
 }
 
 /** Each of `curves` is { picture, stroke }, in order from the back. Without a stroke, each channel has its colour. */
 function paintCurves(canvas, curves, [low, high], size = CURVE_CANVAS) {
   Object.assign(canvas, size);
-  canvas.style.imageRendering = "auto";
+  canvas.classList.add("curves");
   const pen = canvas.getContext("2d");
   pen.lineWidth = 2;
   for (const { picture, stroke } of curves) {

@@ -1,6 +1,7 @@
 // The groups that inhibit the chosen one.
 
 const MOST_ATOMS_IN_A_ROW = 4;
+const RIVAL_CURVE_CANVAS = { width: 64, height: 44 };
 
 class RivalPanel {
   chart = new TimeChart("rival-chart");
@@ -18,7 +19,7 @@ class RivalPanel {
     const traces = rivals.map(({ unit }, rank) =>
       line(choice, this.curves[rank], `group ${choice.nameOf(unit)}`, colour(rank)),
     );
-    const together = line(choice, track.totalInhibition.column(place), "all groups together", OTHER_GROUPS);
+    const together = line(choice, track.totalInhibition.column(place), "all groups together", MUTED);
     this.chart.draw(choice, [together, ...traces], { yaxis: axis("inhibition") });
     this.fillTable(choice);
   }
@@ -40,7 +41,7 @@ class RivalPanel {
     button.onclick = () => choice.set({ place });
     const name = element("td", button);
     name.style.borderColor = colour(rank);
-    const atoms = isKept ? atomCanvases(choice, place).slice(0, MOST_ATOMS_IN_A_ROW) : [];
+    const atoms = isKept ? atomCanvases(choice, place, RIVAL_CURVE_CANVAS).slice(0, MOST_ATOMS_IN_A_ROW) : [];
     return element("tr", name, element("td", ...atoms), element("td"), element("td"));
   }
 

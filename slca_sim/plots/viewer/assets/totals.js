@@ -26,12 +26,11 @@ class GapPanel {
     if (!gap) return;
     const traces = linesOfRuns(choice, (track) => track.gap?.column(), "gap", COLOURS[0]);
     const floor = gapFloor.at(0);
-    if (gap.values.some((value) => value < floor)) {
-      traces.push(line(choice, choice.t.map(() => floor), "floor", OTHER_GROUPS, { width: 1, dash: "dash" }));
+    if (gap.values.some((value) => value > 0 && value < floor)) {
+      traces.push(level(choice, floor, "floor", MUTED));
       setText("gap-key", "Below the dashed line, it may be integration error or rounding.");
     }
-    const type = peak(gap.values) > 0 ? "log" : "linear";
-    this.chart.draw(choice, traces, { yaxis: axis("gap / energy", { type }) });
+    this.chart.draw(choice, ...logarithmic(traces, "gap / energy"));
   }
 
   move(choice) {
