@@ -15,6 +15,10 @@ from selenium.webdriver.support.wait import WebDriverWait
 PROGRAMS = ("chromium", "google-chrome", "chromium-browser")
 WIDE = (1440, 1100)
 PATIENCE = 120  # seconds, for a machine that is busy
+UNTIL_DRAWN = """const [done] = arguments;
+    const check = () => document.body.getAttribute('aria-busy') !== 'true' && done();
+    new MutationObserver(check).observe(document.body, {attributes: true});
+    check()"""
 
 
 class Browser:
@@ -33,6 +37,7 @@ class Browser:
         options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")  # no network, whatever the machine has
         options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
         self.driver = webdriver.Chrome(options, webdriver.ChromeService(driver))
+        self.driver.set_script_timeout(PATIENCE)
 
     def open(self, path, size=WIDE):
         self.resize(*size)
@@ -44,11 +49,11 @@ class Browser:
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
 
     def wait_until(self, condition):
-        WebDriverWait(self.driver, PATIENCE, poll_frequency=0.03).until(lambda _: condition())
+        WebDriverWait(self.driver, PATIENCE, poll_frequency=0.1).until(lambda _: condition())
 
     def settle(self):
         """Wait for the page, and fail if it has logged an error or been refused something."""
-        self.wait_until(lambda: self.run("return document.body.getAttribute('aria-busy')") != "true")
+        self.driver.execute_async_script(UNTIL_DRAWN)
         assert [entry["message"] for entry in self.driver.get_log("browser") if entry["level"] == "SEVERE"] == []
 
     def run(self, script, *arguments):

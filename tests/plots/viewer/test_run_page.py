@@ -190,7 +190,8 @@ def test_a_capped_sample_has_no_values_from_its_cap_on(view):
     assert page.number("#sigma-now") == printed(run.sigma[1, 0, int(page.chosen("#group"))])
 
 
-def test_a_run_that_went_unstable_shows_its_start_and_its_growth(view, tmp_path):
+def test_a_run_that_went_unstable_shows_its_start_and_its_growth(view, tmp_path, monkeypatch):
+    monkeypatch.setattr("slca_sim.simulation.recorder.BLOCK_BYTES", 1)
     exciting = p_layer("float32", lateral=-4 * np.eye(4))
     with pytest.raises(slca.SlcaError):
         simulate(exciting, P_X, 100.0, method="euler", dt=0.05, save_at=51, out=tmp_path / "grown.h5")

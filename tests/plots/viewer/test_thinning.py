@@ -10,7 +10,7 @@ from slca_sim.results import contents
 from tests.support.problems import P_X, conv_problem, p_layer, random_problem
 
 
-def test_a_page_keeps_within_its_size_and_says_how(view, monkeypatch, tmp_path):
+def test_a_page_keeps_within_its_size_and_says_how(view, monkeypatch, page_file):
     most_bytes = len(pages.plotly()[0]) + run_page.FRAME_BYTES + 100_000
     monkeypatch.setattr(run_page, "MOST_BYTES", most_bytes)
     monkeypatch.setattr(thinning, "MOST_UNITS", 10)
@@ -18,7 +18,7 @@ def test_a_page_keeps_within_its_size_and_says_how(view, monkeypatch, tmp_path):
     layer, x = conv_problem(samples=12, channels=1, lam=0.3)
     run = slca.simulate(layer, x, 3.0, method="euler", dt=0.01, noise=0.1, save_at="steps", backend="numpy")
     page = view(run)
-    assert (tmp_path / "page.html").stat().st_size <= most_bytes
+    assert page_file.stat().st_size <= most_bytes
 
     times, energy = page.curves("#energy-chart")[0]
     assert np.isin(times, run.t).all() and (times[0], times[-1]) == (0, 3)

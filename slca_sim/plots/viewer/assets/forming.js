@@ -19,7 +19,7 @@ class FormingPanel {
     const [low, high] = track.limits.map((limit) => number(isNearlyZero(limit) ? 0 : limit));
     const reach = number(this.reach(track));
     if (facts.number > 0) yield "The input comes from the amplitudes of the layer below.";
-    yield isCurves(picture) ? `The input spans ${low} to ${high}.` : `Black is ${low} and white is ${high}.`;
+    yield isCurves(picture) ? `The scale runs from ${low} to ${high}.` : `Black is ${low} and white is ${high}.`;
     if (!track.reconstruction) yield "The code was not recorded, so there is no reconstruction.";
     else if (isCurves(picture) || picture.channels > 1) yield `The residual's scale is ±${reach}.`;
     else yield `The residual is red at +${reach} and blue at −${reach}.`;
