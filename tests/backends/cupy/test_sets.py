@@ -248,12 +248,16 @@ def test_a_set_grows_to_the_steady_state(cupy_backend, no_fallback, dtype, optio
     is_certified(layer, x, 1e-5, start=a[::-1].copy())
 
 
-@on_either_card
-def test_what_the_kernel_can_not_solve_goes_to_the_general_solver(cupy_backend):
-    layer, x = sparse_problem(features=600, lam=0.2)
-    solution = is_certified(layer, x * [[1], [0.08]], 1e-2)
-    active = np.count_nonzero(solution.a.reshape(2, 70, 3).any(axis=-1), axis=-1)
-    assert active[0] > 64 and active[1] < 16
+def test_a_sample_that_is_too_active_for_a_set_goes_to_the_general_solver(stand_in):
+    stand_in()
+    layer, x = random_problem(samples=2)
+    solution = is_certified(layer, x * [[3], [0.5]])
+    active = np.count_nonzero(solution.a.reshape(2, 6, 2).any(axis=-1), axis=-1)
+    assert active[0] > 4 > active[1] > 0
+
+
+@on_a_quick_card
+def test_so_do_atoms_that_are_too_short_for_the_weights(backend):
     # Beside the identity, `W` has no digits left for these atoms.
     layer, x = random_problem()
     is_certified(replace(layer, basis=1e-9 * layer.basis, lam=0.6e-9), x)

@@ -20,6 +20,7 @@ struct Set {
     Coupling coupling;
     int slots;    // whole warps
     int sources;  // the first slots, which alone may send
+    int in_tile;  // packs of them whose weights are in the tile
 
     // In shared memory.
     int* neurons;  // of each slot
@@ -94,6 +95,7 @@ INLINE void choose_groups(Set& set, const float* scores, int wanted, float highe
     int groups = set.coupling.neurons / MEMBERS;
     set.slots = slots_for(wanted);
     set.sources = 0;
+    set.in_tile = 0;
     EACH_OWN_SLOT(slot, set) set.neurons[slot] = NOBODY;
     float least = cut_off(scores, groups, wanted, highest, scratch);
     int candidates = list_where(list, groups, [&](int group) { return scores[group] >= least; });
@@ -125,19 +127,19 @@ INLINE Pack gathered(const Set& set, int pack, int neuron) {
     return weights;
 }
 
-INLINE int packs_in_tile(const Set& set) { return min(set.sources / PACK_NUMBERS, set.room / set.slots); }
-
 // Let at least the first `count` slots send.
 INLINE void widen_sources(Set& set, int count) {
     if (count <= set.sources) return;
-    int loaded = packs_in_tile(set);
+    int loaded = set.in_tile;
     set.sources = min(rounded_up(count, SOURCES_AT_ONCE), set.slots);
-    int needed = packs_in_tile(set);
+    set.in_tile = min(set.sources / PACK_NUMBERS, set.room / set.slots);
     EACH_OWN_SLOT(slot, set) {
         int neuron = set.neurons[slot];
         if (neuron == NOBODY) continue;
 #pragma unroll 4
-        for (int pack = loaded; pack < needed; ++pack) set.tile[pack * set.slots + slot] = gathered(set, pack, neuron);
+        for (int pack = loaded; pack < set.in_tile; ++pack) {
+            set.tile[pack * set.slots + slot] = gathered(set, pack, neuron);
+        }
     }
 }
 
@@ -152,12 +154,11 @@ INLINE void add_products(Pack& sums, const Pack& sent, const Pack& weights) {
 INLINE real received(const Set& set, int slot, int neuron) {
     if (neuron == NOBODY) return 0;
     const Pack* sent = reinterpret_cast<const Pack*>(set.sent);
-    int in_tile = packs_in_tile(set);
     Pack sums = {};
 #pragma unroll 4
-    for (int pack = 0; pack < in_tile; ++pack) add_products(sums, sent[pack], set.tile[pack * set.slots + slot]);
+    for (int pack = 0; pack < set.in_tile; ++pack) add_products(sums, sent[pack], set.tile[pack * set.slots + slot]);
 #pragma unroll 2
-    for (int pack = in_tile; pack < set.sources / PACK_NUMBERS; ++pack) {
+    for (int pack = set.in_tile; pack < set.sources / PACK_NUMBERS; ++pack) {
         add_products(sums, sent[pack], gathered(set, pack, neuron));
     }
     real total = 0;

@@ -183,7 +183,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
 
 // The certificate of the reference, from the residual itself, since the sums through the coupling can lose digits.
 // Each sample has a row of `certificates`: its energy, and its gap.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     certify_codes(OBJECTIVE_PARAMETERS, const double* x, const double* residuals, int inputs, const double* a,
                   const double* correlations, double* certificates) {
     Residual residual = {};
