@@ -25,8 +25,8 @@ INLINE Stretch lay_out_shared_memory(Sample& sample, int shared_bytes) {
 
 // It returns after the work of about `attempts` steps, so that the host can show progress and hear Ctrl-C.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
-    block_steps(RUN_PARAMETERS, const real* coupling, const real* reach, double silent_up_to, real* tape_u, real* tape_a,
-                int* last_active, int skipped, int shared_bytes, int attempts) {
+    block_steps(RUN_PARAMETERS, const real* coupling, const real* reach, double silent_up_to, real* tape_u,
+                real* tape_a, int* last_active, int skipped, int shared_bytes, int attempts) {
     long long offset = sample_offset(plan);
     Sample sample = this_sample(RUN_ARGUMENTS);
     if (sample.progress.leg_done) return;

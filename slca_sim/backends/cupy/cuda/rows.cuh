@@ -3,7 +3,6 @@
 #include "threads.cuh"
 
 constexpr int PACK_NUMBERS = PACK_BYTES / sizeof(real);
-constexpr int ROWS_IN_FLIGHT = 8;  // asked for at once, to hide the latency of the cache
 
 // What the widest load brings.
 struct __align__(PACK_BYTES) Pack {
@@ -75,6 +74,8 @@ INLINE int list_where(const List& list, int bound, Test passes) {
 // `factors_of(row)` points to a row's factor in each sum, and `take(neuron, sums)` gets each column of the result.
 template <int SUMS, class Factors, class Take>
 INLINE void add_rows(const Coupling& coupling, const List& rows, int count, Factors factors_of, Take take) {
+    // So many are asked for at once, to hide the latency of the cache. More sums leave them fewer registers.
+    constexpr int ROWS_IN_FLIGHT = SUMS == 1 ? 8 : 6;
     const Pack* matrix = reinterpret_cast<const Pack*>(coupling.values);
     int packs = coupling.width / PACK_NUMBERS;
     for (int pack = threadIdx.x; pack < packs; pack += blockDim.x) {

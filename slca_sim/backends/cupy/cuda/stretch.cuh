@@ -138,7 +138,8 @@ INLINE bool step_set(Sample& sample, Stretch& stretch) {
             progress.rejected += 1;
         }
         propose_step(sample, error);
-        if (attempt == MOST_STRETCH_STEPS || progress.t >= plan.end || status_of(plan, progress) != RUNNING) return true;
+        bool might_stop = progress.t >= plan.end || status_of(plan, progress) != RUNNING;
+        if (might_stop || attempt == MOST_STRETCH_STEPS) return true;
         if (progress.t >= plan.until) return false;
 
         progress.looks_unstable = 0;
