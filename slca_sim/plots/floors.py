@@ -7,6 +7,7 @@ from slca_sim.plots import style
 
 CUT_OFF = "lines end where integration error or rounding begins"
 PALE = "pale lines are integration error or rounding"
+ROOM_FOR_A_NOTE = 0.1  # of the lines' range
 LATE_SHARE = 4  # one time in so many, at the end, shows the level at which a line is left
 CLEAR_OF_JITTER = 10  # times that level
 
@@ -40,6 +41,7 @@ def excess_name(excess: np.ndarray, floor: np.ndarray) -> str:
 def explain(ax: Axes, text: str, shown: np.ndarray, values: np.ndarray) -> None:
     """Say so in the panel, if any of `values` is not among those `shown`."""
     if (np.isnan(shown) & np.isfinite(values)).any():
+        ax.set_ymargin(ROOM_FOR_A_NOTE)
         ax.text(0.99, 0.99, text, ha="right", va="top", fontsize=7, color=style.MUTED, transform=ax.transAxes)
 
 

@@ -3,13 +3,14 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from slca_sim.analysis.dynamics.spectra import DecayRate, Spectrum
 from slca_sim.plots import style
 from slca_sim.plots.arguments import expect
 
 MOST_LEAK_LINES = 4  # more distinct rates of silent neurons are drawn as one band
+NARROW_SPAN = (3, 100)  # of the fastest rate over the slowest, for which ticks at 1, 2 and 5 suit
 PREDICTION_HEADROOM = 10  # its line is cut off at this many times the trajectory's highest speed
 
 
@@ -54,6 +55,10 @@ def _in_order(ax: Axes, rates: np.ndarray, leaks: np.ndarray) -> None:
     everything = np.concatenate([rates, levels])
     if everything.min() > 0:
         style.logarithmic(ax, everything)
+        if NARROW_SPAN[0] < everything.max() / everything.min() < NARROW_SPAN[1]:
+            ax.yaxis.set_minor_locator(LogLocator(subs=(2, 5)))
+            ax.yaxis.set_major_formatter("{x:g}")
+            ax.yaxis.set_minor_formatter("{x:g}")
     style.caption(ax, x="mode, slowest first", y="decay rate (−eigenvalue)")
 
 
