@@ -69,8 +69,10 @@ def axes(layout: str, dims: int) -> str:
 def shape_advice(shape: Shape, dims: int) -> str:
     """Sentences on each thing that an array of this shape may be, which was given as a `ConvLayer`'s basis."""
     others = [reading for reading in readings(np.broadcast_to(0, shape), dims) if reading.layout != OWN]
-    likely = [reading for reading in others if reading.is_square] or others
+    likely = [reading for reading in others if reading.is_square or dims == 1]
     advice = [f"If it holds {one}, use ConvLayer.from_kernels(..., layout={one.layout!r})." for one in likely]
+    if len(shape) == dims + 1:
+        advice.append(f"If it is {shape[0]} atoms with one channel, use basis[:, None, ..., None].")
     if len(shape) == dims + 2:
         advice.append(f"If it is {shape[0]} groups of {shape[1]} with one channel, use basis[..., None].")
     if (len(shape), dims) == (4, 2):
@@ -80,6 +82,8 @@ def shape_advice(shape: Shape, dims: int) -> str:
 
 def basis_of_kernels(kernels: object, layout: str, group_size: int, dims: int) -> np.ndarray:
     """(groups, members, *window, channels), from an array or a tensor."""
+    if hasattr(kernels, "detach"):  # a module's weights, which NumPy can't read while they have a gradient
+        kernels = kernels.detach().cpu()
     array = checks.real_array("kernels", kernels)
     layout = checks.choice("layout", layout, LAYOUTS)
     stack = kernels_in("kernels", array, layout, checks.integer("dims", dims, at_most=2)).stack

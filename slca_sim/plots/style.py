@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatterSciNotation, LogLocator
 from numpy.typing import ArrayLike
@@ -33,6 +34,7 @@ PANEL = (5.6, 3.6)
 MOST_INCHES = 500
 FEWEST_TIMES_FOR_A_CURVE = 12
 CROWDED_DECADES = (0.5, 2.0)  # over such a span, Matplotlib's own minor labels overlap along x
+SHORT_NUMBERS = (1e-3, 1e5)
 
 
 def new_figure(size: Size = PANEL) -> Figure:
@@ -177,7 +179,7 @@ def logarithmic(ax: Axes, values: ArrayLike, absent: str = "", *, axis: Literal[
         set_scale = ax.set_xscale if axis == "x" else ax.set_yscale
         set_scale("log", nonpositive="mask")
         if axis == "x":
-            _thin_minor_labels(ax, finite[finite > 0])
+            thin_log_labels(ax.xaxis, finite[finite > 0])
     elif absent and not finite.size:
         explain_empty(ax, absent, height=0.7)
 
@@ -192,10 +194,16 @@ def logarithmic_time(ax: Axes, times: ArrayLike) -> None:
     first = later.min() if later.min() < last else last / 10
     ax.set_xscale("log", nonpositive="clip")
     ax.set_xlim(first, last)
-    _thin_minor_labels(ax, np.array([first, last]))
+    thin_log_labels(ax.xaxis, np.array([first, last]))
 
 
-def _thin_minor_labels(ax: Axes, places: np.ndarray) -> None:
-    if CROWDED_DECADES[0] < np.ptp(np.log10(places)) < CROWDED_DECADES[1]:
-        ax.xaxis.set_minor_locator(LogLocator(subs=(2, 5)))
-        ax.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))
+def thin_log_labels(axis: Axis, places: np.ndarray) -> None:
+    """Over a decade or two, label only 1, 2 and 5, and as plain numbers where those are short."""
+    if not CROWDED_DECADES[0] < np.ptp(np.log10(places)) < CROWDED_DECADES[1]:
+        return
+    axis.set_minor_locator(LogLocator(subs=(2, 5)))
+    if SHORT_NUMBERS[0] <= places.min() and places.max() <= SHORT_NUMBERS[1]:
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("{x:g}")
+    else:
+        axis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))

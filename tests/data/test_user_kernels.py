@@ -96,7 +96,7 @@ def test_pytorchs_kernels_give_its_drive(dims):
     weights = torch.tensor(PYTORCH if dims == 2 else PYTORCH[..., 0])
     x = torch.tensor(RANDOM.standard_normal((2, 3, *COLOUR[:dims])))
     drive = getattr(torch.nn.functional, f"conv{dims}d")(x, weights, stride=2, padding=1).movedim(1, -1)
-    layer = slca.ConvLayer.from_kernels(weights, 0.1, layout="pytorch", dims=dims, stride=2, padding=1)
+    layer = slca.ConvLayer.from_kernels(weights.requires_grad_(), 0.1, layout="pytorch", dims=dims, stride=2, padding=1)
     assert_allclose(layer.rhs(np.zeros((*drive.shape, 1)), x.movedim(1, -1))[..., 0], drive)
 
 

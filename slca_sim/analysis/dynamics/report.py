@@ -59,6 +59,8 @@ class LayerReport:
 
 @dataclass(frozen=True, eq=False)
 class Report:
+    """All the analyses of a run, with one `LayerReport` a layer in `layers`."""
+
     name: str  # of the run's file; empty for a run in memory
     status: str
     config: dict[str, Any]

@@ -77,8 +77,9 @@ def drifting_gratings(
             `lam`; if groups differ in that, of the median among those that are not 0.
         orientations, phases: How many, evenly spaced.
         frequencies: In cycles a pixel; by default 8, from one cycle a window up to 0.35.
-        shape: The (height, width) or (length,) of a `ConvLayer`'s input. By default it just holds every position
-            that overlaps the middle one.
+        shape: The (height, width) or (length,) of a `ConvLayer`'s input. By default it holds every position that
+            overlaps the middle one, and all that overlap those. Competition reaches further, so a single group's
+            response can change with the size, while medians over groups change little.
         backend, threads, progress: As in `simulate`.
     """
     screen = Screen.of(layer, shape)

@@ -12,6 +12,8 @@ from slca_sim.model.arrays import Shape, ratio
 from slca_sim.model.layers import ConvLayer, Layer
 from slca_sim.model.preprocessing import Preprocessing
 
+RINGS = 2  # the middle position's rivals, and theirs
+
 
 @dataclass(frozen=True, eq=False)
 class Screen:
@@ -43,10 +45,11 @@ class Screen:
         geometry = layer.geometry
         window = np.array(geometry.window)
         stride = np.array(geometry.stride)
+        reach = (window - 1) // stride * stride  # to the farthest window that overlaps one
         if size is None:
             whitens_one_size = layer.preprocessing and layer.preprocessing.whitening is not None
             size = geometry.trained_shape[: layer.dims] if whitens_one_size else ()
-            size = size or tuple((window + 2 * ((window - 1) // stride) * stride).tolist())
+            size = size or tuple((window + 2 * RINGS * reach).tolist())
         size = tuple(checks.integer("shape", length) for length in np.ravel(np.array(size, object)))
         if len(size) != layer.dims or np.any(size < window):
             raise ArgumentError(f"shape is {size}, but it must be at least that of a kernel, {geometry.window}")

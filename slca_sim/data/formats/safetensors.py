@@ -31,7 +31,7 @@ def _other(kind: str) -> str | None:
     """As `keys.Entry.other`."""
     if kind in _READABLE:
         return None
-    return "complex numbers" if kind.startswith("C") else f"the type {kind}, which NumPy lacks (save it as float32)"
+    return "complex numbers" if kind.startswith("C") else f"the type {kind}, which must be saved again as float32"
 
 
 def _array(path: Path, name: str) -> Contents:

@@ -3,14 +3,14 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from slca_sim.analysis.dynamics.spectra import DecayRate, Spectrum
 from slca_sim.plots import style
 from slca_sim.plots.arguments import expect
 
 MOST_LEAK_LINES = 4  # more distinct rates of silent neurons are drawn as one band
-NARROW_SPAN = (3, 100)  # of the fastest rate over the slowest, for which ticks at 1, 2 and 5 suit
+ROOM_FOR_THE_LEGEND = 0.25
 PREDICTION_HEADROOM = 10  # its line is cut off at this many times the trajectory's highest speed
 
 
@@ -29,7 +29,7 @@ def spectrum(result: Spectrum, *, ax: Axes | None = None) -> Figure:
     else:
         _in_order(ax, -modes, -leaks)
     style.caption(ax, f"Spectrum with {result.active} active groups: stiffness {result.stiffness:.3g}")
-    style.legend(ax)
+    style.legend(ax, frameon=True)  # or its dot would pass for a mode
     return figure
 
 
@@ -39,6 +39,7 @@ def _in_the_plane(ax: Axes, modes: np.ndarray, leaks: np.ndarray) -> None:
         places = np.unique(leaks)
         ax.plot(places, np.zeros_like(places), "|", color=style.MUTED, zorder=1, label=_name_of_leaks(leaks))
     ax.axvline(0, color=style.MUTED, linewidth=0.8)
+    ax.set_ymargin(ROOM_FOR_THE_LEGEND)
     style.caption(ax, x="real part of the eigenvalue", y="imaginary part")
 
 
@@ -55,10 +56,7 @@ def _in_order(ax: Axes, rates: np.ndarray, leaks: np.ndarray) -> None:
     everything = np.concatenate([rates, levels])
     if everything.min() > 0:
         style.logarithmic(ax, everything)
-        if NARROW_SPAN[0] < everything.max() / everything.min() < NARROW_SPAN[1]:
-            ax.yaxis.set_minor_locator(LogLocator(subs=(2, 5)))
-            ax.yaxis.set_major_formatter("{x:g}")
-            ax.yaxis.set_minor_formatter("{x:g}")
+        style.thin_log_labels(ax.yaxis, everything)
     style.caption(ax, x="mode, slowest first", y="decay rate (−eigenvalue)")
 
 

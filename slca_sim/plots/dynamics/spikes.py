@@ -56,7 +56,7 @@ def _raster(result: Firing, ax: Axes | None, *, log_time: bool = False) -> Figur
     ax.set_ylim(senders + 0.5, 0.5)
     ax.set_yticks([])  # ranks would be taken for the neurons' indices
     if (result.size < 0).any():
-        place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 2, "borderaxespad": 0}
+        place = {"loc": "lower right", "ncols": 2, "frameon": True}  # where the rarest senders are
         style.legend(ax, markerscale=8 / look["markersize"], handletextpad=0, columnspacing=0.5, **place)
     return figure
 

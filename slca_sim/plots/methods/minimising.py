@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation
 
 from slca_sim.analysis.methods.optimisers import OptimiserComparison
 from slca_sim.plots import style
@@ -10,6 +11,7 @@ from slca_sim.plots.arguments import expect
 
 NAMES = {"slca": "SLCA (Euler)", "ista": "ISTA", "fista": "FISTA", "gradient": "descent on (σ, θ)"}
 FLOOR = 1e-9  # of the relative excess energy: the accuracy of the minimum itself
+LABEL_INCHES = 0.45  # that the ticks and the label of an x axis take
 STABILITY_LIMIT = 2  # of step × L
 
 
@@ -47,7 +49,8 @@ def _final_excesses(ax: Axes, result: OptimiserComparison, excess: np.ndarray, c
     style.logarithmic(ax, steps, axis="x")
     title = f"After {excess.shape[2] - 1} iterations"
     style.caption(ax, title, f"step × L, with L = {result.lipschitz:.3g}", "median of E / least E − 1")
-    style.legend(ax, loc="upper left", bbox_to_anchor=(0, -0.14), ncols=3)
+    below_the_label = ax.transAxes + ScaledTranslation(0, -LABEL_INCHES, ax.figure.dpi_scale_trans)
+    style.legend(ax, loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=below_the_label, ncols=2)
 
 
 def _best_courses(ax: Axes, result: OptimiserComparison, excess: np.ndarray, ceiling: float) -> None:

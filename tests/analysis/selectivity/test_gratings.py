@@ -54,11 +54,11 @@ def test_windows_that_do_not_overlap_answer_as_a_dense_layer(shape):
 def test_overlapping_neighbours_compete_with_the_middle_position():
     layer = slca.ConvLayer(unit_atoms(np.random.default_rng(1), 2, 2, 4, 4, 1), 0.5, stride=2, threshold="elastic:1")
     result = drifting_gratings(layer, orientations=1, frequencies=0.25, phases=6, backend="numpy")
-    # The image has 3 × 3 positions, and a window holds one whole cycle, whose length is √8.
-    waves = np.cos(np.pi / 2 * (np.arange(8) - 2) - result.phase[:, None]) * 8 * 0.5 / np.sqrt(8)
-    images = np.repeat(waves[:, None], 8, axis=1)
-    together = slca.encode(layer, images, backend="numpy").a[:, 1, 1]
-    alone = slca.encode(layer, images[:, 2:6, 2:6], backend="numpy").a[:, 0, 0]
+    # The image has 5 × 5 positions, and a window holds one whole cycle, whose length is √8.
+    waves = np.cos(np.pi / 2 * (np.arange(12) - 4) - result.phase[:, None]) * 8 * 0.5 / np.sqrt(8)
+    images = np.repeat(waves[:, None], 12, axis=1)
+    together = slca.encode(layer, images, backend="numpy").a[:, 2, 2]
+    alone = slca.encode(layer, images[:, 4:8, 4:8], backend="numpy").a[:, 0, 0]
     np.testing.assert_allclose(result.a, together.swapaxes(0, 1), atol=0.02)
     assert np.abs(together - alone).max() > 0.1
 
