@@ -20,11 +20,11 @@ PICTURES = slca.Layer(np.eye(4).reshape(2, 2, 2, 2), 1.0)
 
 @cache
 def run(**options):
-    return slca.simulate(p_layer(), P_X, 4, **{"save_at": 21} | NUMPY | options)
+    return slca.simulate(p_layer(), P_X, 4, **{"save_at": 21} | options)
 
 
 def spiking():
-    return run(neuron="delta", dt=0.125, save_at=9)
+    return run(neuron="delta", dt=0.125, save_at=9, **NUMPY)
 
 
 # For each plot, what it is given.

@@ -9,7 +9,7 @@ from slca_sim import analysis, plots
 from slca_sim.plots.runs import view
 from tests.support.problems import P_ENERGY, P_X, chattering, hierarchy_problem, p_layer
 
-ACCURATE = {"rtol": 1e-10, "atol": 1e-12, "backend": "numpy"}
+ACCURATE = {"rtol": 1e-10, "atol": 1e-12}
 T = np.linspace(0, 4, 21)
 # Problem P's energy lies above its least by half the square of what σ lacks of 4.
 EXCESS = (4 - np.maximum(-5 * np.expm1(-T) - 1, 0)) ** 2 / 2
@@ -38,7 +38,7 @@ def test_the_excess_begins_at_the_last_change():
 
 
 def test_rounding_is_not_drawn_as_excess():
-    run = slca.simulate(p_layer("float32"), P_X, 40, method="rk4", dt=0.1, save_at=41, backend="numpy")
+    run = slca.simulate(p_layer("float32"), P_X, 40, method="rk4", dt=0.1, save_at=41)
     drawn = first_line(plots.energy(run, excess=True))
     shown = np.isfinite(drawn)
     assert shown[:7].all() and not shown[10:].any()
@@ -55,11 +55,11 @@ def test_an_energy_that_rises_to_rest_is_named_as_a_magnitude():
     run = slca.simulate(model, x[:1], 2, save_at=5, **ACCURATE)
     figure = plots.energy(run, layer=2, excess=True)
     assert figure.axes[0].get_ylabel() == "|E − E*|"
-    assert first_line(figure)[0] == pytest.approx(slca.encode(model, x[:1], tol=1e-10, backend="numpy")[2].energy[0])
+    assert first_line(figure)[0] == pytest.approx(slca.encode(model, x[:1], tol=1e-10)[2].energy[0])
 
 
 def test_a_sample_that_never_rests_is_counted():
-    run = slca.simulate(*chattering(), 1, method="euler", dt=0.05, backend="numpy")
+    run = slca.simulate(*chattering(), 1, method="euler", dt=0.05)
     figure = plots.energy(run, excess=True)
     assert np.isnan(first_line(figure)).all() and "1 with no steady state" in figure.axes[0].get_title("left")
 
