@@ -33,7 +33,7 @@ DASHES = ("-", "--", ":", "-.")
 PANEL = (5.6, 3.6)
 MOST_INCHES = 500
 FEWEST_TIMES_FOR_A_CURVE = 12
-CROWDED_DECADES = (0.5, 2.0)  # over such a span, Matplotlib's own minor labels overlap along x
+CROWDED_DECADES = (0.5, 2.0)  # over such a span, Matplotlib's own minor labels overlap, or are too few
 SHORT_NUMBERS = (1e-3, 1e5)
 
 
@@ -178,8 +178,7 @@ def logarithmic(ax: Axes, values: ArrayLike, absent: str = "", *, axis: Literal[
     if (finite > 0).any():
         set_scale = ax.set_xscale if axis == "x" else ax.set_yscale
         set_scale("log", nonpositive="mask")
-        if axis == "x":
-            thin_log_labels(ax.xaxis, finite[finite > 0])
+        _thin_labels(ax.xaxis if axis == "x" else ax.yaxis, finite[finite > 0])
     elif absent and not finite.size:
         explain_empty(ax, absent, height=0.7)
 
@@ -194,10 +193,10 @@ def logarithmic_time(ax: Axes, times: ArrayLike) -> None:
     first = later.min() if later.min() < last else last / 10
     ax.set_xscale("log", nonpositive="clip")
     ax.set_xlim(first, last)
-    thin_log_labels(ax.xaxis, np.array([first, last]))
+    _thin_labels(ax.xaxis, np.array([first, last]))
 
 
-def thin_log_labels(axis: Axis, places: np.ndarray) -> None:
+def _thin_labels(axis: Axis, places: np.ndarray) -> None:
     """Over a decade or two, label only 1, 2 and 5, and as plain numbers where those are short."""
     if not CROWDED_DECADES[0] < np.ptp(np.log10(places)) < CROWDED_DECADES[1]:
         return

@@ -10,7 +10,7 @@ from slca_sim.plots import style
 from slca_sim.plots.arguments import expect
 
 MOST_LEAK_LINES = 4  # more distinct rates of silent neurons are drawn as one band
-ROOM_FOR_THE_LEGEND = 0.25
+ROOM_FOR_THE_LEGEND = 0.3  # of the panel's range
 PREDICTION_HEADROOM = 10  # its line is cut off at this many times the trajectory's highest speed
 
 
@@ -39,7 +39,8 @@ def _in_the_plane(ax: Axes, modes: np.ndarray, leaks: np.ndarray) -> None:
         places = np.unique(leaks)
         ax.plot(places, np.zeros_like(places), "|", color=style.MUTED, zorder=1, label=_name_of_leaks(leaks))
     ax.axvline(0, color=style.MUTED, linewidth=0.8)
-    ax.set_ymargin(ROOM_FOR_THE_LEGEND)
+    low, high = ax.get_ylim()
+    ax.set_ylim(top=high + ROOM_FOR_THE_LEGEND * (high - low))
     style.caption(ax, x="real part of the eigenvalue", y="imaginary part")
 
 
@@ -56,7 +57,6 @@ def _in_order(ax: Axes, rates: np.ndarray, leaks: np.ndarray) -> None:
     everything = np.concatenate([rates, levels])
     if everything.min() > 0:
         style.logarithmic(ax, everything)
-        style.thin_log_labels(ax.yaxis, everything)
     style.caption(ax, x="mode, slowest first", y="decay rate (−eigenvalue)")
 
 

@@ -12,6 +12,7 @@ from slca_sim.results.run import Run
 
 MOST_LINES = 32
 LEAD_IN = 1.2  # a logarithmic axis begins at the time of the first spike, over this
+ROOM_FOR_THE_LEGEND = 0.16  # of the ticks' height
 RASTER_POINTS = 170  # the height that the ticks share
 TICK_POINTS = (1.0, 9.0)  # the least and the greatest height of one
 
@@ -56,7 +57,8 @@ def _raster(result: Firing, ax: Axes | None, *, log_time: bool = False) -> Figur
     ax.set_ylim(senders + 0.5, 0.5)
     ax.set_yticks([])  # ranks would be taken for the neurons' indices
     if (result.size < 0).any():
-        place = {"loc": "lower right", "ncols": 2, "frameon": True}  # where the rarest senders are
+        ax.set_ylim(bottom=(1 + ROOM_FOR_THE_LEGEND) * senders + 0.5)
+        place = {"loc": "lower right", "ncols": 2, "frameon": True}
         style.legend(ax, markerscale=8 / look["markersize"], handletextpad=0, columnspacing=0.5, **place)
     return figure
 
