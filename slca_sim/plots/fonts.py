@@ -22,7 +22,7 @@ class PaperFigure(Figure):
 
         if isinstance(fname, PdfPages):
             # It embeds its fonts when it closes, under the user's settings, and every page must agree with those.
-            super().savefig(fname, **options)
+            super().savefig(fname, **options)  # type: ignore[arg-type]
             return
         with text_as_text():
             super().savefig(fname, **options)

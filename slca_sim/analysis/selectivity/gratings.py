@@ -106,7 +106,7 @@ def drifting_gratings(
         for part in batches(len(cycles), phases * screen.numbers):
             x = np.concatenate([screen.cycle(*cycle, gratings.phase, length_in_window) for cycle in cycles[part]])
             code = encode(screen.bare_layer, x, tol=GAP, backend=backend, threads=threads, progress=False)
-            codes.append(code.a[:, *screen.position].copy())
+            codes.append(screen.read(code.a))
             report(part.stop / len(cycles))
     by_grating = (len(gratings.frequency), len(gratings.orientation), phases)
     return _responses(gratings, np.concatenate(codes).reshape(*by_grating, layer.groups, layer.members))

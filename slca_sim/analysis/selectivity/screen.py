@@ -69,6 +69,12 @@ class Screen:
         layer = self.bare_layer
         return math.prod(self.shape) + layer.geometry.operator(self.shape, layer.dtype).neurons
 
+    def read(self, a: np.ndarray) -> np.ndarray:
+        """(samples, groups, members) at the position, as a copy that lets the whole code go."""
+        for place in self.position:
+            a = a.take(place, axis=1)
+        return a
+
     def cycle(self, frequency: float, orientation: float, phases: np.ndarray, length: float) -> np.ndarray:
         """One grating as the neurons see it, (phases, *shape), with this root-mean-square `length` in the window.
 

@@ -145,12 +145,12 @@ def _run_offer(stored: Run) -> Offer:
     def of_samples(draw: Callable[..., Figure], sample: int | None = None, **options: int) -> Figure:
         return draw(stored, samples=sample, **options)
 
-    def cost(sample: int | None = None, **options: bool) -> Figure:
-        return plots.spike_cost(spike_cost(stored, samples=sample), **options)
+    def cost(sample: int | None = None, log_time: bool = False) -> Figure:
+        return plots.spike_cost(spike_cost(stored, samples=sample), log_time=log_time)
 
-    def settling(sample: int | None = None, layer: int = 0, **options: bool) -> Figure:
+    def settling(sample: int | None = None, layer: int = 0, excess: bool = False, log_time: bool = False) -> Figure:
         samples = stored.samples[:CONVERGING_SAMPLES] if sample is None else sample
-        return plots.convergence(convergence(one_layer(layer), samples=samples), **options)
+        return plots.convergence(convergence(one_layer(layer), samples=samples), excess=excess, log_time=log_time)
 
     def modes(sample: int | None = None, layer: int | None = None) -> Figure:
         source = stored if layer is None else one_layer(layer)

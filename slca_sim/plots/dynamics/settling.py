@@ -34,6 +34,8 @@ def convergence(
     _falling(distance, result, result.distance, result.resolution, "no steady state")
     if result.tol > np.finfo(np.float64).eps:  # a finer one would only squeeze the curves into the top of the panel
         distance.axhline(result.tol, color=style.MUTED, linestyle=":", linewidth=1)
+        if distance.get_yscale() == "log":  # its ticks must suit the line too
+            style.logarithmic(distance, np.append(result.distance, result.tol))
 
     samples = len(result.samples)
     path = "" if result.exact else " along the run's own steps"
