@@ -12,11 +12,14 @@ from numpy.typing import ArrayLike
 from slca_sim import checks
 from slca_sim.analysis.hierarchy.decoding import checked_samples, encode_layers
 from slca_sim.analysis.scoring import graph
+from slca_sim.analysis.scoring.consensus import Consensus
 from slca_sim.analysis.scoring.sources import TYPICAL_SAMPLES, CountingEncoder, ModelSource
 from slca_sim.backends import limited_blas
 from slca_sim.errors import ArgumentError
-from slca_sim.model.hierarchy import Model
+from slca_sim.model.hierarchy import Hierarchy, Model
+from slca_sim.model.link import acting_link, linked_rows
 from slca_sim.progress import progress_bar
+from slca_sim.simulation.encode import Code
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,8 +46,8 @@ def cluster(
 ) -> Clusters:
     """Sort the samples into clusters by their amplitudes in every layer. It sees no label.
 
-    In each layer, a sample is joined to the ten whose amplitudes are most like its own. The clusters are the parts of
-    that graph between which the fewest edges run. The search for neighbours grows with the square of the samples.
+    In each layer, and after each link's projection, a sample is joined to the ten that are most like it. The clusters
+    are the parts of that graph between which the fewest edges run. The time grows with the square of the samples.
 
     Args:
         model: A layer or a hierarchy.
@@ -63,23 +66,48 @@ def cluster(
     typical = samples[:: math.ceil(len(samples) / TYPICAL_SAMPLES)]
     with limited_blas(threads), progress_bar(progress, "clustering") as report:
         counting = CountingEncoder(encoder, report, total=len(typical) + len(samples))
-        blocks = ModelSource(model, counting, typical).features(samples)
-        _check_enough_are_coded(blocks[0], clusters)
-        (found,) = clusters_by_seed(blocks, clusters, [seed])
+        inputs = ProjectedInputs(model)
+        amplitudes = ModelSource(model, counting, typical).features(samples, inputs)
+        _check_enough_are_coded(amplitudes[0], clusters)
+        (found,) = clusters_by_seed(amplitudes, inputs.blocks, clusters, [seed])
     return found
 
 
-def clusters_by_seed(blocks: Sequence[np.ndarray], count: int, seeds: Sequence[int]) -> list[Clusters]:
-    """From one block of features a layer. A sample without a code has no neighbours, and goes to the largest."""
-    coded = np.flatnonzero(blocks[0].any(axis=1))
-    if len(coded) <= count:
-        return [Clusters(np.zeros(len(blocks[0]), np.intp), math.nan) for _ in seeds]
-    edges = reduce(operator.add, (graph.neighbour_graph(block[coded], count) for block in blocks))
+class ProjectedInputs:
+    """An `Observer` that keeps what each link with a projection passes up."""
+
+    def __init__(self, model: Model) -> None:
+        links = model.links if isinstance(model, Hierarchy) else ()
+        self._links = {
+            index: acting_link(link, model.layers[index].geometry.boundary)
+            for index, link in enumerate(links)
+            if link.projection is not None
+        }
+        self._chunks: list[list[np.ndarray]] = []
+
+    def __call__(self, x: np.ndarray, codes: Sequence[Code]) -> None:
+        self._chunks.append([linked_rows(link, codes[below].sigma) for below, link in self._links.items()])
+
+    @property
+    def blocks(self) -> list[np.ndarray]:
+        return [np.concatenate(chunks) for chunks in zip(*self._chunks, strict=True)]
+
+
+def clusters_by_seed(
+    amplitudes: Sequence[np.ndarray], inputs: Sequence[np.ndarray], count: int, seeds: Sequence[int]
+) -> list[Clusters]:
+    """From blocks of features, lowest first. A sample without a code has no neighbours, and goes to the largest."""
+    coded = amplitudes[0].any(axis=1)
+    if coded.sum() <= count:
+        return [Clusters(np.zeros(len(coded), np.intp), math.nan) for _ in seeds]
+    edges = reduce(operator.add, (graph.neighbour_graph(block[coded], count) for block in (*amplitudes, *inputs)))
+    consensus = Consensus([block[coded] for block in amplitudes])
     result = []
     for seed in seeds:
         parts = graph.least_cut(edges, count, np.random.default_rng(seed))
+        parts = consensus.mended(parts, graph.edges_to_parts(edges, parts, count) > 0)
         by_size = np.argsort(-np.bincount(parts), kind="stable")
-        labels = np.zeros(len(blocks[0]), np.intp)
+        labels = np.zeros(len(coded), np.intp)
         labels[coded] = np.argsort(by_size)[parts]
         result.append(Clusters(labels, graph.normalised_cut(edges, parts, count)))
     return result

@@ -11,7 +11,7 @@ from slca_sim import checks
 from slca_sim.analysis.hierarchy.decoding import encode_layers, peak_of, psnr, redraw, removes_means, takes_signals
 from slca_sim.analysis.scoring import baselines, robustness
 from slca_sim.analysis.scoring.attacking import AttackExam
-from slca_sim.analysis.scoring.clustering import clusters_by_seed
+from slca_sim.analysis.scoring.clustering import ProjectedInputs, clusters_by_seed
 from slca_sim.analysis.scoring.controls import random_control
 from slca_sim.analysis.scoring.probes import Probe
 from slca_sim.analysis.scoring.scores import Curves, Evaluation, layer_name
@@ -25,6 +25,7 @@ from slca_sim.simulation.encode import Code
 
 ROBUST_SAMPLES = 1000
 CLUSTER_SEEDS = 5
+RELEARNING_SAMPLES = 20_000  # for the random control's projections; each costs two more encodings
 LARGEST_SEED = 2**32 - 1  # that scikit-learn takes
 
 
@@ -46,7 +47,7 @@ def evaluate(
     """Linear probes, clustering, sparsity, PSNR and robustness, each beside its controls. It needs scikit-learn.
 
     One control is the raw pixels. The other is the same architecture with random bases, whose `lam` is lowered in
-    any layer that would be less active than the model's.
+    any layer that would be less active than the model's, and whose projections and decoders are learned again.
 
     Args:
         x, labels: The samples that the probes learn from, and one class for each.
@@ -54,7 +55,7 @@ def evaluate(
         label_counts: How many labels the probes get: by default 100, 1,000, 10,000 and all.
         robust_samples: How many test samples are shifted, rotated and made noisy; 0 leaves that out.
         attack_samples: How many test samples are attacked, at rising sizes in the L∞ and L2 norms.
-        seed: Draws the split, the labels, the random bases and the noise.
+        seed: Draws the split, the labels, the random bases, the noise and the clusters' starts.
         tol, backend, threads, progress: As in `encode`.
     """
     baselines.require_sklearn()
@@ -63,12 +64,13 @@ def evaluate(
     attack_samples = checks.integer("attack_samples", attack_samples, at_least=0)
     train, scored = split(model, x, labels, test, seed)
     counts = checked_label_counts(label_counts, train.classes)
+    unlabelled = train.x[:RELEARNING_SAMPLES]
     train = train.part(slice(max(counts)))
     exam = _Exam(train, scored, counts, robust_samples, seed, takes_signals(model))
     encoder = partial(encode_layers, tol=tol, backend=backend, threads=threads, progress=False)
 
     with limited_blas(threads), progress_bar(progress, "evaluating") as report:
-        control = random_control(model, train.x, seed, encoder)
+        control = random_control(model, unlabelled, seed, encoder, backend=backend, threads=threads)
         samples_a_model = TYPICAL_SAMPLES + len(train.x) + exam.samples_shown
         counting = CountingEncoder(encoder, report, total=2 * samples_a_model)
         exam.score("model", ModelSource(model, counting, train.x[:TYPICAL_SAMPLES]))
@@ -89,6 +91,7 @@ def evaluate(
         robust_samples=len(exam.disturbed.x),
         robust_labels=exam.robust_labels,
         random_lam=[np.asarray(layer.lam).tolist() for layer in control.layers],
+        random_samples=len(unlabelled),
         peak=exam.peak,
         seed=seed,
         tol=tol,
@@ -122,20 +125,16 @@ class _Exam:
         return len(self.test.x) + (1 + disturbances) * len(self.disturbed.x)
 
     def score(self, name: str, source: Source) -> None:
-        """The training samples' features are most of the memory, and are dropped on return."""
         learned = source.features(self.train.x)
         probes = {view: Probe(learned[layers], self.train.classes) for view, layers in source.views.items()}
-        observe = partial(self._score_codes, name, source) if isinstance(source, ModelSource) else None
-        blocks = source.features(self.test.x, observe)
+        blocks, inputs = self._test_features(name, source)
         self.result.probe[name] = {
-            view: {
-                count: probes[view].accuracy(count, blocks[layers], self.test.classes) for count in self.label_counts
-            }
-            for view, layers in source.views.items()
+            view: self._by_label_count(probes[view], blocks[layers]) for view, layers in source.views.items()
         }
-        self._score_clusters(name, blocks)
         if self.result.robustness:
             self._score_robustness(name, source, probes)
+        del learned, probes  # they are most of the memory
+        self._score_clusters(name, blocks, inputs)
 
     def score_mean_image(self, mean: np.ndarray, *, with_own_mean: bool) -> None:
         """The control gets whatever the model's pictures get for free."""
@@ -145,6 +144,16 @@ class _Exam:
             images = images - mean.mean() + x.mean(axis=tuple(range(1, x.ndim)), keepdims=True)
         self.result.psnr["pixels"] = {"mean image": float(psnr(images, x, self.peak).mean())}
         self.result.uses["mean image"] = "only this image's own mean" if with_own_mean else "nothing of this image"
+
+    def _test_features(self, name: str, source: Source) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The blocks that the probes read, and the outputs of any projections. A model's codes are scored meanwhile."""
+        if not isinstance(source, ModelSource):
+            return source.features(self.test.x), []
+        inputs = ProjectedInputs(source.model)
+        return source.features(self.test.x, inputs, partial(self._score_codes, name, source)), inputs.blocks
+
+    def _by_label_count(self, probe: Probe, blocks: list[np.ndarray]) -> dict[int, float]:
+        return {count: probe.accuracy(count, blocks, self.test.classes) for count in self.label_counts}
 
     def _score_codes(self, name: str, source: ModelSource, x: np.ndarray, codes: Sequence[Code]) -> None:
         """Add a chunk of the test samples to the mean activity and PSNR."""
@@ -157,13 +166,13 @@ class _Exam:
             decibels[drawn.name] = decibels.get(drawn.name, 0) + float(drawn.psnr.sum()) / total
             self.result.uses[drawn.name] = drawn.uses
 
-    def _score_clusters(self, name: str, blocks: list[np.ndarray]) -> None:
+    def _score_clusters(self, name: str, blocks: list[np.ndarray], inputs: list[np.ndarray]) -> None:
         classes = self.test.classes
         count = len(np.unique(classes))
         stock = baselines.stock_clusters(blocks[-1], count, self.seed)
         scores = {method: baselines.matched_accuracy(found, classes) for method, found in stock.items()}
-        seeds = range(self.seed, self.seed + CLUSTER_SEEDS)
-        by_seed = [baselines.matched_accuracy(one.labels, classes) for one in clusters_by_seed(blocks, count, seeds)]
+        clusters = clusters_by_seed(blocks, inputs, count, range(self.seed, self.seed + CLUSTER_SEEDS))
+        by_seed = [baselines.matched_accuracy(one.labels, classes) for one in clusters]
         self.result.clustering[name] = scores | {"cluster": float(np.median(by_seed))}
         self.result.cluster_seeds[name] = by_seed
 

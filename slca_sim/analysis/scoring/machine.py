@@ -4,6 +4,7 @@ It minimises `½‖W‖² + ½ Σ max(0, 1 − sign·score)²` over samples and 
 class and −1 for the others. Only the samples near a boundary count, so only those are copied and solved for.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -14,6 +15,7 @@ SLACK = 0.2  # samples so near to their margins are taken along, since the solut
 IGNORED_LOSS = 0.01  # the share of the loss that may lie in samples that were left out
 PRECISION = 1e-4  # the descent ends at a step that gains less than this share
 MOST_STEPS = 500
+SCALING_SAMPLES = 2000
 
 Blocks = Sequence[np.ndarray]  # each (samples, features)
 
@@ -23,6 +25,17 @@ class Scaling(NamedTuple):
 
     means: Sequence[np.ndarray]
     gains: Sequence[float]
+
+    @classmethod
+    def standard(cls, blocks: Blocks) -> Self:
+        """Each block gets a mean of 0 and a mean square length of 1, in some evenly spaced samples."""
+        typical = [block[:: math.ceil(len(block) / SCALING_SAMPLES)] for block in blocks]
+        variances = [float(block.var(axis=0, dtype=np.float64).sum()) or 1.0 for block in typical]
+        return cls([block.mean(axis=0, dtype=np.float64) for block in typical], [one**-0.5 for one in variances])
+
+    def strengthened(self, strengths: Sequence[float]) -> "Scaling":
+        """With each block's mean square multiplied by its strength."""
+        return Scaling(self.means, [gain * one**0.5 for gain, one in zip(self.gains, strengths, strict=True)])
 
     def joined(self, blocks: Blocks, rows: np.ndarray) -> np.ndarray:
         result = np.empty((len(rows), sum(map(len, self.means))), np.float32)

@@ -13,7 +13,6 @@ DRAWS = 5
 # The best strengths change little beyond so many labels.
 LEFT_OUT_LABELS = 2500
 TUNING_LABELS = 10_000
-SCALING_SAMPLES = 2000
 
 # A block's strength is the mean square of its centred features, as the machine sees them: `STEP ** level`.
 STEP = 3.0
@@ -40,9 +39,7 @@ class Probe:
     def __init__(self, blocks: Blocks, classes: np.ndarray) -> None:
         self.blocks = blocks
         self.signs = signs_of(classes, classes.max() + 1)
-        typical = [block[:SCALING_SAMPLES] for block in blocks]
-        self.means = [block.mean(axis=0, dtype=np.float64) for block in typical]
-        self.spreads = [float(np.sqrt(block.var(axis=0, dtype=np.float64).sum())) or 1.0 for block in typical]
+        self._standard = Scaling.standard(blocks)
         self._blank = Machine.blank(blocks, self.signs.shape[1])
         self._tunings: dict[tuple[int, int], _Tuned] = {}
         self._machines: dict[tuple[int, int], Machine] = {}
@@ -77,9 +74,8 @@ class Probe:
     def _balanced(self, start: int, count: int) -> Levels:
         """Each block's level, by leaving one sample out. Least squares stands in, since it has a closed form."""
         blocks, signs = self._part(start, count)
-        standard = Scaling(self.means, [1 / spread for spread in self.spreads])
-        features = standard.joined(blocks, np.arange(count))
-        kernels = [block.T @ block for block in standard.split(features.T)]
+        features = self._standard.joined(blocks, np.arange(count)).astype(np.float64)
+        kernels = [block.T @ block for block in self._standard.split(features.T)]
 
         def loss(levels: Levels) -> float:
             kernel = sum(STEP**level * one for level, one in zip(levels, kernels, strict=True))
@@ -108,8 +104,7 @@ class Probe:
         return [block[rows] for block in self.blocks], self.signs[rows]
 
     def _scaling(self, levels: Levels) -> Scaling:
-        gains = [STEP ** (level / 2) / spread for level, spread in zip(levels, self.spreads, strict=True)]
-        return Scaling(self.means, gains)
+        return self._standard.strengthened([STEP**level for level in levels])
 
 
 def left_out_errors(kernel: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Where features come from: a model's amplitudes, or the pixels."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ from slca_sim.analysis.scoring.scores import ALL_LAYERS, layer_name
 from slca_sim.model.hierarchy import Model, build_network
 from slca_sim.simulation.encode import Code
 
-CHUNK_NEURONS = 2**23
+CHUNK_NEURONS = 2**23  # as many as `encode` solves at once
+LEAST_CHUNK = 3  # so that even chunks never leave a sample alone, which one reconstruction can't do with
 TYPICAL_SAMPLES = 500
 
 Encoder: TypeAlias = Callable[[Model, np.ndarray], tuple[Code, ...]]
@@ -44,8 +46,8 @@ class Source(ABC):
         """Which blocks each probe sees."""
 
     @abstractmethod
-    def features(self, x: np.ndarray, observe: Observer | None = None) -> list[np.ndarray]:
-        """Blocks of (samples, features). Codes are too large to keep, so `observe` is shown any in chunks."""
+    def features(self, x: np.ndarray, *observers: Observer) -> list[np.ndarray]:
+        """Blocks of (samples, features). Codes are too large to keep, so the observers are shown any in chunks."""
 
 
 class PixelSource(Source):
@@ -53,7 +55,7 @@ class PixelSource(Source):
     def views(self) -> dict[str, slice]:
         return {"pixels": slice(None)}
 
-    def features(self, x: np.ndarray, observe: Observer | None = None) -> list[np.ndarray]:
+    def features(self, x: np.ndarray, *observers: Observer) -> list[np.ndarray]:
         return [x.reshape(len(x), -1).astype(np.float32, copy=False)]
 
 
@@ -72,13 +74,13 @@ class ModelSource(Source):
         each = {layer_name(layer): slice(layer, layer + 1) for layer in range(len(self.model.layers))}
         return {ALL_LAYERS: slice(None)} | each if len(each) > 1 else each
 
-    def features(self, x: np.ndarray, observe: Observer | None = None) -> list[np.ndarray]:
-        chunk_size = max(2, CHUNK_NEURONS // build_network(self.model, x.shape[1:], x.dtype).size)
+    def features(self, x: np.ndarray, *observers: Observer) -> list[np.ndarray]:
+        chunk_size = max(LEAST_CHUNK, CHUNK_NEURONS // build_network(self.model, x.shape[1:], x.dtype).size)
         blocks = [np.empty((len(x), pooling.width), np.float32) for pooling in self.poolings]
-        for rows in np.array_split(np.arange(len(x)), max(1, len(x) // chunk_size)):
+        for rows in np.array_split(np.arange(len(x)), math.ceil(len(x) / chunk_size)):
             codes = self.encoder(self.model, x[rows])
             for block, pooling, code in zip(blocks, self.poolings, codes, strict=True):
                 block[rows] = pooling.features(code.sigma)
-            if observe:
+            for observe in observers:
                 observe(x[rows], codes)
         return blocks

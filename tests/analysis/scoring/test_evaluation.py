@@ -1,5 +1,6 @@
 import json
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -148,3 +149,50 @@ def test_labels_that_differ_only_in_case_get_a_warning(planted):
     layer, x, _ = planted
     with pytest.warns(slca.SlcaWarning, match="'Seven' and 'seven' differ only in case"):
         slca.evaluate(layer, x, np.resize(["seven", "Seven"], len(x)), **QUICK)
+
+
+@pytest.fixture(scope="module")
+def learned():
+    """A small hierarchy with a learned projection and a decoder, and some small 0s and 1s."""
+    x, labels = slca.load_data("digits", labels=True)
+    chosen = np.flatnonzero(labels < 2)[:100]
+    x = x[chosen].reshape(100, 7, 4, 7, 4).mean(axis=(2, 4))
+    labels = labels[chosen]
+    phases = [{"rule": "fixed-code", "updates": 5, "batch_size": 16}]
+    lowest = {"groups": 3, "members": 2, "lam": 0.3, "kernel": 3, "threshold": "elastic:3", "phases": phases}
+    link = {"blur": 1, "stride": 2, "power": 0.5, "normalize": True}
+    top = {"groups": 4, "members": 2, "lam": 0.2, "link": link, "projection": {"slow": 4}, "phases": phases}
+    recipe = {"reports": 1, "moves": {"shift": 1}, "layers": [lowest, top | {"decoder": True}]}
+    return slca.train(recipe, x), x, labels
+
+
+def test_the_random_control_learns_its_own_projection_and_decoder(learned):
+    model, x, _ = learned
+    control = controls.random_control(model, x, 0, encode_layers)
+    lower, top = slca.encode(control, x, tol=1e-4)
+    mean = replace(model.links[0], projection=None).apply(lower.sigma).reshape(len(x), -1).mean(axis=0)
+    own, inherited = (np.linalg.norm(one.links[0].projection @ mean) for one in (control, model))
+    assert own < 0.1 * inherited  # a projection is learned at right angles to the mean
+    own, inherited = (np.var(x - np.tensordot(top.a, one.decoders[1], 2)) for one in (control, model))
+    assert own < 0.8 * inherited
+
+    with pytest.warns(slca.SlcaWarning, match="no recipe"):
+        bare = controls.random_control(slca.Hierarchy(model.layers, links=model.links), x, 0, encode_layers)
+    assert bare.links == model.links
+
+
+def test_a_learned_hierarchy_is_clustered_drawn_and_attacked(learned):
+    model, x, labels = learned
+    result = slca.evaluate(model, x, labels, test=(x, labels), robust_samples=0, attack_samples=2, tol=1e-4)
+    by_seed = result.cluster_seeds["model"]
+    assert len(by_seed) == 5 and result.clustering["model"]["cluster"] == np.median(by_seed)
+    alone = baselines.matched_accuracy(slca.analysis.cluster(model, x, 2).labels, labels)
+    assert by_seed[0] == pytest.approx(alone, abs=0.03)
+    assert "its worst seed" in str(result)
+
+    drawn = np.tensordot(slca.encode(model, x, tol=1e-4)[1].a, model.decoders[1], 2)
+    decibels = -10 * np.log10(np.mean((drawn - x) ** 2, axis=(1, 2)))
+    assert result.psnr["model"]["top code alone"] == pytest.approx(decibels.mean(), abs=0.01)
+    for name in ("model", "feed-forward"):
+        accuracy = result.attacks["linf"].accuracy[name]
+        assert accuracy[0] > 0 == accuracy[-1]
