@@ -93,6 +93,7 @@ nav:
       - Learning: docs/results/learning.md
       - Attacks: docs/results/attacks.md
       - Inpainting: docs/results/inpainting.md
+      - Other tools: docs/results/agreement.md
   - Reference:
       - docs/glossary.md
       - reference/slca_sim.md
