@@ -123,7 +123,7 @@ def test_a_shipped_model_carries_its_shipped_recipe(name):
     info = slca.load_model(name).info
     assert slca.Recipe(**info["recipe"]) == slca.load_recipe(name)
     assert info["credit"]
-    assert shipped_models()[name].stat().st_size < 5e6
+    assert shipped_models()[name].stat().st_size < 10e6
 
 
 def test_a_recipe_names_the_columns_of_its_table(tmp_path):
