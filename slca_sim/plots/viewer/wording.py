@@ -133,8 +133,8 @@ def _have_same_input(runs: Sequence[Run], samples: np.ndarray) -> bool:
     pairs = [(first.frames, second.frames)]
     if first.masks is not None and second.masks is not None:
         pairs.append((first.masks, second.masks))
-    starts = ([0.0] if one.frame_times is None else one.frame_times for one in (first, second))
-    same_timing = first.has_ramps == second.has_ramps and np.array_equal(*starts)
+    starts = [[0.0] if one.frame_times is None else one.frame_times for one in (first, second)]
+    same_timing = first.has_ramps == second.has_ramps and np.array_equal(starts[0], starts[1])
     return same_timing and all(_is_close(one[:, samples], other[:, samples]) for one, other in pairs)
 
 
