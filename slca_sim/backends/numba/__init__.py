@@ -1,4 +1,4 @@
-"""The `numba` back end. docs/performance.md explains why it is fast."""
+"""The `numba` back end. docs/results/performance.md explains why it is fast."""
 
 from slca_sim.backends.numba.backend import NumbaBackend
 
