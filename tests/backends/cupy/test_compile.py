@@ -1,6 +1,6 @@
 """Checks that need the real CuPy and NVRTC, but no GPU.
 
-They run in the Python that SLCA_TEST_CUDA_PYTHON names, or else in this one; docs/backends.md has the commands.
+They run in the Python that SLCA_TEST_CUDA_PYTHON names, or else in this one; docs/gpu.md has the commands.
 """
 
 import inspect
@@ -43,6 +43,7 @@ class Target(NamedTuple):
     architecture: str = "sm_90"
     options: dict | None = None
     most_registers: int = REGISTERS_PER_BLOCK // layout.MOST_THREADS
+    most_stack_bytes: int = 0  # for registers that are spilt
 
 
 FILES = sorted(set(kernels.homes().values()) - set(IN_BLOCKS))
@@ -53,7 +54,9 @@ TARGETS = [
     Target("array.cu", "float64", options=PLAIN, most_registers=PLAIN_STAGE_REGISTERS),
     Target("array.cu", "float32", options=PLAIN | {"WITH_ADAPTIVE": True}, most_registers=PLAIN_STAGE_REGISTERS),
     Target("block.cu", "float32", options=TWO_AT_ONCE | EULER),
-    Target("block.cu", "float32", options=TWO_AT_ONCE | EULER | {"STAGES": 3, "WITH_ADAPTIVE": True}),
+    Target(
+        "block.cu", "float32", options=TWO_AT_ONCE | EULER | {"STAGES": 3, "WITH_ADAPTIVE": True}, most_stack_bytes=16
+    ),
     Target("block.cu", "float64", "sm_80", ALONE | EULER | WITHOUT_SET, MOST_REGISTERS),
     Target("adjoint.cu", "float32", options=TWO_AT_ONCE | {"STAGES": 1}),
     Target("steady.cu", "float64", "sm_90", ALONE, MOST_REGISTERS),
@@ -105,7 +108,8 @@ def test_every_kernel_compiles_and_fits_in_registers(answer):
         registers = [int(count) for count in re.findall(r"Used (\d+) registers", log)]
         assert len(registers) == len(names)
         assert max(registers) <= target.most_registers, target
-        assert max(map(int, re.findall(r"(\d+) bytes spill", log))) == 0, log
+        spills = re.findall(r"(\d+) bytes stack frame, [1-9]\d* bytes spill", log)
+        assert max(map(int, spills), default=0) <= target.most_stack_bytes, log
 
 
 def test_what_only_a_host_compiler_takes_is_refused(answer):

@@ -14,11 +14,10 @@ INLINE Stretch lay_out_shared_memory(Sample& sample, int shared_bytes) {
     sample.list = take_list(arena, sample.plan.neurons);
     sample.drive = arena.take<real>(width);
     sample.u = arena.take<real>(width);
-    sample.slopes = arena.take<real>((STAGES + 1) * width);
+    sample.slopes = arena.take<real>((STAGES + 1 + POINT_ROWS) * width);
     // A stretch needs nothing that comes after the first slope.
     place_tile(stretch.set, sample.slopes + width, shared_bytes);
-    sample.point = {arena.take<real>(width), arena.take<real>(width)};
-    sample.previous = {arena.take<real>(width), arena.take<real>(width)};
+    place_points(sample);
     sample.inflow = arena.take<real>(width);
     return stretch;
 }
@@ -31,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     Sample sample = this_sample(RUN_ARGUMENTS);
     if (sample.progress.leg_done) return;
     sample.coupling = coupling_of(coupling, plan.neurons);
-    if (WITH_TAPE) sample.tape = {tape_u + offset, tape_a + offset, last_active + offset, skipped};
+    sample.tape = {tape_u, tape_a, last_active, skipped};
     Stretch stretch = lay_out_shared_memory(sample, shared_bytes);
     stretch.reach = reach;
     stretch.silent_up_to = real(silent_up_to);

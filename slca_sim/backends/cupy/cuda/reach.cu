@@ -2,7 +2,6 @@
 
 #include "rows.cuh"
 
-constexpr double REACH_SAFETY = 1.001;
 constexpr double WEIGHT_ROUNDING = sizeof(real) == 4 ? 0x1p-21 : 0x1p-50;  // beside the identity
 
 // The square of the norm of a group's atoms, by Gershgorin's bound on their Gram matrix. It is exact if they are
@@ -41,5 +40,5 @@ extern "C" __global__ void group_reach(const real* weights, real* reach, int gro
     int first = group * members;
     double square =
         own_weights ? squared_weights(coupling, first, members) : squared_atom_norm(coupling, first, members);
-    reach[group] = real(REACH_SAFETY * sqrt(square + members * WEIGHT_ROUNDING));
+    reach[group] = real((1 + WEIGHT_ROUNDING) * sqrt(square + members * WEIGHT_ROUNDING));
 }

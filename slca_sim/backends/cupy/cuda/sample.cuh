@@ -15,7 +15,7 @@ struct Point {
     real* a;
 };
 
-// Every point of a run of fixed steps, for the adjoint. The arrays are this sample's part of the first entry.
+// Every point of a run of fixed steps, for the adjoint: (entries, samples, neurons).
 struct Tape {
     real* u;
     real* a;
@@ -36,8 +36,9 @@ struct Sample {
     const real* drive_ramp;  // how fast this sample's drive changes, or null
     Coupling coupling;
 
+    // Those of the whole batch, which as arguments of the kernel need no registers.
     const double* save_times;
-    real* saved_u;  // this sample's part of the first row, or null
+    real* saved_u;  // (saves, samples, neurons), or null
     double* step_times;
     Tape tape;
 
@@ -61,6 +62,15 @@ INLINE const real* interpolation_weights(const Sample& sample) { return stage_we
 
 INLINE real& slope(const Sample& sample, int stage, int neuron) {
     return sample.slopes[stage * sample.coupling.width + neuron];
+}
+
+constexpr int POINT_ROWS = 4;  // they follow the slopes
+
+INLINE void place_points(Sample& sample) {
+    int width = sample.coupling.width;
+    real* first = sample.slopes + (STAGES + 1) * width;
+    sample.point = {first, first + width};
+    sample.previous = {first + 2 * width, first + 3 * width};
 }
 
 // What lasts from one step to the next, and can change. The other fields then need no registers once they are read.
@@ -95,7 +105,7 @@ INLINE Sample this_sample(RUN_PARAMETERS) {
     sample.rates = rates;
     sample.drive_ramp = WITH_RAMP ? drive_ramp + sample_offset(plan) : nullptr;
     sample.save_times = save_times;
-    sample.saved_u = saved_u ? saved_u + sample_offset(plan) : nullptr;
-    sample.step_times = step_times ? step_times + blockIdx.x * plan.logged_steps : nullptr;
+    sample.saved_u = saved_u;
+    sample.step_times = step_times;
     return sample;
 }

@@ -8,7 +8,7 @@ INLINE bool save_is_due(const Sample& sample, double t) {
 }
 
 INLINE real* saved_row(const Sample& sample, long long save) {
-    return sample.saved_u + save * sample.plan.samples * sample.plan.neurons;
+    return sample.saved_u + (save * sample.plan.samples + blockIdx.x) * sample.plan.neurons;
 }
 
 // Where in the step under way the next save time lies.
@@ -67,8 +67,8 @@ INLINE void write_tape(const Sample& sample, int stage, int neuron, real u, real
     const Tape& tape = sample.tape;
     long long entry = sample.progress.steps * STAGES + stage - tape.skipped;
     if (entry < 0) return;
-    long long place = entry * sample.plan.samples * sample.plan.neurons + neuron;
+    long long place = (entry * sample.plan.samples + blockIdx.x) * sample.plan.neurons + neuron;
     tape.u[place] = u;
     tape.a[place] = a;
-    if (a != 0) tape.last_active[neuron] = int(entry);
+    if (a != 0) tape.last_active[sample_offset(sample.plan) + neuron] = int(entry);
 }

@@ -99,7 +99,7 @@ INLINE double step_error(const Sample& sample) {
 INLINE void count_step(Sample& sample, real speed) {
     Progress& progress = sample.progress;
     if (threadIdx.x == 0 && progress.steps < sample.plan.logged_steps) {
-        sample.step_times[progress.steps] = progress.step_end;
+        sample.step_times[blockIdx.x * sample.plan.logged_steps + progress.steps] = progress.step_end;
     }
     progress.t = progress.step_end;
     progress.speed = speed;

@@ -17,7 +17,7 @@ constexpr double LEAST_MOVE_SHARE = 0.01;  // the set may be wrong, so it goes n
 constexpr double MOST_MOVE_SHARE = 0.1;
 constexpr double TOLERANCE_SHARE = 0.1;  // of what is left to go: there is no need to go lower
 
-constexpr double FIRST_CURVATURE = 2;  // over that of a lone group
+constexpr double FIRST_CURVATURE = 1;  // over that of a lone group, which one step then solves if it is orthonormal
 constexpr double CURVATURE_GROWTH = 1.15;
 constexpr double CORRELATION_ROUNDING = 0x1p-48;
 

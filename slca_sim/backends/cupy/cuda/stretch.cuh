@@ -121,7 +121,9 @@ INLINE bool step_set(Sample& sample, Stretch& stretch) {
     const Plan& plan = sample.plan;
     Progress& progress = sample.progress;
     double index = WITH_ADAPTIVE ? 0 : grid_index(plan, progress.t);  // counting it spares each step two divisions
-    for (int attempt = 1;; ++attempt) {
+    // The first stretches are short, so that a run which is interrupted early has left its start.
+    int attempts = progress.steps < MOST_STRETCH_STEPS / 4 ? 2 + 3 * int(progress.steps) : MOST_STRETCH_STEPS;
+    while (true) {
         real speed;
 #pragma unroll 1
         for (int stage = FIRST_STAGE_OF_STEP; stage <= STAGES; ++stage) {
@@ -139,7 +141,7 @@ INLINE bool step_set(Sample& sample, Stretch& stretch) {
         }
         propose_step(sample, error);
         bool might_stop = progress.t >= plan.end || status_of(plan, progress) != RUNNING;
-        if (might_stop || attempt == MOST_STRETCH_STEPS) return true;
+        if (might_stop || --attempts == 0) return true;
         if (progress.t >= plan.until) return false;
 
         progress.looks_unstable = 0;
@@ -170,6 +172,8 @@ INLINE bool take_stretch(Sample& sample, Stretch& stretch) {
     progress.leg_done = !within_leg;
     __syncthreads();  // the set's state is in `u`, and the tile may be overwritten
 
+    // The points hold nothing now, so which is which need not be remembered through the stretch.
+    place_points(sample);
     // The groups outside are silent both where they were and where they are, so this is the new code.
     begin_stage(sample, 0);
     if (!has_moved) return false;
