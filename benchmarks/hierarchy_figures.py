@@ -22,9 +22,9 @@ def typical(label: int) -> np.ndarray:
     return digits[np.square(digits - digits.mean(axis=0)).sum(axis=(1, 2)).argmin()]
 
 
-def draw_steering(model: slca.Hierarchy, folder: Path) -> None:
+def draw_steering(model: slca.Hierarchy, folder: Path, angle: float) -> None:
     def turns(count: int) -> list:
-        angles = np.linspace(-30, 30, count)
+        angles = np.linspace(-angle, angle, count)
         return [slca.analysis.steer(model, typical(STEERED_LABEL), direction=way, angles=angles) for way in DIRECTIONS]
 
     slca.plots.save_figure(slca.plots.steering(turns(7)), folder / "steering.png", overwrite=True)
@@ -43,9 +43,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a shipped name or a model file")
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--angle", type=float, default=30, help="of the turn, in degrees to each side")
     args = parser.parse_args()
     model = slca.load_model(args.model)
-    draw_steering(model, args.folder)
+    draw_steering(model, args.folder, args.angle)
     draw_detection(model, args.folder)
 
 

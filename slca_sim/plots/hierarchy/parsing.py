@@ -107,7 +107,10 @@ class _Drawing:
             self._tile(self.places[node], {node: self.hues.get(node, WHITE)}, label)
             for parent in parents:
                 end = _Point(x, y + TILE / 2 + LABEL_HEIGHT)
-                self._line(parent, end, node.shares.get(parent.id, 0), self.hues.get(node, style.MUTED))
+                share = node.shares.get(parent.id, 0)
+                if node in self.styles and share == max(node.shares.get(one.id, 0) for one in parents) > 0:
+                    share = max(share, capsules.FAINTEST_SHARE)  # so that no style hangs loose
+                self._line(parent, end, share, self.hues.get(node, style.MUTED))
 
     def add_leaves(self, parent: Node, count: int) -> None:
         if parent in self.styles:
