@@ -43,7 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a shipped name or a model file")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--angle", type=float, default=30, help="of the turn, in degrees to each side")
+    parser.add_argument("--angle", type=float, default=60, help="of the turn, in degrees to each side")
     args = parser.parse_args()
     model = slca.load_model(args.model)
     draw_steering(model, args.folder, args.angle)

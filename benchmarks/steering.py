@@ -38,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a shipped name or a model file")
     parser.add_argument("--digits", type=int, default=200)
-    parser.add_argument("--angle", type=float, default=30, help="in degrees, to each side")
+    parser.add_argument("--angle", type=float, default=60, help="in degrees, to each side")
     args = parser.parse_args()
     model = slca.load_model(args.model)
     x, labels = slca.load_data("mnist", labels=True)

@@ -16,7 +16,7 @@ from slca_sim.model.hierarchy import Model
 
 FLAGS = ("layer", "capsule", "direction", "among", "angles")
 MOST_ANGLES = 361  # each whole degree of a turn; more could not be seen in the picture
-FILM_ANGLES = np.linspace(-30, 30, 21)
+FILM_ANGLES = np.linspace(-60, 60, 21)
 AMONG_SAMPLES = 2000
 
 
@@ -31,7 +31,7 @@ def add_steering(parser: argparse.ArgumentParser) -> None:
         help=f"which ways to turn, with commas: {', '.join(POSES)}, or a rank, of which 0 changes the image most",
     )
     add("--among", metavar="DATA", help=f"turn only as theta varies in the first {AMONG_SAMPLES} of these samples")
-    add("--angles", type=number_list, help="in degrees: --angles=-30,0,30 (default: to 60, or in a film to 30)")
+    add("--angles", type=number_list, help="in degrees: --angles=-30,0,30")
 
 
 def _directions(text: str) -> list[int | str]:

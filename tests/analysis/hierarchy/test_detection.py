@@ -69,6 +69,16 @@ def test_a_window_gets_the_picture_that_it_would_get_alone():
     assert_allclose(readings.pictures[1], expected, atol=0.05 * abs(expected).max())
 
 
+def test_the_shipped_model_finds_three_digits():
+    corners = np.array([(0, 3), (17, 33), (4, 62)])
+    digits = slca.load_data("digits")[:3]
+    scene = np.zeros((45, 91), np.float32)
+    for digit, (top, left) in zip(digits, corners, strict=True):
+        scene[top : top + 28, left : left + 28] = digit
+    centers = [one.center for one in detect(slca.load_model("mnist-capsules"), scene)]
+    assert_allclose(sorted(centers, key=lambda center: center[1]), corners + 14, atol=2)
+
+
 def test_colour():
     grey = shape_detector()
     lowest = replace(grey.layers[0], basis=np.repeat(grey.layers[0].basis, 3, axis=-1) / 3**0.5, info={})
