@@ -30,7 +30,7 @@ def territories(tree: ParseTree, layer: int, count: int) -> dict[Node, np.ndarra
     """Heavy capsules that differ most, in reading order. Each has its picture, dimmed outside its territory."""
     heaviest = tree.layer(layer)[: capsules.CANDIDATES_A_PLACE * count]
     candidates = [node for node in heaviest if node.weight >= LIGHTEST * heaviest[0].weight]
-    candidates = [node for node in candidates if node.share >= capsules.FAINTEST_SHARE] or candidates
+    candidates = [node for node in candidates if node.share > 0] or candidates
     pictures = _unit_rows(_flat_pictures(tree, candidates))
     chosen = [0]
     while len(chosen) < min(count, len(candidates)):
