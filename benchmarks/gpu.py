@@ -5,7 +5,7 @@
   encode     the steady state, within 1e-5 of the least energy
   gradient   of the basis, through 60 Euler steps
   hierarchy  100 Euler steps of mnist-lch
-  image      30 Euler steps of its lowest layer on one 512x512 image
+  image      40 Euler steps of its lowest layer on one 512x512 image
 
 All is in float32, from x on the host to the answer on the host, and checked against NumPy in float64. It needs no
 install step and no network. Rows go to standard error as they come, and one that fails keeps its place with the reason.

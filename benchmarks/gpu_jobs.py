@@ -9,10 +9,8 @@ import workloads
 from workloads import REFERENCE_SAMPLES, SAVE_TIMES, T_END, worst_error
 
 import slca_sim as slca
-from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.model.experiment import Experiment
 from slca_sim.model.hierarchy import Model
-from slca_sim.simulation.method import stable_dt
 
 NAMES = ("euler", "adaptive", "encode", "gradient", "hierarchy", "image")
 TIMES = np.linspace(0, T_END, SAVE_TIMES)
@@ -22,6 +20,7 @@ REFERENCE_RTOL = 1e-7
 REFERENCE_GAP = 1e-8
 ITERATIONS = (25, 50, 75, 100, 150, 200, 300, 400, 600, 800, 1200, 1600, 2400, 3200)
 IMAGE_SIZE = 512
+STROKE_DT = 0.01  # stable on these digits; with the step that is stable at every state, little would become active
 EXACT = {"backend": "numpy", "dtype": "float64"}
 
 Answer: TypeAlias = list[np.ndarray]  # one array a layer
@@ -142,8 +141,8 @@ def full_jobs() -> list[Job]:
         Adaptive("adaptive", layer, digits.x, (1, 64, 4096)),
         Encode("encode", layer, digits.x, (1, 64, 4096)),
         Gradient("gradient", layer, digits.x, (1, 64, 4096), steps=60, dt=1 / 30),
-        Euler("hierarchy", hierarchy, pictures, (1, 64, 1024), steps=100, dt=_stable_dt(hierarchy, pictures)),
-        Euler("image", strokes, page, (1,), steps=30, dt=_stable_dt(strokes, pictures)),
+        Euler("hierarchy", hierarchy, pictures, (1, 64, 1024), steps=100, dt=STROKE_DT),
+        Euler("image", strokes, page, (1,), steps=40, dt=STROKE_DT),
     ]
 
 
@@ -192,7 +191,3 @@ def _page_of(pictures: np.ndarray) -> np.ndarray:
     rows, cols = np.indices((IMAGE_SIZE, IMAGE_SIZE))
     tiles = rows // height * (IMAGE_SIZE // width + 1) + cols // width
     return pictures[tiles % len(pictures), rows % height, cols % width][None]
-
-
-def _stable_dt(model: Model, x: np.ndarray) -> float:
-    return stable_dt(Experiment(model, x[:1]).ideal, TABLEAUS["euler"])

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import slca_sim as slca
-from slca_sim.backends import get_backend
-from slca_sim.backends.cupy import backward, convolution, descent, energy
+from slca_sim.backends import get_backend, paths
+from slca_sim.backends.cupy import CupyBackend, backward, convolution, descent, energy
 from slca_sim.backends.cupy.layers import LayerOnCard
 from slca_sim.errors import SlcaError
 from slca_sim.model.experiment import Experiment
@@ -149,6 +149,8 @@ def test_the_energy_of_any_threshold_in_batches(monkeypatch, threshold, rows_at_
 @pytest.mark.parametrize("stack", [deep_stack, lambda: bounded_stack("zeros")], ids=["projected", "zeros"])
 def test_encode_of_a_hierarchy_is_the_references(stack, monkeypatch):
     monkeypatch.setattr(descent, "MOST_HOST_FOOTPRINT", 0)
+    # Only this solver takes the reference's own iterations.
+    monkeypatch.setattr(CupyBackend, "steady_paths", (paths.PROXIMAL_DESCENT,))
     model, x = stack()
     convex = [replace(layer, threshold="elastic:0.5") for layer in model.layers]
     for ours, theirs in zip(*both(slca.encode, slca.Hierarchy(convex, links=model.links), x, tol=1e-7), strict=True):
