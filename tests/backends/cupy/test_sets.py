@@ -82,13 +82,13 @@ def test_own_weights_and_conditions(cupy_backend):
 @on_either_card
 @pytest.mark.parametrize("own", [False, True], ids=["ideal", "own weights"])
 def test_a_group_that_only_another_one_excites_is_not_missed(cupy_backend, own):
-    """It has no drive and is the last to be chosen, so only the proof can find it."""
+    """It has no drive, so it is never chosen, and the other wakes within a stretch. Only the proof can find it."""
     basis = np.eye(300)
     basis[-1, [0, -1]] = -0.8, 0.6
-    x = np.append(9.0, np.full(298, 0.5))
-    layer = slca.Layer(basis[:, None], lam=1.0)
+    x = np.concatenate([[1.8], np.full(298, 0.5), [2.4]])
+    layer = slca.Layer(basis[:, None], lam=np.append(np.ones(299), 0.03))
     layer = replace(layer, lateral=layer.weights()) if own else layer
-    assert same_steps(layer, np.append(x, 12.0), 1.5).a[-1, 0, -1] > 0.2
+    assert same_steps(layer, x, 2.0).a[-1, 0, -1] > 0.1
 
 
 @on_either_card
