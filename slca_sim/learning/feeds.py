@@ -52,7 +52,7 @@ class Feeder:
         self.engine = get_backend(computing.backend, computing.threads)
         self._recipe = recipe
         self._inputs = inputs
-        self._moved = recipe.moves and moved_copies(inputs, recipe.moves, recipe.seed)
+        self._moved = moved_copies(inputs, recipe.moves, recipe.seed) if recipe.moves else None
         self._computing = computing
         self._cache = partial(Cache, dtype=recipe.dtype, folder=folder, cleanup=cleanup)
 
