@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from slca_sim import checks
 from slca_sim.analysis.hierarchy.decoding import checked_samples, encode_layers
 from slca_sim.analysis.scoring import graph
-from slca_sim.analysis.scoring.consensus import Consensus
 from slca_sim.analysis.scoring.sources import TYPICAL_SAMPLES, CountingEncoder, ModelSource
 from slca_sim.backends import limited_blas
 from slca_sim.errors import ArgumentError
@@ -97,15 +96,13 @@ def clusters_by_seed(
     amplitudes: Sequence[np.ndarray], inputs: Sequence[np.ndarray], count: int, seeds: Sequence[int]
 ) -> list[Clusters]:
     """From blocks of features, lowest first. A sample without a code has no neighbours, and goes to the largest."""
-    coded = amplitudes[0].any(axis=1)
+    coded = np.count_nonzero(amplitudes[0], axis=1) > 0
     if coded.sum() <= count:
         return [Clusters(np.zeros(len(coded), np.intp), math.nan) for _ in seeds]
     edges = reduce(operator.add, (graph.neighbour_graph(block[coded], count) for block in (*amplitudes, *inputs)))
-    consensus = Consensus([block[coded] for block in amplitudes])
     result = []
     for seed in seeds:
         parts = graph.least_cut(edges, count, np.random.default_rng(seed))
-        parts = consensus.mended(parts, graph.edges_to_parts(edges, parts, count) > 0)
         by_size = np.argsort(-np.bincount(parts), kind="stable")
         labels = np.zeros(len(coded), np.intp)
         labels[coded] = np.argsort(by_size)[parts]

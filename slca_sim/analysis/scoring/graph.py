@@ -64,7 +64,7 @@ def least_cut(graph: "csr_array", parts: int, rng: np.random.Generator) -> np.nd
 
 def normalised_cut(graph: "csr_array", labels: np.ndarray, parts: int) -> float:
     """The share of a part's edges that leave it, as a mean over the parts. An empty part counts as 1."""
-    edges = edges_to_parts(graph, labels, parts)
+    edges = _edges_to_parts(graph, labels, parts)
     inside = np.bincount(labels, edges[np.arange(len(labels)), labels], parts)
     return float(1 - np.mean(inside / np.maximum(edges.sum(axis=0), 1)))
 
@@ -89,7 +89,7 @@ def _embedding(graph: "csr_array", width: int, rng: np.random.Generator) -> np.n
 
 def _merged(graph: "csr_array", labels: np.ndarray, count: int, parts: int) -> np.ndarray:
     """From `count` parts down to `parts`, each time by joining the two whose union lowers the cut most."""
-    between = np.eye(count)[labels].T @ edges_to_parts(graph, labels, count)
+    between = np.eye(count)[labels].T @ _edges_to_parts(graph, labels, count)
     for remaining in range(count, parts, -1):
         inside = between.diagonal()
         total = between.sum(axis=1)
@@ -109,7 +109,7 @@ def _refined(graph: "csr_array", labels: np.ndarray, parts: int) -> np.ndarray:
     """Move each sample to the part that most of its edges lead to, for as long as the cut falls."""
     cut = normalised_cut(graph, labels, parts)
     for _ in range(REFINING_ROUNDS):
-        moved = edges_to_parts(graph, labels, parts).argmax(axis=1)
+        moved = _edges_to_parts(graph, labels, parts).argmax(axis=1)
         moved_cut = normalised_cut(graph, moved, parts)
         if moved_cut >= cut:
             break
@@ -118,6 +118,6 @@ def _refined(graph: "csr_array", labels: np.ndarray, parts: int) -> np.ndarray:
     return labels
 
 
-def edges_to_parts(graph: "csr_array", labels: np.ndarray, parts: int) -> np.ndarray:
+def _edges_to_parts(graph: "csr_array", labels: np.ndarray, parts: int) -> np.ndarray:
     """(samples, parts)"""
     return graph @ np.eye(parts)[labels]

@@ -75,10 +75,10 @@ class Probe:
         """Each block's level, by leaving one sample out. Least squares stands in, since it has a closed form."""
         blocks, signs = self._part(start, count)
         features = self._standard.joined(blocks, np.arange(count)).astype(np.float64)
-        kernels = [block.T @ block for block in self._standard.split(features.T)]
+        kernels = np.array([block.T @ block for block in self._standard.split(features.T)])
 
         def loss(levels: Levels) -> float:
-            kernel = sum(STEP**level * one for level, one in zip(levels, kernels, strict=True))
+            kernel = np.tensordot(STEP ** np.array(levels), kernels, 1)
             return float(np.square(left_out_errors(kernel + 1, signs)).sum())
 
         return _searched(loss, (FIRST_LEVEL,) * len(blocks), moves=np.eye(len(blocks), dtype=int))

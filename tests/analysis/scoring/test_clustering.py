@@ -8,7 +8,6 @@ from slca_sim.analysis import cluster
 from slca_sim.analysis.scoring import graph
 from slca_sim.analysis.scoring.baselines import matched_accuracy
 from slca_sim.analysis.scoring.clustering import clusters_by_seed
-from slca_sim.analysis.scoring.consensus import Consensus
 from tests.support.hierarchies import bars, stack
 
 AXES = slca.Layer(np.eye(4)[:, None], 0.1)
@@ -55,18 +54,6 @@ def test_merging_joins_the_halves_of_a_clique():
     edges = np.kron(np.eye(3), np.ones((4, 4))) + 0.01
     merged = graph._merged(csr_array(edges), np.array([0, 0, 3, 3, 1, 1, 1, 1, 4, 4, 2, 2]), 5, 3)
     assert_array_equal(merged, np.arange(12) // 4)
-
-
-@pytest.mark.parametrize("width", [5, 150])
-def test_a_border_is_mended_only_where_clusters_meet_and_few_samples_move(width):
-    classes = np.arange(100) % 2
-    x = np.random.default_rng(0).standard_normal((100, width)) + 5 * classes[:, None]
-    consensus = Consensus([x])
-    bordering = np.ones((100, 2), bool)
-    bordering[0] = False
-    few_wrong, many_wrong = (classes ^ (np.arange(100) < count) for count in (4, 20))
-    assert_array_equal(consensus.mended(few_wrong, bordering), np.r_[1, classes[1:]])
-    assert_array_equal(consensus.mended(many_wrong, bordering), many_wrong)
 
 
 def test_silence_in_an_upper_layer_joins_no_samples():
