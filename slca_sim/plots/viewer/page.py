@@ -9,6 +9,7 @@ from importlib import resources
 from pathlib import Path
 
 from slca_sim.errors import ArgumentError
+from slca_sim.plots.viewer.library import core_of
 from slca_sim.plots.viewer.packing import compressed
 from slca_sim.storage import files
 from slca_sim.storage.files import FilePath
@@ -71,10 +72,10 @@ def render(template: str, scripts: Sequence[str], data: object, *, charts: bool,
 
 @cache
 def plotly() -> tuple[str, str]:
-    """plotly.js, compressed to leave room for the data, and its hash."""
+    """The core of plotly.js, compressed to leave room for the data, and its hash."""
     from plotly.offline import get_plotlyjs
 
-    source = get_plotlyjs()
+    source = core_of(get_plotlyjs())
     return compressed(source.encode()), _hash(source)
 
 

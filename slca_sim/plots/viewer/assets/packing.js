@@ -3,21 +3,34 @@
 const NOT_A_NUMBER = -(2 ** 31);
 const INFINITE = 2 ** 31 - 1;
 
-/** An array whose first axis is usually time. Values smaller than its `resolution` may be rounding. */
+/**
+ * An array whose first axis is usually time. Values smaller than its `resolution` may be rounding.
+ * A page shows few of its values at once, so `restore` turns what is `stored` into a value only when it is read.
+ */
 class Table {
-  constructor(shape, values, resolution = 0) {
+  #stored;
+  #restore;
+  #values;
+
+  constructor(shape, stored, restore = (value) => value, resolution = 0) {
     this.resolution = resolution;
     this.shape = shape;
-    this.values = values;
     this.width = shape.slice(1).reduce((product, size) => product * size, 1);
+    this.#stored = stored;
+    this.#restore = restore;
+  }
+
+  get values() {
+    this.#values ??= new Float64Array(this.#stored).map(this.#restore);
+    return this.#values;
   }
 
   at(row, column = 0) {
-    return this.values[row * this.width + column];
+    return this.#restore(this.#stored[row * this.width + column]);
   }
 
   row(row) {
-    return this.values.subarray(row * this.width, (row + 1) * this.width);
+    return new Float64Array(this.#stored.subarray(row * this.width, (row + 1) * this.width)).map(this.#restore);
   }
 
   column(column = 0) {
@@ -43,21 +56,20 @@ async function unpack(packed) {
   if (packed.step === undefined) return new Table(packed.shape, new Float64Array(buffer));
 
   const integers = joinPlanes(new Uint8Array(buffer));
-  const width = integers.length / packed.shape[0];
-  for (let pass = 0; pass < packed.differences; pass++) {
-    for (let index = width; index < integers.length; index++) integers[index] += integers[index - width];
-  }
-  const values = new Float64Array(integers.length);
-  for (let index = 0; index < values.length; index++) values[index] = restore(integers[index], packed);
-  return new Table(packed.shape, values, packed.unit * packed.step);
+  for (let pass = 0; pass < packed.differences; pass++) accumulate(integers, integers.length / packed.shape[0]);
+  return new Table(packed.shape, integers, (integer) => restore(integer, packed), packed.unit * packed.step);
+}
+
+function accumulate(integers, width) {
+  for (let index = width; index < integers.length; index++) integers[index] += integers[index - width];
 }
 
 function joinPlanes(bytes) {
   const count = bytes.length / 4;
   const integers = new Int32Array(count);
   for (let index = 0; index < count; index++) {
-    let bits = 0;
-    for (let plane = 0; plane < 4; plane++) bits |= bytes[plane * count + index] << (8 * plane);
+    const low = bytes[index] | (bytes[count + index] << 8);
+    const bits = low | (bytes[2 * count + index] << 16) | (bytes[3 * count + index] << 24);
     integers[index] = (bits >>> 1) ^ -(bits & 1);
   }
   return integers;
