@@ -6,6 +6,10 @@ BIN := $(VENV)/bin
 # Modules are compiled when first used, which is quicker than compiling every one at install.
 unexport PYTHONDONTWRITEBYTECODE
 
+# The tests' workers fill the cores, so a BLAS's own threads would only wait for each other.
+test quick: export OPENBLAS_NUM_THREADS = 1
+test quick: export OMP_NUM_THREADS = 1
+
 .PHONY: demo test quick lint docs bench clean
 
 demo: $(VENV)/.base

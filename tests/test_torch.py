@@ -270,6 +270,7 @@ def test_a_cuda_tensor_goes_to_cupy_on_its_own_card(stand_in, monkeypatch):
     class Device:
         def __init__(self, index=None):
             self.index = index
+            self.id = index or 0
             self.attributes = attributes
 
         def __enter__(self):

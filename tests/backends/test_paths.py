@@ -157,14 +157,22 @@ def only(monkeypatch):
     return force
 
 
+# The references take most of the time, so each is computed once for all paths.
+@cache
+def reference_run(features, fixed):
+    job = job_with(features)
+    options = SETUPS[Stepping.FIXED] | job.options if fixed else job.options | {"method": "rk45", "rtol": 1e-8}
+    return slca.simulate(job.model, job.x, T_END, backend="numpy", save_at=4, **options)
+
+
 def check_stepping(path, features, backend, only):
     job = job_with(features)
     options = job.options | {"save_at": 4}
     if "method" not in options:
         options |= SETUPS[Stepping.SCIPY if Stepping.SCIPY in path.supports else Stepping.FIXED]
     fixed = "dt" in options
-    tight = {} if fixed else {"method": "rk45", "rtol": 1e-8}
-    expected = slca.simulate(job.model, job.x, T_END, backend="numpy", **options | tight)
+    tolerances = {Stepping.ADAPTIVE, Stepping.SCIPY}
+    expected = reference_run(tuple(one for one in features if one not in tolerances), fixed)
     uses = only(path)
     found = slca.simulate(job.model, job.x, T_END, backend=backend, **options)
     assert found.config["path"] == path.name
@@ -221,12 +229,18 @@ def test_a_gpu_path_matches_the_reference(cupy_backend, features, only, request)
         assert slca.simulate(job.model, job.x, 0, backend=cupy_backend, **job.options).config["path"] == "array"
 
 
-@pytest.mark.parametrize(("engine", "path", "features"), of_a_layer(cases(*STEADY)))
-def test_a_steady_path_finds_where_the_reference_rests(engine, path, features, only):
+@cache
+def reference_rest(features):
     job = job_with(features)
     # Under its own weights a network rests on a slope of the energy, which then shows the state's error in full.
     settling = {"settle_tol": 1e-8, "method": "rk45"} if Equation.OWN_WEIGHTS in features else {"settle_tol": 1e-6}
-    rest = slca.simulate(job.model, job.x, 1e4, max_steps=5000, save_at=1, backend="numpy", **settling, **job.options)
+    return slca.simulate(job.model, job.x, 1e4, max_steps=5000, save_at=1, backend="numpy", **settling, **job.options)
+
+
+@pytest.mark.parametrize(("engine", "path", "features"), of_a_layer(cases(*STEADY)))
+def test_a_steady_path_finds_where_the_reference_rests(engine, path, features, only):
+    job = job_with(features)
+    rest = reference_rest(features)
     uses = only(path)
     code = slca.encode(job.model, job.x, tol=1e-7, backend=engine, **job.options)
     assert set(features) <= uses[0]
@@ -260,34 +274,44 @@ def test_an_adjoint_path_matches_differences_of_the_reference(engine, path, feat
     assert (gradient * direction).sum() == pytest.approx((loss(1e-6) - loss(-1e-6)) / 2e-6, rel=1e-6)
 
 
-@pytest.mark.parametrize(("engine", "path", "features"), without_conditions(cases(*ADJOINT, *IMPLICIT)))
-def test_a_path_of_vjp_matches_differences(engine, path, features, only):
-    """Along one direction of the input, every basis and every `lam` at once."""
+UNROLLING = {"steps": 6, "dt": 0.125, "method": "heun"}
+
+
+@cache
+def differences(features, at_rest):
+    """The job, a move of the input, every basis and every `lam`, cotangents, and their slope along that move."""
     job = job_with(features)
-    stepping = {} if (engine, path) in IMPLICIT else {"steps": 6, "dt": 0.125, "method": "heun"}
-    if not stepping and {Equation.HARD, Equation.MASK} == set(features):
+    if at_rest and {Equation.HARD, Equation.MASK} == set(features):
         # With the usual mask, the active neurons outnumber the known inputs, and the code has no derivative.
         job = replace(job, options={"mask": 0.5 + job.options["mask"] / 2})
     rng = np.random.default_rng(0)
     layers = job.model.layers
     x_move = rng.standard_normal(job.x.shape)
     basis_moves = [rng.standard_normal(layer.basis.shape) * (layer.basis != 0) for layer in layers]
+    differentiation = Differentiation() if at_rest else Differentiation(**UNROLLING)
 
     def codes(shift):
         pairs = zip(layers, basis_moves, strict=True)
         moved = [replace(layer, basis=layer.basis + shift * move, lam=layer.lam * (1 + shift)) for layer, move in pairs]
         model = slca.Hierarchy(moved, links=getattr(job.model, "links", None))
-        return linearise(model, job.x + shift * x_move, Differentiation(**stepping), **job.options).a
+        return linearise(model, job.x + shift * x_move, differentiation, **job.options).a
 
     changes = [(up - down) / 2e-7 for up, down in zip(codes(1e-7), codes(-1e-7), strict=True)]
     cotangents = [rng.standard_normal(change.shape) for change in changes]
+    slope = sum(np.vdot(*pair) for pair in zip(changes, cotangents, strict=True))
+    return job, [x_move, *basis_moves, *(layer.lam for layer in layers)], cotangents, slope
+
+
+@pytest.mark.parametrize(("engine", "path", "features"), without_conditions(cases(*ADJOINT, *IMPLICIT)))
+def test_a_path_of_vjp_matches_differences(engine, path, features, only):
+    at_rest = (engine, path) in IMPLICIT
+    job, moves, cotangents, expected = differences(features, at_rest)
     uses = only(path)
-    model = slca.Hierarchy(layers, links=getattr(job.model, "links", None))
-    found = slca.vjp(model, job.x, cotangents, backend=engine, **stepping, **job.options)
+    model = slca.Hierarchy(job.model.layers, links=getattr(job.model, "links", None))
+    found = slca.vjp(model, job.x, cotangents, backend=engine, **({} if at_rest else UNROLLING), **job.options)
     assert set(features) <= uses[0]
-    moves = [x_move, *basis_moves, *(layer.lam for layer in layers)]
     slope = sum(np.vdot(*pair) for pair in zip([found.x, *found.basis, *found.lam], moves, strict=True))
-    assert slope == pytest.approx(sum(np.vdot(*pair) for pair in zip(changes, cotangents, strict=True)), rel=1e-6)
+    assert slope == pytest.approx(expected, rel=1e-6)
 
 
 CLOCKS = {
@@ -351,7 +375,7 @@ def test_every_feature_and_every_path_is_tested():
 def test_whatever_can_change_the_equation_has_been_thought_of():
     """A new field here must either count towards `features`, or be something that every path has."""
     assert {field.name for field in fields(Population)} == {
-        *("operator", "threshold", "group_lam", "rates", "current", "weights", "link"),
+        *("operator", "threshold", "group_lam", "rates", "current", "own_weights", "link"),
         *("lam", "tau", "real", "masked", "has_sample_current"),
     }
     assert {field.name for field in fields(Conditions)} == {

@@ -171,7 +171,7 @@ def test_a_back_end_of_the_release_serves_too(options, monkeypatch):
 
     layer, x = random_problem()
     expected = slca.vjp(layer, x, np.ones((6, 2)), **options)
-    monkeypatch.setattr(pullback, "get_backend", lambda *choice: Plain())
+    monkeypatch.setattr(pullback, "get_backend", lambda *choice, **job: Plain())
     close(flat(slca.vjp(layer, x, np.ones((6, 2)), **options)), flat(expected), 1e-9)
 
 

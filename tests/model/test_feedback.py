@@ -258,13 +258,18 @@ def test_a_layer_that_expects_every_part_wakes_them_all(backend):
     assert run.layers[0].sigma[-1].all()
 
 
-def test_dense_layers_in_float32(backend):
+@pytest.fixture(scope="module")
+def dense_layers_at_rest():
     rng = np.random.default_rng(0)
     layers = [slca.Layer(unit_atoms(rng, 7, 3, 12), 0.5), slca.Layer(unit_atoms(rng, 5, 2, 7), 0.1)]
     model = slca.Hierarchy(layers, links=[slca.Link(power=0.5, soften=0.3, feedback=1)])
     x = rng.standard_normal((9, 12))
+    return model, x, slca.simulate(model, x, 1e4, settle_tol=1e-7, save_at=1, backend="numpy")
+
+
+def test_dense_layers_in_float32(backend, dense_layers_at_rest):
+    model, x, run = dense_layers_at_rest
     found = slca.encode(model, x, dtype="float32", backend=backend)
-    run = slca.simulate(model, x, 1e4, settle_tol=1e-7, save_at=1, backend="numpy")
     early = {"method": "heun", "dt": 0.05, "save_at": 1}
     single = slca.simulate(model, x, 2, dtype="float32", backend=backend, **early)
     close(single.layers[0].u, slca.simulate(model, x, 2, backend="numpy", **early).layers[0].u, 1e-4)
