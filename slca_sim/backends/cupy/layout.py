@@ -31,25 +31,25 @@ INTEGERS = {
 }
 
 
-def _struct(**fields: DTypeLike) -> np.dtype:
+def c_struct(**fields: DTypeLike) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
-THRESHOLD = _struct(
+THRESHOLD = c_struct(
     kind=np.int32,
     nonnegative=np.int32,
     first_number=np.int32,
     pieces=np.int32,
     row_length=np.int32,
 )
-LAYER = _struct(
+LAYER = c_struct(
     first_neuron=np.int32,
     end_neuron=np.int32,
     members=np.int32,
     first_group=np.int32,
     threshold=THRESHOLD,
 )
-PLAN = _struct(
+PLAN = c_struct(
     dt=np.float64,
     rtol=np.float64,
     atol=np.float64,
@@ -73,7 +73,7 @@ PLAN = _struct(
     saves=np.int32,
     factored=np.int32,
 )
-PROGRESS = _struct(
+PROGRESS = c_struct(
     t=np.float64,
     next_step=np.float64,
     rest_speed=np.float64,

@@ -24,26 +24,24 @@ INTEGERS = {
 }
 
 
-def _struct(**fields: DTypeLike) -> np.dtype:
-    return np.dtype(list(fields.items()), align=True)
-
-
 def _integers(*names: str) -> dict[str, DTypeLike]:
     return dict.fromkeys(names, np.int32)
 
 
-GEOMETRY = _struct(
+GEOMETRY = layout.c_struct(
     **_integers("height", "width", "channels", "rows", "cols", "atoms", "window_height", "window_width"),
     **_integers("stride_down", "stride_across", "padding_top", "padding_left", "margin_top", "margin_left", "periodic"),
 )
-TILE = _struct(**_integers("height", "width", "rows", "cols"))
-INPUT = _struct(gain=np.float64, soften=np.float64, **_integers("rows", "length", "masked", "squares", "projected"))
-POOLING = _struct(**_integers("rows", "cols", "channels", "source_rows", "source_cols", "row_taps", "col_taps"))
-GROUPS = _struct(
+TILE = layout.c_struct(**_integers("height", "width", "rows", "cols"))
+INPUT = layout.c_struct(
+    gain=np.float64, soften=np.float64, **_integers("rows", "length", "masked", "squares", "projected")
+)
+POOLING = layout.c_struct(**_integers("rows", "cols", "channels", "source_rows", "source_cols", "row_taps", "col_taps"))
+GROUPS = layout.c_struct(
     **_integers("count", "members", "lam_step", "first_neuron", "network_neurons"),
     threshold=layout.THRESHOLD,
 )
-PENALTY = _struct(most_shrinkage=np.float64, **_integers("kind", "pieces", "terms"))
+PENALTY = layout.c_struct(most_shrinkage=np.float64, **_integers("kind", "pieces", "terms"))
 STRUCTS = {"Geometry": GEOMETRY, "Tile": TILE, "Input": INPUT, "Pooling": POOLING, "Groups": GROUPS, "Penalty": PENALTY}
 
 
