@@ -22,6 +22,7 @@ from slca_sim.plots.arguments import expect
 from slca_sim.plots.dynamics import costs, settling, spectra, spikes, subspace, switching
 from slca_sim.plots.dynamics.findings import Finding, findings, group_name
 from slca_sim.plots.saving import DPI
+from slca_sim.plots.templates import template_environment
 
 MOST_ROWS = 500  # of a table; the JSON has them all
 LONGEST_SETTING = 2000
@@ -73,17 +74,8 @@ class Section:
 
 def report_html(report: Report) -> str:
     """The page for the result of `slca_sim.analysis.analyze`. Users' names and labels stay text in it."""
-    import jinja2
-
     expect("result", report, Report, "analysis.analyze")
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = template_environment(__package__, ".")
     environment.filters["cell"] = _cell
     page = environment.get_template("report.html").render(
         report=report,

@@ -9,6 +9,7 @@ from importlib import resources
 from pathlib import Path
 
 from slca_sim.errors import ArgumentError
+from slca_sim.plots.templates import template_environment
 from slca_sim.plots.viewer.library import core_of
 from slca_sim.plots.viewer.packing import compressed
 from slca_sim.storage import files
@@ -49,16 +50,7 @@ def page_path(name: str, value: FilePath) -> Path:
 
 def render(template: str, scripts: Sequence[str], data: object, *, charts: bool, **context: object) -> Page:
     """`context` is escaped into the template, and `data` is for the scripts. `charts` embeds Plotly."""
-    import jinja2
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "assets"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = template_environment(__package__, "assets")
     environment.policies["json.dumps_kwargs"] = {"allow_nan": False, "separators": (",", ":")}
     assets = resources.files(__package__) / "assets"
     script = "\n".join((assets / name).read_text("utf-8") for name in (*SHARED_SCRIPTS, *scripts))
