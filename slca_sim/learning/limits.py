@@ -5,7 +5,8 @@ import numpy as np
 from slca_sim.errors import ArgumentError
 from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.learning.gradient import require_tape
-from slca_sim.learning.recipe import MOST_UPDATES, LayerRecipe
+from slca_sim.learning.recipe import LayerRecipe
+from slca_sim.learning.recipe_values import MOST_UPDATES
 from slca_sim.learning.samples import Samples
 from slca_sim.machine import require_memory
 from slca_sim.model.operators import Operator

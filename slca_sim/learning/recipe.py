@@ -16,6 +16,29 @@ from slca_sim.errors import ArgumentError, MissingFileError
 from slca_sim.integrators.tableau import TABLEAUS
 from slca_sim.learning import neurons
 from slca_sim.learning.gradient import LOSSES, MOST_TRAINING_STEPS, RULES
+from slca_sim.learning.recipe_values import (
+    MOST_REPORTS,
+    MOST_SAMPLES,
+    STARTS,
+    Extent,
+    Fraction,
+    GroupCount,
+    Natural,
+    NeuronValues,
+    OutputCount,
+    Padding,
+    Positive,
+    SampleCount,
+    Size,
+    Tolerance,
+    UpdateCount,
+    checked_scale,
+    checked_start,
+    filter_size,
+    one_of,
+    require_lengths,
+    whole,
+)
 from slca_sim.model.arrays import Shape
 from slca_sim.model.link import Link, link_as_json, uses_grid
 from slca_sim.model.neurons import checked_values
@@ -28,7 +51,6 @@ from slca_sim.storage.plain import plain
 from slca_sim.storage.settings import Check, Section, inner_table, parse, reading_settings
 from slca_sim.storage.versions import NEWEST, check_version
 
-STARTS = ("data", "noise")
 SCHEDULES = ("constant", "linear", "cosine", "exponential")
 FIXED_STEP_METHODS = tuple(name for name, table in TABLEAUS.items() if not table.adaptive)
 DEFAULT_UNROLLED_STEPS = 20
@@ -37,104 +59,25 @@ OPTIMISER_DEFAULTS = {
     "adam": {"learning_rate": 0.003, "momentum": 0.9, "scale_by_code": False},
 }
 
-# Far beyond any real recipe, so that a slip of the hand is refused instead of running for ever.
-MOST_UPDATES = 10**8  # of a layer, whose history has a row for each
-MOST_REPORTS = 10**4  # each adds a snapshot to every later checkpoint
-MOST_GROUPS = 10**6  # and members, and neighbours
-MOST_SAMPLES = 10**9  # in a batch, a layer's part of the data, or the held-out part
-MOST_PIXELS = 10**4  # along one side of a kernel, a stride, the padding or a patch
-LARGEST_INTEGER = 2**63 - 1
-
-
-def _whole(name: str, value: object, at_most: int, at_least: int = 1) -> int:
-    # TOML reads 1e15 as a float. Its size is the greater mistake, so that is named first.
-    if isinstance(value, int | float) and value > at_most:
-        raise ArgumentError(f"{name} must be at most {at_most:,}, not {value}")
-    return checks.integer(name, value, at_least=at_least, at_most=at_most)
-
-
-def _fraction(name: str, value: object, **lowest: float) -> float:
-    result = checks.number(name, value, **lowest)
-    if result >= 1:
-        raise ArgumentError(f"{name} must be at least 0 and less than 1, not {result:g}")
-    return result
-
-
-def _extent(name: str, value: object) -> float:
-    result = checks.number(name, value, at_least=0)
-    if result > MOST_PIXELS:
-        raise ArgumentError(f"{name} must be at most {MOST_PIXELS:,}, not {result:g}")
-    return result
-
-
-def _pair(name: str, value: object, at_least: int) -> tuple[int, ...]:
-    """(vertical, horizontal), from both or from one number."""
-    both = value if isinstance(value, list | tuple) and len(value) == 2 else (value, value)
-    return tuple(_whole(name, size, MOST_PIXELS, at_least) for size in both)
-
-
-def _require_lengths(**pairs: tuple[int, int] | None) -> None:
-    """One number is held as a pair of equals, and a signal has no use for any other pair."""
-    for name, pair in pairs.items():
-        if pair and pair[0] != pair[1]:
-            raise ArgumentError(f"{name} must be one number for signals (dims = 1), not {list(pair)}")
-
-
-def filter_size(name: str, value: object) -> int:
-    size = _whole(name, value, MOST_PIXELS)
-    if size % 2 == 0:
-        raise ArgumentError(f"{name} must be odd, so that the filter has a centre, not {size}")
-    return size
-
-
-def _start(name: str, value: object) -> str:
-    if isinstance(value, str) and value.endswith(".h5"):
-        return value
-    return checks.choice(f"{name}, unless it is a model file (.h5),", value, STARTS)
-
-
-def _scale(name: str, value: object) -> float | str:
-    if isinstance(value, str):
-        return checks.choice(f"{name}, unless it is a number,", value, ["unit-variance"])
-    return checks.number(name, value, above=0)
-
-
-def _one_of(*options: str) -> Check:
-    return Check(checks.choice, options=options)
-
-
-UpdateCount: TypeAlias = Annotated[int, Check(_whole, at_most=MOST_UPDATES)]
-GroupCount: TypeAlias = Annotated[int, Check(_whole, at_most=MOST_GROUPS)]
-SampleCount: TypeAlias = Annotated[int, Check(_whole, at_most=MOST_SAMPLES)]
-Natural: TypeAlias = Annotated[int, Check(_whole, at_least=0, at_most=LARGEST_INTEGER)]
-OutputCount: TypeAlias = Annotated[int, Check(_whole, at_least=0, at_most=MOST_GROUPS)]
-Extent: TypeAlias = Annotated[float, Check(_extent)]
-Positive: TypeAlias = Annotated[float, Check(checks.number, above=0)]
-NeuronValues: TypeAlias = Annotated[float | tuple[Any, ...], Check(neurons.positive_values)]
-Fraction: TypeAlias = Annotated[float, Check(_fraction, at_least=0)]
-Tolerance: TypeAlias = Annotated[float, Check(_fraction, above=0)]
-Size: TypeAlias = Annotated[tuple[int, int], Check(_pair, at_least=1)]
-Padding: TypeAlias = Annotated[tuple[int, int], Check(_pair, at_least=0)]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Phase(Section):
     """A stretch of updates with one rule and one optimiser."""
 
-    rule: Annotated[str, _one_of(*RULES)] = "unrolled"
+    rule: Annotated[str, one_of(*RULES)] = "unrolled"
     updates: UpdateCount | None = None
     epochs: UpdateCount | None = None
     batch_size: SampleCount = 64
     # No steps, with the fixed-code rule, means the steady state.
-    steps: Annotated[int, Check(_whole, at_most=MOST_TRAINING_STEPS)] | None = None
+    steps: Annotated[int, Check(whole, at_most=MOST_TRAINING_STEPS)] | None = None
     dt: Positive | None = None
-    method: Annotated[str, _one_of(*FIXED_STEP_METHODS)] = "euler"
-    loss: Annotated[str, _one_of(*LOSSES)] = "reconstruction"
+    method: Annotated[str, one_of(*FIXED_STEP_METHODS)] = "euler"
+    loss: Annotated[str, one_of(*LOSSES)] = "reconstruction"
     tol: Tolerance = 0.03
-    optimiser: Annotated[str, _one_of(*OPTIMISER_DEFAULTS)] = "sgd"
+    optimiser: Annotated[str, one_of(*OPTIMISER_DEFAULTS)] = "sgd"
     learning_rate: Positive | None = None
     momentum: Fraction | None = None
-    schedule: Annotated[str, _one_of(*SCHEDULES)] = "cosine"
+    schedule: Annotated[str, one_of(*SCHEDULES)] = "cosine"
     final_rate: Positive = 0.02
     scale_by_code: bool | None = None
 
@@ -199,16 +142,16 @@ class LayerRecipe(Section):
     kernel: Size | None = None
     stride: Size | None = None
     padding: Padding | None = None
-    boundary: Annotated[str, _one_of(*BOUNDARIES)] | None = None
-    dims: Annotated[int, Check(_whole, at_most=2)] | None = None
+    boundary: Annotated[str, one_of(*BOUNDARIES)] | None = None
+    dims: Annotated[int, Check(whole, at_most=2)] | None = None
     link: Annotated[Link, Check(inner_table, kind=Link)] | None = None
     projection: ProjectionRecipe | None = None
     moved: bool | None = None
     afterwards: Afterwards | None = None
     decoder: bool | None = None
-    start: Annotated[str, Check(_start)] = "data"
+    start: Annotated[str, Check(checked_start)] = "data"
     neighbours: GroupCount = 20
-    constraint: Annotated[str, _one_of("orthonormal", "unit")] = "orthonormal"
+    constraint: Annotated[str, one_of("orthonormal", "unit")] = "orthonormal"
     samples: SampleCount | None = None
     redraw_every: Natural = 50
     dead_below: Fraction = 0.02
@@ -242,7 +185,7 @@ class LayerRecipe(Section):
         if self.link and self.link.projection is not None:
             raise ArgumentError("link.projection can't be given in a recipe; the layer's key projection learns one")
         if self.dims == 1:
-            _require_lengths(kernel=self.kernel, stride=self.stride, padding=self.padding)
+            require_lengths(kernel=self.kernel, stride=self.stride, padding=self.padding)
 
     def _check_neurons(self) -> None:
         by_group: dict[Shape, str] = {(self.groups,): "one a group"}
@@ -273,7 +216,7 @@ class LayerRecipe(Section):
 class DataRecipe(Section):
     source: str = ""
     credit: str = ""
-    held_out: Annotated[int, Check(_whole, at_least=0, at_most=MOST_SAMPLES)] = 256
+    held_out: Annotated[int, Check(whole, at_least=0, at_most=MOST_SAMPLES)] = 256
     grey: bool = False
     columns: Annotated[tuple[Column, ...], Check(checked_columns)] | None = None
     label_column: Annotated[Column, Check(checked_column)] | None = None
@@ -288,7 +231,7 @@ class PreprocessingRecipe(Section):
     whiten: bool = False
     whitening_filter: Annotated[int, Check(filter_size)] | None = None
     noise_floor: Positive = 0.01
-    scale: Annotated[float | str, Check(_scale)] = 1.0
+    scale: Annotated[float | str, Check(checked_scale)] = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -314,8 +257,8 @@ class Recipe(Section):
     format_version: int = NEWEST["recipe"]
     description: str = ""
     seed: Natural = 0
-    dtype: Annotated[str, _one_of("float32", "float64")] = "float32"
-    reports: Annotated[int, Check(_whole, at_most=MOST_REPORTS)] = 10
+    dtype: Annotated[str, one_of("float32", "float64")] = "float32"
+    reports: Annotated[int, Check(whole, at_most=MOST_REPORTS)] = 10
     encode_tol: Tolerance = 0.01
     data: DataRecipe = field(default_factory=DataRecipe)
     preprocessing: PreprocessingRecipe = field(default_factory=PreprocessingRecipe)
@@ -350,7 +293,7 @@ class Recipe(Section):
         if self.preprocessing.whitening_filter and not lowest.kernel:
             raise ArgumentError("preprocessing.whitening_filter is for a first layer with a kernel; use whiten")
         if lowest.dims == 1:
-            _require_lengths(**{"data.patch": self.data.patch})
+            require_lengths(**{"data.patch": self.data.patch})
             if self.data.grey:
                 raise ArgumentError("data.grey is for pictures, but layers[0] takes signals (dims = 1)")
 

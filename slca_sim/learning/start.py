@@ -12,7 +12,8 @@ from slca_sim.learning import atoms
 from slca_sim.learning.drawing import drawn_groups
 from slca_sim.learning.limits import check_moments, check_work
 from slca_sim.learning.neurons import NO_LATERAL
-from slca_sim.learning.recipe import STARTS, LayerRecipe, Recipe
+from slca_sim.learning.recipe import LayerRecipe, Recipe
+from slca_sim.learning.recipe_values import STARTS
 from slca_sim.learning.samples import Draw, Samples, stream
 from slca_sim.machine import require_memory
 from slca_sim.model.arrays import Shape

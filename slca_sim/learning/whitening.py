@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from slca_sim import checks
 from slca_sim.errors import ArgumentError
-from slca_sim.learning.recipe import PreprocessingRecipe, filter_size
+from slca_sim.learning.recipe import PreprocessingRecipe
+from slca_sim.learning.recipe_values import filter_size
 from slca_sim.learning.samples import Samples
 from slca_sim.machine import require_memory
 from slca_sim.model.arrays import Shape, batches
