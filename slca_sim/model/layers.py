@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -19,7 +20,7 @@ from slca_sim.model.inputs import Samples, as_samples, as_states, checked_shape,
 from slca_sim.model.layouts import basis_of_kernels, shape_advice
 from slca_sim.model.masks import known_mean
 from slca_sim.model.network import Network
-from slca_sim.model.operators import BOUNDARIES
+from slca_sim.model.operators import BOUNDARIES, Operator
 from slca_sim.model.population import Population
 from slca_sim.model.preprocessing import Preprocessing
 from slca_sim.model.thresholds.threshold import Threshold, activation_of, as_threshold, plain_if_possible
@@ -337,9 +338,23 @@ def _by_axis(value: int | tuple[int, int], dims: int) -> Shape:
     return cast(Shape, tuple(given) if given.shape == (dims,) else (value,) * dims)
 
 
+_LAST_OPERATORS: WeakKeyDictionary[BaseLayer, tuple[tuple[Shape, np.dtype], Operator]] = WeakKeyDictionary()
+
+
+def _operator_of(layer: BaseLayer, shape: Shape, dtype: np.dtype) -> Operator:
+    """The last one is kept, since what it learns of the basis can cost more than a small job."""
+    if layer.basis.flags.writeable:  # as in a deep copy, which may then be changed
+        return layer.geometry.operator(shape, dtype)
+    kept = _LAST_OPERATORS.get(layer)
+    if kept is None or kept[0] != (shape, dtype):
+        kept = (shape, dtype), layer.geometry.operator(shape, dtype)
+        _LAST_OPERATORS[layer] = kept
+    return kept[1]
+
+
 def population_of(layer: BaseLayer, shape: Shape, dtype: DTypeLike) -> Population:
     """The layer's ideal neurons, for samples of this shape."""
-    operator = layer.geometry.operator(shape, dtype)
+    operator = _operator_of(layer, shape, np.dtype(dtype))
     require_memory(
         (2 * operator.neurons + math.prod(operator.padded)) * np.dtype(dtype).itemsize,
         f"x: one sample of shape {shape}, which gives {operator.neurons:,} neurons,",

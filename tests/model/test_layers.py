@@ -1,13 +1,16 @@
 """Thresholds, dense layers and preprocessing."""
 
+import copy
 import dataclasses
 import pickle
+import weakref
 
 import numpy as np
 import pytest
 
 import slca_sim as slca
 from slca_sim.model.experiment import Experiment
+from slca_sim.model.layers import population_of
 from slca_sim.model.operators import Operator
 from tests.support import problems
 from tests.support.problems import THRESHOLDS, close, random_problem
@@ -143,3 +146,22 @@ def test_a_converted_operator_forgets_what_it_derived_from_the_old_atoms():
     operator = Operator(np.ones((1, 1, 2), np.float32))
     assert operator.double.atoms.sum() == 2
     assert operator.mapped(lambda atoms: 3 * atoms).double.atoms.sum() == 6
+
+
+def test_what_is_known_of_a_basis_lasts_as_long_as_its_layer():
+    layer = slca.ConvLayer(np.ones((1, 1, 2, 2, 1)), 0.1)
+    operator = population_of(layer, (4, 4), "float64").operator
+    assert population_of(layer, (4, 4), np.float64).operator is operator
+    assert population_of(layer, (4, 5), "float64").operator.cols == 4
+    assert population_of(layer, (4, 5), "float32").operator.atoms.dtype == np.float32
+
+    last = weakref.ref(population_of(layer, (4, 4), "float64").operator)
+    del layer
+    assert last() is None
+
+
+def test_a_deep_copy_whose_basis_is_changed_in_place_is_not_taken_for_the_old_one():
+    layer = copy.deepcopy(slca.Layer(np.ones((1, 1, 1), np.float32), 0.1))
+    assert layer.weights().item() == 0
+    layer.basis[...] = 2
+    assert layer.weights().item() == 3

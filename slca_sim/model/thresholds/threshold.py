@@ -159,7 +159,7 @@ def as_threshold(value: object) -> Threshold:
         return Threshold._from_json(value)
     if inspect.ismethod(value) and value.__self__ is Threshold:
         raise ArgumentError(f"threshold is Threshold.{value.__name__} itself; call it: Threshold.{value.__name__}(...)")
-    return Threshold(value) if callable(value) else _named(value)
+    return Threshold(value) if callable(value) else _named(str(value))
 
 
 def activation_of(threshold: str | Threshold) -> Activation:
@@ -185,8 +185,9 @@ def threshold_as_json(threshold: str | Threshold) -> str | dict[str, object]:
     }
 
 
-def _named(text: object) -> Threshold:
-    family, *words = str(text).split(":")
+@lru_cache(maxsize=64)
+def _named(text: str) -> Threshold:
+    family, *words = text.split(":")
     if checks.choice("threshold", family, ("nonnegative", *FAMILIES)) == "nonnegative" and not words:
         return Threshold.soft(nonnegative=True)
     nonnegative = words[-1:] == ["nonnegative"]

@@ -12,7 +12,7 @@ import numpy as np
 from slca_sim.backends.numba.equation.convolution import add_active_rows, add_correlation, paint, subtract_code
 from slca_sim.backends.numba.equation.inputs import Inputs
 from slca_sim.backends.numba.equation.layer import LayerData, unpack_layer
-from slca_sim.backends.numba.equation.preparation import PreparedLayer
+from slca_sim.backends.numba.equation.preparation import FREE_GRAM_NEURONS, PreparedLayer
 from slca_sim.backends.numba.linalg.groups import gather, neuron_in, scatter
 from slca_sim.backends.numba.linalg.matrix import row
 from slca_sim.backends.numba.linalg.vectors import add_scaled, clear, copy, dot, weigh
@@ -32,6 +32,7 @@ MOST_CYCLES = 40  # of sweeps and an extrapolation, in a round
 MOST_ROUNDS = 2000
 PATIENCE = 8  # rounds with no better gap or energy: rounding has the last word
 
+MOST_NEURONS_PER_INPUT = 8  # beyond, all the atoms are quicker to read than the active rows of `W`
 ROUNDING_SHARE = 0.01  # of `tol`, that rounding may take
 
 # What a round aims for.
@@ -81,13 +82,19 @@ def solve(
 def _layer_for(prepared: PreparedLayer, population: Population, x: np.ndarray, tol: float) -> LayerData:
     """With `W`, if that saves work and is accurate enough."""
     dense = population.operator.dense
-    pays = not population.masked and prepared.gram_pays(len(x)) if dense else lateral.weights_pay(population, len(x))
+    pays = _gram_pays(prepared, population, len(x)) if dense else lateral.weights_pay(population, len(x))
     if not (pays and _weights_resolve(prepared, population, x, tol)):
         return prepared.data(population)._replace(has_weights=False)
     if dense:
         prepared.add_gram()
         return prepared.data(population)
     return prepared.data(population)._replace(has_weights=True, minus_weights=lateral.kept_weights(prepared))
+
+
+def _gram_pays(prepared: PreparedLayer, population: Population, samples: int) -> bool:
+    neurons, inputs = population.operator.atoms.shape
+    is_wide = neurons > max(FREE_GRAM_NEURONS, MOST_NEURONS_PER_INPUT * inputs)
+    return not (population.masked or is_wide) and prepared.gram_pays(samples)
 
 
 def _first_code(layer: LayerData, start: np.ndarray) -> np.ndarray:
