@@ -16,6 +16,8 @@ IGNORED_LOSS = 0.01  # the share of the loss that may lie in samples that were l
 PRECISION = 1e-4  # the descent ends at a step that gains less than this share
 MOST_STEPS = 500
 SCALING_SAMPLES = 2000
+STEEP_DIRECTIONS = 128
+SAMPLES_PER_DIRECTION = 25  # with fewer, finding a direction costs more than it saves
 
 Blocks = Sequence[np.ndarray]  # each (samples, features)
 
@@ -88,24 +90,59 @@ def fitted(blocks: Blocks, signs: np.ndarray, scaling: Scaling, start: Machine) 
             return machine
 
 
+class _Flattening(NamedTuple):
+    """A change of variables that shrinks the loss's few steep directions, which would slow the descent.
+
+    It acts on the weights with the bias as their last row, and leaves the solution as it is.
+    """
+
+    directions: np.ndarray  # orthonormal columns
+    factors: np.ndarray  # along each
+
+    @classmethod
+    def of(cls, features: np.ndarray, class_count: int) -> Self:
+        """From the leading principal axes of some evenly spaced samples, by one round of subspace iteration."""
+        some = features[:: max(1, len(features) // SCALING_SAMPLES)]
+        some = np.hstack([some, np.ones((len(some), 1), some.dtype)])
+        if not len(some):
+            return cls(some.T, np.empty(0))
+        count = min(STEEP_DIRECTIONS, math.ceil(len(some) / SAMPLES_PER_DIRECTION))
+        span, _ = np.linalg.qr((some.T @ (some @ some[:count].T)).astype(np.float64))
+        projected = (some @ span.astype(np.float32)).astype(np.float64)
+        squares, axes = np.linalg.eigh(projected.T @ projected / len(some))
+        # A sample counts in the loss of about one class.
+        curvatures = 1 + np.maximum(squares, 0) * len(features) / class_count
+        return cls(span @ axes, np.sqrt(curvatures.min() / curvatures))
+
+    def applied(self, parameters: np.ndarray) -> np.ndarray:
+        """It is symmetric, so it serves for gradients too."""
+        return parameters + self.directions @ ((self.factors[:, None] - 1) * (self.directions.T @ parameters))
+
+    def inverse(self) -> "_Flattening":
+        return _Flattening(self.directions, 1 / self.factors)
+
+
 def _descended(features: np.ndarray, signs: np.ndarray, scaling: Scaling, start: Machine) -> Machine:
     """By L-BFGS, on an array of the weights whose last row is the bias."""
     from scipy.optimize import minimize
 
+    flattening = _Flattening.of(features, signs.shape[1])
+
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        parameters = flat.reshape(-1, signs.shape[1])
+        parameters = flattening.applied(flat.reshape(-1, signs.shape[1]))
         weights = parameters[:-1]
         scores = features @ weights.astype(np.float32) + parameters[-1]
         by_scores = -signs * np.maximum(1 - signs * scores, 0)
         by_weights = weights + (by_scores.T.astype(np.float32) @ features).T
         value = (np.vdot(weights, weights) + np.vdot(by_scores, by_scores)) / 2
-        return float(value), np.vstack([by_weights, by_scores.sum(axis=0)]).ravel()
+        return float(value), flattening.applied(np.vstack([by_weights, by_scores.sum(axis=0)])).ravel()
 
     gains = np.repeat(scaling.gains, [len(mean) for mean in scaling.means])[:, None]
     mean = np.concatenate(scaling.means)
     weights = np.vstack(start.weights)
-    first = np.vstack([weights / gains, start.bias + mean @ weights])
+    first = flattening.inverse().applied(np.vstack([weights / gains, start.bias + mean @ weights]))
     options = {"ftol": PRECISION, "maxiter": MOST_STEPS}
-    found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options).x.reshape(first.shape)
+    found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options).x
+    found = flattening.applied(found.reshape(first.shape))
     weights = (found[:-1] * gains).astype(np.float32)
     return Machine(scaling.split(weights), found[-1] - mean @ weights)

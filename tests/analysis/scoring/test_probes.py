@@ -77,3 +77,20 @@ def test_a_dense_code_is_not_pooled_into_one_group():
     shared = rng.random((400, 1, 1, 1))
     likeness = Pooling((2 * shared + rng.random((400, 1, 1, 16))) ** 2).likeness  # every correlation is 0.8
     assert likeness[~np.eye(16, dtype=bool)].mean() == pytest.approx(0.8**16, rel=0.25)
+
+
+def test_features_with_a_few_steep_directions_take_few_steps(monkeypatch):
+    features, classes = blobs(2000, 60, 2)
+    features[:, 3:13] *= np.geomspace(3, 100, 10, dtype=np.float32)
+    signs = machine.signs_of(classes, 3)
+    scaling = machine.Scaling([features.mean(axis=0)], [1.0])
+
+    def loss():
+        found = machine.fitted([features], signs, scaling, machine.Machine.blank([features], 3))
+        return machine.losses(found.scores([features]), signs).sum()
+
+    least = loss()
+    monkeypatch.setattr(machine, "MOST_STEPS", 15)
+    assert loss() < 1.01 * least
+    monkeypatch.setattr(machine, "STEEP_DIRECTIONS", 1)
+    assert loss() > 1.5 * least
