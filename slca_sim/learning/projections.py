@@ -16,7 +16,7 @@ BLOCK_NUMBERS = 2**23
 PICTORIAL_RIDGE = 0.03
 DECODER_RIDGE = 0.03
 
-DECODER_BITS = 8  # significant ones; more would not show in a picture, and zeros compress in the file
+DECODER_BITS = 5  # below the weights' typical size; more would not show in a picture, and zeros compress in the file
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +85,10 @@ def learned_projection(
 def learned_decoder(codes: Samples, inputs: Samples, report: Report) -> np.ndarray:
     """(neurons, values of a sample): the ridge regression of the inputs on a layer's codes."""
     moments = Moments.of(codes, None, inputs, report)
-    fractions, exponents = np.frexp(_regression(moments.squares, moments.with_input, DECODER_RIDGE))
-    return np.ldexp(np.round(fractions * 2**DECODER_BITS), exponents - DECODER_BITS)
+    weights = _regression(moments.squares, moments.with_input, DECODER_RIDGE)
+    _, exponents = np.frexp(np.sqrt(np.square(weights).mean(axis=1, keepdims=True)))
+    steps = np.ldexp(1.0, exponents - DECODER_BITS)
+    return np.round(weights / steps) * steps + 0.0  # which turns -0 into 0
 
 
 def _without(direction: np.ndarray, squares: np.ndarray) -> np.ndarray:
