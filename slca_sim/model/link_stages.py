@@ -4,6 +4,7 @@ Every method takes the stage's own input, `values`. That may be one sample for a
 the gradient of `Σ by_output · apply(values)`, and `curvature` is how that gradient changes while `by_output` is held.
 """
 
+import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -31,7 +32,7 @@ class Smooth(_Linear):
 
     def apply(self, values: Array) -> Array:
         for axis in range(1, values.ndim - 1):
-            values = self._summed(values, axis)[self._kept(axis)]
+            values = self._summed(values, axis, self.stride)
         return values
 
     def transposed(self, values: Array, by_output: Array) -> Array:
@@ -39,23 +40,26 @@ class Smooth(_Linear):
             shape = (*by_output.shape[:axis], values.shape[axis], *by_output.shape[axis + 1 :])
             with_gaps = namespace(by_output).zeros(shape, by_output.dtype)
             with_gaps[self._kept(axis)] = by_output
-            by_output = self._summed(with_gaps, axis)
+            by_output = self._summed(with_gaps, axis, stride=1)
         return by_output
 
     def _kept(self, axis: int) -> tuple[slice, ...]:
         return *(slice(None),) * axis, slice(None, None, self.stride)
 
-    def _summed(self, values: Array, axis: int) -> Array:
+    def _summed(self, values: Array, axis: int, stride: int) -> Array:
+        """At every `stride`-th position."""
         size = values.shape[axis]
         earlier_axes = (slice(None),) * axis
-        total = namespace(values).zeros(values.shape, values.dtype)
+        shape = (*values.shape[:axis], math.ceil(size / stride), *values.shape[axis + 1 :])
+        total = namespace(values).zeros(shape, values.dtype)
         for offset, weight in enumerate(self.weights, start=-(len(self.weights) // 2)):
             # Going round, a neighbour lies so far ahead for the first positions, and so far behind for the rest.
             for shift in (offset % size, offset % size - size) if self.wraps else (offset,):
-                first = max(0, -shift)
-                end = min(size, size - shift)
+                first = math.ceil(max(0, -shift) / stride)
+                end = math.ceil(min(size, size - shift) / stride)
                 if first < end:
-                    total[*earlier_axes, first:end] += weight * values[*earlier_axes, first + shift : end + shift]
+                    neighbours = slice(first * stride + shift, end * stride + shift, stride)
+                    total[*earlier_axes, first:end] += weight * values[*earlier_axes, neighbours]
         return total
 
 
