@@ -102,7 +102,8 @@ def clusters_by_seed(
     edges = reduce(operator.add, (graph.neighbour_graph(block[coded], count) for block in (*amplitudes, *inputs)))
     result = []
     for seed in seeds:
-        parts = graph.least_cut(edges, count, np.random.default_rng(seed))
+        with limited_blas(1):  # its products are small, and NumPy's and SciPy's threads would hinder each other
+            parts = graph.least_cut(edges, count, np.random.default_rng(seed))
         by_size = np.argsort(-np.bincount(parts), kind="stable")
         labels = np.zeros(len(coded), np.intp)
         labels[coded] = np.argsort(by_size)[parts]

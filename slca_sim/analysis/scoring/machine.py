@@ -11,11 +11,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from slca_sim.model.arrays import batches
+
 SLACK = 0.2  # samples so near to their margins are taken along, since the solution may yet reach them
 IGNORED_LOSS = 0.01  # the share of the loss that may lie in samples that were left out
 PRECISION = 1e-4  # the descent ends at a step that gains less than this share
 MOST_STEPS = 500
 SCALING_SAMPLES = 2000
+COPIED_NUMBERS = 2**20  # at a time
 STEEP_DIRECTIONS = 128
 SAMPLES_PER_DIRECTION = 25  # with fewer, finding a direction costs more than it saves
 
@@ -42,7 +45,8 @@ class Scaling(NamedTuple):
     def joined(self, blocks: Blocks, rows: np.ndarray) -> np.ndarray:
         result = np.empty((len(rows), sum(map(len, self.means))), np.float32)
         for part, block, mean, gain in zip(self.split(result.T), blocks, self.means, self.gains, strict=True):
-            np.subtract(block[rows], mean, out=part.T)
+            for some in batches(len(rows), len(mean), COPIED_NUMBERS):
+                np.subtract(block[rows[some]], mean, out=part.T[some])
             part *= gain
         return result
 

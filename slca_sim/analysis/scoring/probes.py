@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from slca_sim.analysis.scoring.machine import Blocks, Machine, Scaling, fitted, losses, signs_of
+from slca_sim.backends import limited_blas
 
 FEW_LABELS = 1000  # up to so many, accuracy is a mean over disjoint draws of the labels
 DRAWS = 5
@@ -58,10 +59,12 @@ class Probe:
     def machine(self, start: int, count: int) -> Machine:
         """The one that learns from `count` labels, from this one on."""
         if (start, count) not in self._machines:
-            levels, first = self._tuned(start, min(count, TUNING_LABELS))
-            if count > TUNING_LABELS:
-                first = self.machine(start, TUNING_LABELS)
-            self._machines[start, count] = fitted(*self._part(start, count), self._scaling(levels), first)
+            # NumPy and SciPy take turns here. Each has threads of its own, which spin while the other's would work.
+            with limited_blas(1):
+                levels, first = self._tuned(start, min(count, TUNING_LABELS))
+                if count > TUNING_LABELS:
+                    first = self.machine(start, TUNING_LABELS)
+                self._machines[start, count] = fitted(*self._part(start, count), self._scaling(levels), first)
         return self._machines[start, count]
 
     def _tuned(self, start: int, count: int) -> _Tuned:
