@@ -26,7 +26,8 @@ from slca_sim.analysis.scoring.splitting import Labelled, mixed_order
 from slca_sim.model.hierarchy import with_feedback
 
 HELD_OUT = 5000
-TOL = 1e-2
+GAP = 1e-3
+SETTLING_TOL = 1e-2  # under feedback, which has no gap
 NOISES = (0.3, 0.5)
 NEAR = 0.05
 T_END = 40.0
@@ -43,7 +44,7 @@ class Reader:
     """The probe, and the features that it reads."""
 
     def __init__(self, model: slca.Hierarchy, train: Labelled) -> None:
-        self.source = ModelSource(model, lambda one, x: encode_layers(one, x, tol=TOL), train.x[:TYPICAL_SAMPLES])
+        self.source = ModelSource(model, lambda one, x: encode_layers(one, x, tol=GAP), train.x[:TYPICAL_SAMPLES])
         self.machine = Probe(self.source.features(train.x), train.classes).machine(0, len(train.x))
 
     def predict(self, codes: tuple[slca.Code, ...]) -> np.ndarray:
@@ -75,7 +76,7 @@ def print_accuracies(models: dict[float, slca.Hierarchy], reader: Reader, test: 
         right = {}
         for strength, model in models.items():
             start = time.process_time()
-            codes = slca.encode(model, x, mask=mask, tol=TOL)
+            codes = slca.encode(model, x, mask=mask, tol=SETTLING_TOL if strength else GAP)
             duration = time.process_time() - start
             right[strength] = reader.predict(codes) == test.classes
             drawn = model.layers[0].decode(codes[0].a, like=x).reshape(x.shape)
